@@ -32,6 +32,12 @@ class Usage(NamedTuple):
 
 
 def options(description: str | None, sections: Sequence[str], **lists: Sequence[str]) -> argparse.Namespace:
+    return parser(description, sections, **lists).parse_args()
+
+
+def parser(
+    description: str | None, sections: Sequence[str], **lists: Sequence[str]
+) -> argparse.ArgumentParser:
     """`--data DIR`, and the names of the sections to run (by default, all); likewise any other `lists`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections, dest="sections")
@@ -40,7 +46,7 @@ def options(description: str | None, sections: Sequence[str], **lists: Sequence[
     )
     for name, choices in lists.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
-    return parser.parse_args()
+    return parser
 
 
 def measure(run: Callable[[], Any], repeats: int = 3) -> Timing:
@@ -62,7 +68,11 @@ def measure_command(*command: object) -> Usage:
         [sys.executable, "-c", _MEASURE, *words], stdout=subprocess.PIPE, check=True
     ).stdout
     seconds, peak = map(float, printed.split())
-    return Usage(seconds, peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
+    return Usage(seconds, gigabytes(peak))
+
+
+def gigabytes(max_rss: float) -> float:
+    return max_rss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
