@@ -1,5 +1,7 @@
 """The `jaxsct` program: finds the commands, and turns errors and warnings into single lines."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -25,13 +27,18 @@ EXAMPLES = (
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     _cache_compilations()
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Importing JAX and tracing make millions of objects that last. Looking through them for cycles,
+        # again and again and once more on exit, would take a quarter of a short command.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     app = _group(commands)
     app.callback(epilog=_epilog(EXAMPLES))(_root)
     with warnings.catch_warnings():
         warnings.simplefilter("default", InputWarning)
         warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
         try:
-            arguments = sys.argv[1:] if arguments is None else arguments
             return app(list(arguments) or ["--help"], prog_name="jaxsct", standalone_mode=False) or 0
         except typer.TyperException as error:
             terminal.error(error.format_message())

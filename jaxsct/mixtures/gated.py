@@ -6,13 +6,12 @@ the conditional likelihood of the CT alone, so it can take hundreds of features.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import matmul
@@ -22,6 +21,9 @@ from jaxsct.mixtures.emission import Emission
 from jaxsct.mixtures.predictive import Normal, Predictive
 from jaxsct.mixtures.prior import normalise
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
+
+if TYPE_CHECKING:
+    import optax
 
 Gate = Callable[[Float[Array, " features"]], Float[Array, " classes"]]
 """Any Equinox module that maps one voxel's features to its class logits."""
@@ -106,7 +108,7 @@ class Training(NamedTuple):
 class GradientStep:
     """One Optax update, as a step of the one loop. Its objective is the batch's mean log-likelihood."""
 
-    optimiser: optax.GradientTransformation
+    optimiser: "optax.GradientTransformation"
     crps_weight: float = 0.0
     """Adds the continuous ranked probability score, for each unit of CT, to the loss.
 
@@ -136,7 +138,7 @@ class GradientStep:
 def fit_gated(
     model: GatedMixture,
     data: Data,
-    optimiser: optax.GradientTransformation,
+    optimiser: "optax.GradientTransformation",
     *,
     key: PRNGKeyArray,
     steps: int = 1000,
