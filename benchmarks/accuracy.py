@@ -11,6 +11,7 @@ import numpy as np
 import jaxsct
 from benchmarks.cohorts import split_heads
 from benchmarks.timing import options, print_table
+from jaxsct.core.progress import silently
 from jaxsct.io import read_cohort
 from jaxsct.sct import Model, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
 from jaxsct.sct.cases import read_cases
@@ -20,7 +21,7 @@ from jaxsct.sct.mixture_training import fit_mixtures
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate
 from jaxsct.sct.shelf import Shelf
-from jaxsct.sct.training import silently, train_on
+from jaxsct.sct.training import train_on
 
 SCORES = "mae", "me", "mae_bone", "mae_dense_bone", "dice_bone", "coverage"
 HEADER = "Method", "MAE", "Mean error", "Bone MAE", "Dense bone MAE", "Bone Dice", "Coverage"

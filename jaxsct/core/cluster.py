@@ -18,6 +18,14 @@ def device_mesh() -> Mesh:
     return Mesh(np.array(jax.devices()), (AXIS,), axis_types=(AxisType.Auto,))
 
 
+def on_local_devices(tree: PyTree, *, split: bool) -> PyTree:
+    """With each leaf's rows divided among this process's devices, or else whole on each."""
+    if jax.local_device_count() == 1:
+        return tree if split else jax.device_put(tree)
+    mesh = Mesh(np.array(jax.local_devices()), (AXIS,), axis_types=(AxisType.Auto,))
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(AXIS if split else None)))
+
+
 def is_mine(index: int) -> bool:
     """Whether this process takes that one of a list of things, such as patients."""
     return index % jax.process_count() == jax.process_index()
@@ -50,7 +58,7 @@ def join_shards(parts: Sequence[PyTree]) -> PyTree:
     sharding = NamedSharding(device_mesh(), PartitionSpec(AXIS))
 
     def join(*leaves: ArrayLike) -> Array:
-        local = jax.device_put(list(leaves), jax.local_devices())
+        local = jax.device_put(list(leaves), jax.local_devices(), may_alias=False)
         shape = jax.device_count() * len(local[0]), *local[0].shape[1:]
         return jax.make_array_from_single_device_arrays(shape, sharding, local)
 

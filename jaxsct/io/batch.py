@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.prefetch import one_ahead
+from jaxsct.core.progress import Progress, silently
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort import Cohort
 from jaxsct.io.predictions import Format, prediction_files, write_prediction
-from jaxsct.sct.cases import Progress
 from jaxsct.sct.model import Model
 from jaxsct.sct.settings import Estimate
-from jaxsct.sct.training import silently
 
 
 def predict_cohort(
@@ -34,10 +34,11 @@ def predict_cohort(
     check_outputs([path for paths in outputs for path in paths], [*cohort.files, *inputs])
     settings = model.settings.summary() | {"training_patients": model.patients, "estimate": estimate}
     flags, failures = {}, {}
-    for index, name in enumerate(cohort.names):
+    for index, loading in enumerate(one_ahead(cohort.__getitem__, range(len(cohort)))):
+        name = cohort.names[index]
         progress("Predicting", index, len(cohort))
         try:
-            synthetic = model.predict(cohort[index], estimate=estimate, probabilities=probabilities)
+            synthetic = model.predict(loading.result(), estimate=estimate, probabilities=probabilities)
         except InputError as error:
             failures[name] = str(error)
             continue

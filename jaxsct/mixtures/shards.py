@@ -5,8 +5,8 @@ exactly. Each step of the loop is handed that sum, and makes the M-step from it.
 """
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import equinox as eqx
@@ -19,6 +19,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from jaxsct.core.cluster import AXIS, device_mesh, join_shards, largest
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result, drive
+from jaxsct.core.prefetch import one_ahead
 from jaxsct.mixtures.em import State, checked, conclude, reported
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.prior import Blocks, Expectation
@@ -88,23 +89,14 @@ class _Rounds:
 
     def expect(self, model: Mixture, step: int) -> Expectation:
         model, mesh, sums = jax.device_get(model), device_mesh(), []
-        for index, blocks in enumerate(self._streamed()):
+        for index, loading in enumerate(one_ahead(operator.call, self._fetch)):
+            blocks = loading.result()
             if self._warm[index] is None and model.prior.samples:
                 self._warm[index] = _start(mesh, model, blocks)
             place = np.array(step * len(self._warm) + index, np.int32)
             expectation, self._warm[index] = _expect(mesh, model, blocks, self._warm[index], self._key, place)
             sums.append(jax.device_get(expectation))
         return jax.tree.map(lambda *terms: np.asarray(np.sum(terms, 0, float), terms[0].dtype), *sums)
-
-    def _streamed(self) -> Iterator[Blocks]:
-        """The next round loads while this one is computed."""
-        with ThreadPoolExecutor(1) as loader:
-            blocks = self._fetch[0]()
-            for fetch in self._fetch[1:]:
-                upcoming = loader.submit(fetch)
-                yield blocks
-                blocks = upcoming.result()
-            yield blocks
 
 
 def _pack(parts: Sequence[Voxels], lengths: Sequence[int], count: int) -> Iterator[Voxels]:

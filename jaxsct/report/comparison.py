@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxsct.core.progress import Progress
 from jaxsct.report.page import Report
 from jaxsct.report.tables import Table, write_csv
-from jaxsct.sct.cases import Progress
 from jaxsct.sct.crossval import Comparison
 from jaxsct.sct.metrics import summarise
 from jaxsct.sct.patient import Patient

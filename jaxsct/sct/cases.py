@@ -2,33 +2,33 @@
 
 import dataclasses
 import hashlib
-import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxsct.core.cluster import gather, is_mine
 from jaxsct.core.errors import InputError
+from jaxsct.core.prefetch import one_ahead
+from jaxsct.core.progress import Progress
+from jaxsct.sct.filters import Image, smooth
 from jaxsct.sct.guard import Signature, signature
 from jaxsct.sct.inputs import Inputs, is_spatial, uses_context
-from jaxsct.sct.outline import smooth, thinned
+from jaxsct.sct.outline import thinned
 from jaxsct.sct.patient import CT_RANGE_HU, Patient
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.shelf import Shelf
 
-Progress = Callable[[str, int, int], None]
-"""`(stage, done, total)`."""
-
 DEFAULT_MARGIN_MM = 3.0
 _SHELL_EDGES_MM = np.arange(0.0, 11.0)
 _GATE_VOXELS = 2**19
 """Of each patient; training never draws as many."""
+_PLAIN_HU = 25.0
+"""A voxel's odds are this plus how much the CT varies about it."""
 
 
 class Sample(NamedTuple):
@@ -36,8 +36,8 @@ class Sample(NamedTuple):
 
     inputs: Inputs
     ct: Float[np.ndarray, " voxels"]
-    detail: Float[np.ndarray, " voxels"] | None
-    """How much the CT varies about each voxel, in HU. The gate trains more often where it does."""
+    odds: Float[np.ndarray, " voxels+1"] | None
+    """Of the gate drawing each voxel, summed from 0. It trains more often where the CT has detail."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -87,24 +87,17 @@ def read_cases(
         raise InputError(f"{jax.process_count()} processes need at least as many patients, not {len(cohort)}")
     if len({str(plan) for (plan,) in gather({jax.process_index(): [f"{len(cohort)} {candidates}"]})}) > 1:
         raise InputError("every process must be given the same cohort and the same settings")
-    kinds, own = (
-        {_kind(settings): settings for settings in candidates},
-        [*filter(is_mine, range(len(cohort)))],
-    )
+    kinds = {_kind(settings): settings for settings in candidates}
+    own = [*filter(is_mine, range(len(cohort)))]
     cases: dict[int, Case] = {}
     progress("Reading", 0, len(own))
-    with ThreadPoolExecutor(1) as reader:
-        upcoming = reader.submit(cohort.__getitem__, own[0])
-        for index, following in itertools.zip_longest(own, own[1:]):
-            patient = upcoming.result()
-            if following is not None:
-                upcoming = reader.submit(cohort.__getitem__, following)
-            if cases and patient.channels != (channels := cases[own[0]].channels):
-                raise InputError(
-                    f"patient {patient.name} has the channels {patient.channels}, not {channels}"
-                )
-            cases[index] = _read_case(patient, index, len(cohort), kinds, shelf)
-            progress("Reading", len(cases), len(own))
+    for index, loading in zip(own, one_ahead(cohort.__getitem__, own), strict=True):
+        patient = loading.result()
+        if cases and patient.channels != (channels := cases[own[0]].channels):
+            raise InputError(f"patient {patient.name} has the channels {patient.channels}, not {channels}")
+        cases[index] = _read_case(patient, index, len(cohort), kinds, shelf)
+        progress("Reading", len(cases), len(own))
+        del patient
     summaries = gather({index: case.summary() for index, case in cases.items()})
     return [cases.get(index) or Case.from_summary(*summary) for index, summary in enumerate(summaries)]
 
@@ -162,9 +155,7 @@ def _read_case(
         quota = _GATE_VOXELS if gated else max(settings.voxels // patients, 1)
         region = _choose(usable, quota, is_spatial(settings), np.random.default_rng([settings.seed, index]))
         inputs = Inputs.of(scan, region, settings)
-        sample = Sample(
-            inputs, ct.take(inputs.sites), _detail(ct, scan).take(inputs.sites) if gated else None
-        )
+        sample = Sample(inputs, ct.take(inputs.sites), _odds(ct, scan, inputs.sites) if gated else None)
         for leaf in jax.tree.leaves(sample):
             digest.update(leaf.ravel()[:: max(leaf.size // 2**20, 1)].tobytes())
         samples[kind] = shelf.put(sample)
@@ -197,5 +188,6 @@ def _choose(
     return region
 
 
-def _detail(ct: Float[np.ndarray, "x y z"], scan: Scan) -> Float[np.ndarray, "x y z"]:
-    return smooth(np.abs(ct - smooth(ct, 2.0, scan.spacing)), 3.0, scan.spacing)
+def _odds(ct: Image, scan: Scan, sites: Int[np.ndarray, " voxels"]) -> Float[np.ndarray, " voxels+1"]:
+    detail = smooth(np.abs(ct - smooth(ct, 2.0, scan.spacing)), 3.0, scan.spacing)
+    return np.append(0, np.cumsum(detail.take(sites) + _PLAIN_HU, dtype=float))

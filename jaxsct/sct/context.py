@@ -7,7 +7,7 @@ training can turn, mirror, zoom and brighten the stencil afresh for every voxel 
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import ndimage
 
-from jaxsct.sct.outline import Image, Spacing, smooth
+from jaxsct.sct.filters import Image, Spacing, smooth
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.stencil import LEVELS_MM, SHAPE_LEVEL, Stencil, map_names
 from jaxsct.sct.strides import bounding_box, in_threads
@@ -26,6 +26,7 @@ _SURROUNDINGS_MM = 24.0
 """The maps are cropped this far outside the outline."""
 _NEAR_SKIN = 0.3
 """The depth map's value at 8 mm. A local stencil is told no greater depth."""
+_ALIGNMENT = 64
 
 
 class Context(NamedTuple):
@@ -52,7 +53,7 @@ class Context(NamedTuple):
         maps = _maps(roots, scan.depth[box].transpose(axes), spacing)
         images, cells = zip(*(maps[name] for name in map_names(len(roots))), strict=True)
         return cls(
-            np.concatenate([image.ravel() for image in images]),
+            _joined(images),
             np.cumsum([0] + [image.size for image in images[:-1]], dtype=np.int32),
             np.array([image.shape for image in images], np.int32),
             np.array(cells, np.float32),
@@ -61,13 +62,18 @@ class Context(NamedTuple):
             np.array(shape, np.int32),
         )
 
-    def on_device(self) -> "Context":
-        """Padded to a power of two."""
-        spare = (1 << (len(self.values) - 1).bit_length()) - len(self.values)
-        return jax.device_put(self._replace(values=np.pad(self.values, (0, spare))))
-
 
 Map = tuple[np.ndarray, Spacing]
+
+
+def _joined(images: Sequence[np.ndarray]) -> Float[np.ndarray, " cells"]:
+    """Padded to a power of two, with pages that are never touched; aligned, so that JAX need not copy it."""
+    cells = sum(image.size for image in images)
+    size = 1 << (cells - 1).bit_length()
+    room = np.zeros(size + _ALIGNMENT, np.float16)
+    values = room[-room.ctypes.data % _ALIGNMENT // room.itemsize :][:size]
+    np.concatenate([image.ravel() for image in images], out=values[:cells])
+    return values
 
 
 def _maps(roots: list[Image], depth: Image, spacing: Spacing) -> dict[tuple[str, int], Map]:
@@ -95,9 +101,7 @@ def _levels(image: Image, spacing: Spacing, count: int = len(LEVELS_MM)) -> Iter
     yield image, spacing
     for finer, sd in itertools.pairwise(LEVELS_MM[:count]):
         strides = np.maximum(0.9 * sd // spacing, 1).astype(int)
-        image = smooth(image, (sd**2 - finer**2) ** 0.5, spacing)[
-            tuple(slice(None, None, s) for s in strides)
-        ]
+        image = smooth(image, (sd**2 - finer**2) ** 0.5, spacing, strides)
         spacing = spacing * strides
         yield image, spacing
 

@@ -11,14 +11,15 @@ from scipy.special import stdtrit
 
 from jaxsct.core.cluster import gather, is_mine
 from jaxsct.core.errors import InputError
-from jaxsct.sct.cases import Progress, read_cases
+from jaxsct.core.progress import Progress, silently
+from jaxsct.sct.cases import read_cases
 from jaxsct.sct.metrics import quick_score
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate, Settings
 from jaxsct.sct.shelf import DEFAULT_BUDGET_BYTES, Shelf
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.sct.training import silently, train_on
+from jaxsct.sct.training import train_on
 
 _LEAVE_ONE_OUT_UP_TO = 10
 _DEFAULT_FOLDS = 5

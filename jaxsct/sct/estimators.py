@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsct.boosting import Ensemble
+from jaxsct.core.cluster import on_local_devices
 from jaxsct.mixtures import Emission, GatedMixture, Mixture, Predictive
 from jaxsct.sct.context import context_features
 from jaxsct.sct.evidence import Evidence
@@ -101,7 +102,7 @@ def local_chunks(inputs: Inputs) -> Iterator[Rows]:
 
 def context_chunks(inputs: Inputs, stencil: Stencil) -> Iterator[Rows]:
     assert inputs.context is not None
-    context = inputs.context.on_device()
+    context = on_local_devices(inputs.context, split=False)
     return (context_features(context, sites, stencil) for sites in chunks(inputs.sites))
 
 

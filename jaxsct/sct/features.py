@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsct.sct.outline import smooth
+from jaxsct.sct.filters import smooth
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.strides import in_threads

@@ -12,11 +12,11 @@ from jaxtyping import PRNGKeyArray
 
 from jaxsct.core.cluster import split_rows
 from jaxsct.core.loop import Result, drive
+from jaxsct.core.progress import Progress
 from jaxsct.mixtures.gated import Batches, GatedMixture, GradientStep, LinearGaussian, ResidualGate, Training
-from jaxsct.sct.cases import Case, Progress, Sample, from_each, hold_out
+from jaxsct.sct.cases import Case, Sample, from_each, hold_out
 from jaxsct.sct.context import Jitter, context_features
 from jaxsct.sct.estimators import GatedEstimator
-from jaxsct.sct.inputs import CHUNK
 from jaxsct.sct.intervals import Tails, calibrate, nominal_tails
 from jaxsct.sct.journal import Journal
 from jaxsct.sct.mixture_training import stencil_for
@@ -25,15 +25,13 @@ from jaxsct.sct.stencil import Stencil
 
 _BATCH = 2048
 _POOL_STEPS = 32
-"""Features are drawn for this many steps at a time, in as many draws of `CHUNK` voxels from one patient."""
+"""Features are drawn for this many steps at a time, in as many draws of a batch from one patient."""
 _STEPS_A_PATIENT = 150
 _MOST_STEPS = 4000
 _CALIBRATE_AT = 0.8
 """The held-out patients join after this share of the steps, once they have calibrated the intervals."""
 _LEAST_SD_HU = 15.0
 _CRPS_WEIGHT = 0.02
-_PLAIN_HU = 25.0
-"""A voxel is drawn in proportion to this plus the CT's detail about it, and weighted inversely."""
 
 
 def fit_gate(
@@ -126,21 +124,21 @@ def _begin(step: GradientStep, stencil: Stencil, classes: int, key: PRNGKeyArray
 def _draw(cases: Sequence[Case], settings: Settings, stencil: Stencil, jitter: Jitter, done: int) -> Batches:
     """A pool in which each batch has an equal share of each drawn patient. It depends on `done` alone."""
     order = np.random.default_rng([settings.seed, done]).permutation(len(cases))
-    turns = np.bincount(np.resize(order, _POOL_STEPS * _BATCH // CHUNK), minlength=len(cases))
+    turns = np.bincount(np.resize(order, _POOL_STEPS), minlength=len(cases))
     drawn = np.flatnonzero(turns).tolist()
 
     def draw(place: int, sample: Sample) -> list[np.ndarray]:
-        (inputs, ct, detail), count = sample, turns[drawn[place]]
-        assert inputs.context is not None and detail is not None
+        (inputs, ct, odds), count = sample, turns[drawn[place]]
+        assert inputs.context is not None and odds is not None
         rng = np.random.default_rng([settings.seed, done, drawn[place], 1])
-        context, cumulative = inputs.context.on_device(), np.cumsum(detail + _PLAIN_HU, dtype=float)
-        chosen = np.searchsorted(cumulative, np.sort(rng.random((count, CHUNK))) * cumulative[-1])
+        chosen = np.searchsorted(odds[1:], np.sort(rng.random((count, _BATCH))) * odds[-1])
         keys = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+        context = jax.device_put(inputs.context)
         features = [
             context_features(context, inputs.sites[chosen[i]], stencil, keys[i], jitter) for i in range(count)
         ]
-        weights = np.float32(cumulative[-1] / len(ct)) / (detail[chosen] + _PLAIN_HU)
-        return [ct[chosen], np.stack(features), weights]
+        weights = odds[-1] / len(ct) / (odds[chosen + 1] - odds[chosen])
+        return [ct[chosen], np.stack(features), weights.astype(np.float32)]
 
     pool = map(
         np.concatenate, zip(*from_each([cases[index] for index in drawn], settings, draw), strict=True)

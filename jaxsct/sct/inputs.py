@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Array, Bool, Int
 
+from jaxsct.core.cluster import on_local_devices
 from jaxsct.lattice import build_lattice
 from jaxsct.mixtures import Voxels
 from jaxsct.mixtures.voxels import bucket
@@ -14,8 +16,7 @@ from jaxsct.sct.features import local_features
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
 
-CHUNK = 2048
-"""Voxels are predicted this many at a time, so that memory is small and every patient has one shape."""
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**11, 2**16
 
 
 class Inputs(NamedTuple):
@@ -48,12 +49,20 @@ def uses_context(settings: Settings) -> bool:
     return settings.method in ("gated", "rgmm")
 
 
-def chunks(rows: np.ndarray) -> Iterator[np.ndarray]:
-    """The last is filled up by repeating its rows."""
-    for start in range(0, len(rows), CHUNK):
-        chunk = rows[start : start + CHUNK]
-        yield chunk if len(chunk) == CHUNK else np.resize(chunk, (CHUNK, *rows.shape[1:]))
+def chunk_size() -> int:
+    """Voxels are predicted this many at a time, so that memory is small and every patient has one shape."""
+    return jax.local_device_count() * (_CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK)
+
+
+def chunks(rows: np.ndarray) -> Iterator[np.ndarray | Array]:
+    """Each is divided among the devices. The last is filled up by repeating its rows."""
+    size = chunk_size()
+    for start in range(0, len(rows), size):
+        chunk = rows[start : start + size]
+        yield on_local_devices(
+            chunk if len(chunk) == size else np.resize(chunk, (size, *rows.shape[1:])), split=True
+        )
 
 
 def padded_to_bucket(voxels: Voxels) -> Voxels:
-    return voxels.padded(bucket(max(len(voxels.values), CHUNK), 2))
+    return voxels.padded(bucket(max(len(voxels.values), _CPU_CHUNK), 2))

@@ -12,9 +12,10 @@ from jaxtyping import Bool, PRNGKeyArray
 from jaxsct import boosting
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.core.loop import Result
+from jaxsct.core.progress import Progress
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures import Mixture, Voxels, fit_shards, gmm, hmm, hmrf, sgmm
-from jaxsct.sct.cases import Case, Progress, Sample, from_each, hold_out
+from jaxsct.sct.cases import Case, Sample, from_each, hold_out
 from jaxsct.sct.estimators import (
     Estimator,
     MixtureEstimator,
@@ -49,27 +50,26 @@ _WIDE_FROM_PATIENTS = 10
 _TREE_VALUES = 2**26
 """Rows times features."""
 
-Choice = Callable[[np.ndarray], Bool[np.ndarray, " voxels"]]
+Choice = Callable[[Any], Bool[np.ndarray, " voxels"]]
 """The voxels that a mixture models, by their CT."""
 
 
 def fit_mixtures(
     cases: Sequence[Case], settings: Settings, progress: Progress, journal: Journal
 ) -> Estimator:
-    keys, glimpse = jax.random.split(jax.random.key(settings.seed), 3), _glimpse(cases, settings)
-    steps = settings.max_steps or _EM_STEPS
+    keys, steps = jax.random.split(jax.random.key(settings.seed), 3), settings.max_steps or _EM_STEPS
+    glimpses, sampled_voxels = _glimpses(cases, settings)
+    glimpse = Voxels.concatenate(glimpses)
 
-    def fit(stage: str, start: Callable[..., Mixture], classes: int, key: Any, choice: Choice) -> Mixture:
+    def run_em(stage: str, model: Mixture, parts: Sequence[Voxels], key: PRNGKeyArray) -> Result[Mixture]:
         def after_step(so_far: Result[Mixture]) -> None:
             journal.record(stage, so_far)
             progress(stage, int(so_far.steps), steps)
 
         progress(stage, 0, steps)
-        floor = variance_floor(glimpse.values.shape[1], settings)
-        model = start(glimpse.subset(choice(np.asarray(glimpse.values[:, 0]))), classes, key=key, floor=floor)
         result = fit_shards(
             model,
-            _Pieces(cases, settings, choice),
+            parts,
             max_steps=steps,
             tol=_EM_TOLERANCE,
             key=key,
@@ -78,6 +78,22 @@ def fit_mixtures(
             resume=journal.restore(stage, model),
         )
         progress(stage, int(result.steps), int(result.steps))
+        return result
+
+    def fit(stage: str, start: Callable[..., Mixture], classes: int, key: Any, choice: Choice) -> Mixture:
+        floor = variance_floor(glimpse.values.shape[1], settings)
+        model = start(glimpse.subset(choice(glimpse.values[:, 0])), classes, key=key, floor=floor)
+        # Most of EM's steps only find where the classes lie, and the glimpse shows that as well.
+        if sampled_voxels > 2 * len(glimpse.values):
+            own = [
+                (each, choice(each.values[:, 0]))
+                for each, case in zip(glimpses, cases, strict=True)
+                if case.samples
+            ]
+            model = run_em(
+                f"{stage} roughly", model, [each.subset(kept) for each, kept in own if kept.any()], key
+            ).value
+        result = run_em(stage, model, _Pieces(cases, settings, choice), key)
         if not result.converged:
             message = f"EM was still improving after {steps} steps; allow more with --max-steps"
             warnings.warn(message, InputWarning, stacklevel=2)
@@ -119,18 +135,20 @@ def _with_ct(sample: Sample) -> Voxels:
     return Voxels(np.column_stack([sample.ct, sample.inputs.local.values]), None, sample.inputs.local.lattice)
 
 
-def _glimpse(cases: Sequence[Case], settings: Settings) -> Voxels:
-    """A few voxels of every patient, in every process. A spatial model's come in stretches of curve."""
+def _glimpses(cases: Sequence[Case], settings: Settings) -> tuple[list[Voxels], int]:
+    """A few voxels of each patient, in every process, and the count of all. Spatial ones lie in stretches."""
     stretch = _STRETCH if is_spatial(settings) else 1
 
     def some(index: int, sample: Sample) -> list[np.ndarray]:
         stretches = np.arange(len(sample.ct)) // stretch
         ranks = np.random.default_rng([settings.seed, index]).permutation(stretches[-1] + 1)
         wanted = max(_GLIMPSE_VOXELS // (len(cases) * stretch), 1)
-        return jax.tree.leaves(_with_ct(sample).subset(ranks[stretches] < wanted))
+        leaves = jax.tree.leaves(_with_ct(sample).subset(ranks[stretches] < wanted))
+        return [np.array(each) for each in (len(sample.ct), *leaves)]  # copies, which let go of the shelf
 
     found = from_each(cases, settings, some)
-    return Voxels.concatenate([Voxels(x, w, Lattice(*rest) if rest else None) for x, w, *rest in found])
+    glimpses = [Voxels(x, w, Lattice(*rest) if rest else None) for _, x, w, *rest in found]
+    return glimpses, sum(int(count) for count, *_ in found)
 
 
 class _Pieces(Sequence[Voxels]):
@@ -161,7 +179,7 @@ def _fit_trees(
 ) -> boosting.Ensemble:
     def rows(cases: Sequence[Case], count: int) -> tuple[np.ndarray, np.ndarray]:
         def some(_: int, sample: Sample) -> list[np.ndarray]:
-            inputs, ct, _detail = sample
+            inputs, ct, _odds = sample
             chosen = np.linspace(0, len(ct) - 1, min(-(-count // len(cases)), len(ct))).astype(int)
             found = context_chunks(inputs._replace(sites=inputs.sites[chosen]), stencil)
             return [np.concatenate(list(found))[: len(chosen)], ct[chosen] > settings.route_at_hu]

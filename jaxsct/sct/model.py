@@ -12,7 +12,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.estimators import Estimator
 from jaxsct.sct.guard import Guard, signature
-from jaxsct.sct.inputs import CHUNK, Inputs
+from jaxsct.sct.inputs import Inputs, chunk_size
 from jaxsct.sct.intervals import Tails, interval
 from jaxsct.sct.patient import AIR_HU, BONE_HU, Patient
 from jaxsct.sct.scan import Scan
@@ -56,13 +56,15 @@ class Model(eqx.Module):
         volumes[:] = np.array(outside)[:, None]
 
         def collect(start: int, summary: Array) -> None:
-            sites = inputs.sites[start : start + CHUNK]
+            sites = inputs.sites[start : start + summary.shape[1]]
             volumes[:, sites] = np.asarray(summary)[:, : len(sites)]
 
         # A few chunks stay in flight, so that the cores are busy while the host prepares the next.
         pending, tails = deque[tuple[int, Array]](), jnp.asarray(self.tails)
         for index, law in enumerate(self.estimator.laws(inputs)):
-            pending.append((index * CHUNK, _summarise(law, tails, estimate == "median", probabilities)))
+            pending.append(
+                (index * chunk_size(), _summarise(law, tails, estimate == "median", probabilities))
+            )
             if len(pending) > 4:
                 collect(*pending.popleft())
         while pending:

@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
-from jaxtyping import Bool, Float
 from scipy import ndimage
+
+from jaxsct.sct.filters import Image, Mask, Spacing, smooth, surface, within
 
 MAX_DEPTH_MM = 100.0
 """Depth is clipped to this, inside and outside; it is also the depth in a volume that shows no air."""
@@ -12,21 +13,11 @@ _CLOSING_MM = 8.0
 """Dark gaps up to twice this wide, such as nostrils or a bone cut by the edge, lie inside the outline."""
 _SMALLEST_PART = 0.02
 
-Image = Float[np.ndarray, "x y z"]
-Mask = Bool[np.ndarray, "x y z"]
-Spacing = Float[np.ndarray, "3"]
-
 
 def depth_below_outline(brightness: Image, spacing: Spacing) -> Image:
     """In mm, positive in the body. The volume's edges cut through the body and are no outline."""
     tissue = _large_parts(_bright(smooth(brightness, 1.0, spacing)))
     return signed_distance(fill_slices(tissue | _closed(tissue, spacing)), spacing)
-
-
-def smooth(image: Image, sd_mm: float, spacing: Spacing) -> Image:
-    """A Gaussian average; beyond the edges the image goes on unchanged."""
-    sds = np.where(np.array(image.shape) > 1, sd_mm / spacing, 0)
-    return ndimage.gaussian_filter(image, sds, output=np.float32, mode="nearest", truncate=3)
 
 
 def thinned(image: np.ndarray, count: int = 2**18) -> np.ndarray:
@@ -47,9 +38,14 @@ def signed_distance(inside: Mask, spacing: Spacing) -> Image:
     distance = sitk.SignedMaurerDistanceMap(
         image, insideIsPositive=True, squaredDistance=False, useImageSpacing=True
     )
-    # ITK's zero is at the centres of the outermost voxels, half a voxel below the surface.
-    half_voxel = np.float32(spacing[np.array(inside.shape) > 1].min() / 2)
-    return np.clip(sitk.GetArrayViewFromImage(distance) + half_voxel, -MAX_DEPTH_MM, MAX_DEPTH_MM)
+    return np.clip(
+        sitk.GetArrayViewFromImage(distance) + _skin_mm(inside, spacing), -MAX_DEPTH_MM, MAX_DEPTH_MM
+    )
+
+
+def _skin_mm(inside: Mask, spacing: Spacing) -> np.float32:
+    """Distances are measured to the centres of the outermost voxels, which lie this far below the surface."""
+    return np.float32(spacing[np.array(inside.shape) > 1].min() / 2)
 
 
 def _bright(image: Image) -> Mask:
@@ -79,8 +75,10 @@ def _closed(mask: Mask, spacing: Spacing) -> Mask:
     strides = np.maximum(2.1 // spacing, 1).astype(int)
     coarse, spacing = mask[tuple(slice(None, None, stride) for stride in strides)], spacing * strides
     room = np.where(np.array(coarse.shape) > 1, np.ceil(_CLOSING_MM / spacing) + 1, 0).astype(int)
-    grown = signed_distance(np.pad(coarse, np.c_[room, room], mode="edge"), spacing) > -_CLOSING_MM
-    closed = signed_distance(fill_slices(grown), spacing) > _CLOSING_MM + 2
+    coarse = np.pad(coarse, np.c_[room, room], mode="edge")
+    skin = float(_skin_mm(coarse, spacing)) if coarse.size > 1 else 0
+    grown = fill_slices(within(coarse, _CLOSING_MM + skin, spacing))
+    closed = grown & ~within(surface(grown), _CLOSING_MM + 2 - skin, spacing)
     for axis, side in enumerate(mask.shape):
         closed = np.take(closed, room[axis] + np.arange(side) // strides[axis], axis)
     return closed

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from jaxsct.sct.cases import Case, Progress, hold_out, margin_mm, read_cases
+from jaxsct.core.progress import Progress, silently
+from jaxsct.sct.cases import Case, hold_out, margin_mm, read_cases
 from jaxsct.sct.gate_training import fit_gate
 from jaxsct.sct.guard import fit_guard
 from jaxsct.sct.intervals import calibrate
@@ -12,10 +13,6 @@ from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.shelf import DEFAULT_BUDGET_BYTES, Shelf
-
-
-def silently(stage: str, done: int, total: int) -> None:
-    """A `Progress` that shows nothing."""
 
 
 def train(

@@ -48,7 +48,7 @@ def test_context_features_are_read_at_their_offsets_in_mm():
     patient, _ = ball((100, 50, 33), (1, 2, 3), lambda x, radius: (1 + x / 60) ** 2)
     scan, stencil = Scan.of(patient), Stencil(1, planar=False, wide=True)
     site = np.ravel_multi_index((50, 25, 16), scan.depth.shape)
-    features = np.asarray(context_features(Context.of(scan).on_device(), np.array([site]), stencil))[0]
+    features = np.asarray(context_features(Context.of(scan), np.array([site]), stencil))[0]
     columns = stencil.columns()
     near = columns.mr & ~columns.offsets[3:].any(0) & (columns.maps <= map_names(1).index(("mr0", 1)))
     roots = features[near] / 3 + 0.7

@@ -36,7 +36,7 @@ def crossval(
     seed: options.Seed = Settings.seed,
     max_steps: options.MaxSteps = None,
     ct_offset: options.CtOffset = None,
-    cache_gb: options.CacheGb = 1.0,
+    cache_gb: options.CacheGb = 0.25,
     context: options.ContextOption = Settings.context,
     features: options.FeaturesOption = Settings.features,
     voxels: options.Voxels = Settings.voxels,

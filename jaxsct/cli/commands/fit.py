@@ -26,7 +26,7 @@ def fit(
     seed: options.Seed = Settings.seed,
     max_steps: options.MaxSteps = None,
     ct_offset: options.CtOffset = None,
-    cache_gb: options.CacheGb = 1.0,
+    cache_gb: options.CacheGb = 0.25,
     context: options.ContextOption = Settings.context,
     features: options.FeaturesOption = Settings.features,
     voxels: options.Voxels = Settings.voxels,

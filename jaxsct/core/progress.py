@@ -1,0 +1,10 @@
+"""How long work tells its caller where it is."""
+
+from collections.abc import Callable
+
+Progress = Callable[[str, int, int], None]
+"""`(stage, done, total)`."""
+
+
+def silently(stage: str, done: int, total: int) -> None:
+    """A `Progress` that shows nothing."""
