@@ -1,5 +1,7 @@
 """NIfTI-1 and -2, as one file or a header and image pair."""
 
+import gzip
+import math
 import re
 import warnings
 from io import BufferedIOBase
@@ -12,7 +14,7 @@ from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.limits import check_size
-from jaxsct.sct.grids import Grid, Volume
+from jaxsct.sct.grids import Grid, Volume, contiguous
 
 _CHUNK_BYTES = 2**20
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
@@ -20,11 +22,11 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 
 
 def read_shape(path: Path) -> tuple[int, ...]:
-    return _header(path).get_data_shape()
+    return _header(path, repair=False).get_data_shape()
 
 
 def read(path: Path) -> Volume:
-    header = _header(path)
+    header = _header(path, repair=True)
     data = _stored_values(_of_pair(path, ".hdr", ".img"), header)
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
@@ -38,7 +40,7 @@ def read(path: Path) -> Volume:
 
 def write(path: Path, volume: Volume) -> None:
     kind = Nifti1Image if max(volume.data.shape) < 2**15 else Nifti2Image
-    image = kind(volume.data, volume.affine, dtype=volume.data.dtype)
+    image = kind(contiguous(volume.data.T).T, volume.affine, dtype=volume.data.dtype)
     image.set_sform(volume.affine, "scanner")
     image.set_qform(volume.affine, "scanner")
     if not np.allclose(image.get_qform(), volume.affine, atol=1e-4):  # a qform cannot hold a shear
@@ -47,16 +49,18 @@ def write(path: Path, volume: Volume) -> None:
     notes = f"kVp={volume.kvp:g}" if volume.kvp else "", f"frame={volume.frame}" if volume.frame else ""
     image.header["descrip"] = " ".join(notes).strip()
     packed = path.suffix.lower() == ".gz"
-    with igzip.IGzipFile(path, "wb", compresslevel=1, mtime=0) if packed else path.open("wb") as stream:
+    # No name goes into gzip's header: it would be the temporary one, and archivers unpack to it.
+    with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else file as stream:
         image.to_stream(stream)
 
 
-def _header(path: Path) -> Nifti1Header:
-    with _open(_of_pair(path, ".img", ".hdr")) as stream:
+def _header(path: Path, *, repair: bool) -> Nifti1Header:
+    # ISA-L would fetch half a megabyte of each file, which is slow for a large cohort on a network.
+    with _open(_of_pair(path, ".img", ".hdr"), gzip.GzipFile) as stream:
         start = stream.read(Nifti2Header.sizeof_hdr)
     for kind in Nifti2Header, Nifti1Header:
         if kind.may_contain_header(start):
-            header = kind(start[: kind.sizeof_hdr])
+            header = kind(start[: kind.sizeof_hdr], check=repair)
             check_size(path, header.get_data_shape())
             return header
     raise InputError(f"{path} has no NIfTI header: it is truncated, or in another format such as Analyze")
@@ -67,7 +71,7 @@ def _stored_values(path: Path, header: Nifti1Header) -> np.ndarray:
     data = np.empty(header.get_data_shape()[::-1], header.get_data_dtype())
     raw = data.reshape(-1).view(np.uint8)
     first = header.single_vox_offset if header["magic"] == header.single_magic else 0
-    with _open(path) as stream:
+    with _open(path, igzip.IGzipFile) as stream:
         stream.seek(max(header.get_data_offset(), first))
         for start in range(0, raw.size, _CHUNK_BYTES):
             piece = raw[start : start + _CHUNK_BYTES]
@@ -89,15 +93,20 @@ def _of_pair(path: Path, given: str, wanted: str) -> Path:
     raise InputError(f"{path} needs {other} beside it")
 
 
-def _open(path: Path) -> BufferedIOBase:
+def _open(path: Path, unpacker: type[gzip.GzipFile]) -> BufferedIOBase:
     """Browsers unpack a download and keep its `.gz`, so the name does not decide."""
     with path.open("rb") as stream:
         packed = stream.read(2) == b"\x1f\x8b"
-    return igzip.IGzipFile(path, "rb") if packed else path.open("rb")
+    return unpacker(path, "rb") if packed else path.open("rb")
 
 
 def _affine(path: Path, header: Nifti1Header) -> np.ndarray:
     """The sform where there is one, else the qform, in mm."""
+    # nibabel refuses a quaternion that rounding made too long, which the standard's own library shortens.
+    parts = "quatern_b", "quatern_c", "quatern_d"
+    if (length := math.hypot(*(header[part].item() for part in parts))) > 1:
+        for part in parts:
+            header[part] = header[part] / length
     affine = np.asarray(header.get_best_affine())
     if not header["sform_code"] and not header["qform_code"]:
         warnings.warn(f"{path} states no orientation or position", InputWarning, stacklevel=2)

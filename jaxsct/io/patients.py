@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from jaxsct.io.channels import Channel
 from jaxsct.io.volumes import read_volume
 from jaxsct.sct.grids import Grid, Volume, reorient, resample
 from jaxsct.sct.patient import AIR_HU, Patient
+from jaxsct.sct.strides import THREADS
 
 _REAL_HU = (-1250, 32767)
 """Scanners pad with -1500, -2000, -2048 or -3024, which wrap to above this range if saved unsigned."""
+_SURELY_AIR_HU = -200
 
 
 def load_patient(
@@ -24,27 +27,26 @@ def load_patient(
     mask_path: Path | None,
     ct_offset: float | None = None,
 ) -> Patient:
-    mr = read_mr(list(channels.values()))
-    mask = _mask_on(mr.grid, _inside(name, mask_path), mask_path) if mask_path else None
+    with ThreadPoolExecutor(THREADS) as pool:  # inflating a file releases the interpreter's lock
+        scanned = pool.submit(read_ct, ct_path, ct_offset) if ct_path else None
+        drawn = pool.submit(_inside, name, mask_path) if mask_path else None
+        mr = _read_mr(list(channels.values()), pool)
+    mask = _mask_on(mr.grid, drawn.result(), mask_path) if drawn and mask_path else None
     ct = kvp = None
-    if ct_path:
-        volume = read_ct(ct_path, ct_offset)
-        if not _lies_on(volume, mr.grid) and len({volume.frame, mr.frame} - {None}) > 1:
+    if scanned and ct_path:
+        volume = scanned.result()
+        if len({volume.frame, mr.frame} - {None}) > 1 and not _lies_on(volume, mr.grid):
             raise InputError(
                 f"patient {name}: the CT ({volume.grid}) and the MR ({mr.grid}) have different DICOM "
                 "frames of reference, so they are not registered; run jaxsct prepare first"
             )
         ct, kvp = to_grid(volume, mr.grid, ct_path), volume.kvp
         count_invalid(f"patient {name}", "have no finite CT value and are left out", np.isnan(ct), mask)
-    invalid = np.asarray(~np.isfinite(mr.data).all(-1))
-    if invalid.any():
+    if not all(np.isfinite(channel).all() for channel in mr.data.T):
+        invalid = np.asarray(~np.isfinite(mr.data).all(-1))
         unknown = fill_invalid(mr.data)
-        count_invalid(
-            f"patient {name}",
-            "have no finite MR value and are left out of training and scores",
-            invalid,
-            mask,
-        )
+        outcome = "have no finite MR value and are left out of training and scores"
+        count_invalid(f"patient {name}", outcome, invalid, mask)
         mask = None if mask is None else mask & ~unknown
         ct = None if ct is None else np.where(invalid, np.float32(np.nan), ct)
     return Patient(mr.data, mr.affine, tuple(channels), ct, mask, name, kvp, mr.frame)
@@ -67,11 +69,10 @@ def load_unregistered(
     return replace(patient, mask=_mask_on(grid, mask, mask_path)), ct, None
 
 
-def read_mr(channels: Sequence[Channel]) -> Volume:
+def _read_mr(channels: Sequence[Channel], pool: Executor) -> Volume:
     """The channels as float32 on the grid of the first, reading each file once."""
-    mr = None
-    for path in dict.fromkeys(channel.path for channel in channels):
-        volume = read_volume(path)
+    mr, paths = None, dict.fromkeys(channel.path for channel in channels)
+    for path, volume in zip(paths, pool.map(read_volume, paths), strict=True):
         stack = volume.data.reshape((*volume.grid.shape, -1), order="F")
         stack = np.abs(stack) if np.iscomplexobj(stack) else stack
         if mr is None:
@@ -79,7 +80,7 @@ def read_mr(channels: Sequence[Channel]) -> Volume:
         for index, channel in enumerate(channels):
             if channel.path == path:
                 echo = Volume(stack[..., channel.echo or 0], volume.affine)
-                mr.data[..., index] = to_grid(echo, mr.grid, path)
+                mr.data[..., index] = _values_on(mr.grid, echo, path)
     assert mr is not None
     return mr
 
@@ -100,6 +101,8 @@ def read_ct(path: Path, offset: float | None = None) -> Volume:
     """
     volume = read_scalar(path)
     hu = volume.data.astype(np.float32, copy=False)
+    if _REAL_HU[0] <= volume.data.min() < _SURELY_AIR_HU and volume.data.max() <= _REAL_HU[1]:
+        return replace(volume, data=hu)  # the usual case, with nothing to mend
     hu[np.isinf(hu)] = np.nan
     if lacks_air(hu):
         if offset is None:
@@ -114,14 +117,15 @@ def read_ct(path: Path, offset: float | None = None) -> Volume:
 
 def _inside(name: str, path: Path) -> Volume:
     mask = read_scalar(path)
-    inside = mask.data > 0.5
+    inside = mask.data > (0.5 if mask.data.dtype.kind == "f" else 0)
     if not inside.any():
         raise InputError(f"patient {name}: the mask {path} is empty")
     return Volume(inside, mask.affine)
 
 
 def _mask_on(grid: Grid, mask: Volume, path: Path) -> np.ndarray:
-    inside = reorient(mask, grid.affine).data if _lies_on(mask, grid) else to_grid(mask, grid, path) >= 0.5
+    values = _values_on(grid, mask, path)
+    inside = values if values.dtype == bool else values >= 0.5
     if not inside.any():
         raise InputError(f"the mask {path} ({mask.grid}) is empty within the MR ({grid})")
     return inside
@@ -132,15 +136,22 @@ def _lies_on(volume: Volume, grid: Grid) -> bool:
 
 
 def to_grid(volume: Volume, grid: Grid, path: Path) -> np.ndarray:
-    """The volume on the MR's grid, with NaN where it does not reach. Says so if it had to interpolate."""
+    """The volume on the MR's grid as float32, with NaN where it does not reach."""
+    return _values_on(grid, volume, path).astype(np.float32, copy=False)
+
+
+def _values_on(grid: Grid, volume: Volume, path: Path) -> np.ndarray:
+    """A view of the stored values if they lie on the grid. Says so if it has to interpolate."""
+    turned = reorient(volume, grid.affine)
+    if turned.grid.matches(grid):
+        return turned.data
     values = resample(volume, grid)
-    if not _lies_on(volume, grid):
-        if np.isnan(values).all():
-            raise InputError(
-                f"{path} ({volume.grid}) does not overlap the MR ({grid}); jaxsct prepare registers them"
-            )
-        message = f"{path} ({volume.grid}) was resampled to the MR's grid ({grid})"
-        warnings.warn(message, InputWarning, stacklevel=2)
+    if np.isnan(values).all():
+        raise InputError(
+            f"{path} ({volume.grid}) does not overlap the MR ({grid}); jaxsct prepare registers them"
+        )
+    message = f"{path} ({volume.grid}) was resampled to the MR's grid ({grid})"
+    warnings.warn(message, InputWarning, stacklevel=2)
     return values
 
 
@@ -170,7 +181,7 @@ def _padding(hu: np.ndarray) -> np.ndarray:
 
 def lacks_air(hu: np.ndarray) -> bool:
     """A crop may have no air, but it has fat or noise below 0 HU, and no peak of tissue near 1000."""
-    if ((hu < -200) & (hu >= _REAL_HU[0])).any():
+    if ((hu < _SURELY_AIR_HU) & (hu >= _REAL_HU[0])).any():
         return False
     values = hu[~_padding(hu) & ~np.isnan(hu)]
     dense = values[values > 150]

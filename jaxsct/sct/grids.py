@@ -74,11 +74,32 @@ class Volume:
 
 def reorient(volume: Volume, affine: Float[np.ndarray, "4 4"]) -> Volume:
     """A view of the volume with its axes swapped and flipped to run most nearly as those of `affine`."""
+    relative = np.linalg.solve(affine, volume.affine)
+    if (relative.diagonal()[:3] > 0.9 * np.abs(relative[:3, :3]).sum(0)).all():
+        return volume  # the usual case, of axes that are plainly in order
     from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 
-    orientation = io_orientation(np.linalg.solve(affine, volume.affine))
+    orientation = io_orientation(relative)
     data = apply_orientation(volume.data, orientation)
     return replace(volume, data=data, affine=volume.affine @ inv_ornt_aff(orientation, volume.data.shape))
+
+
+def contiguous(values: np.ndarray) -> np.ndarray:
+    """`np.ascontiguousarray`, three or four times as fast for a transposed volume.
+
+    Each plane is gathered and then turned within the cache.
+    """
+    if values.flags.c_contiguous or values.ndim < 3:
+        return np.ascontiguousarray(values)
+    result = np.empty(values.shape, values.dtype)
+    if values.ndim > 3:
+        for index, part in enumerate(values):
+            result[index] = contiguous(part)
+        return result
+    across = 1 if np.argmin(np.abs(values.strides)) == 0 else 0
+    for target, plane in zip(result.swapaxes(0, across), values.swapaxes(0, across), strict=True):
+        target[:] = plane.copy("K")
+    return result
 
 
 def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np.ndarray, "i j k"]:
@@ -95,7 +116,7 @@ def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np
     # Both images stay in index space, where a sheared grid is no special case.
     to_source = np.linalg.solve(volume.affine, grid.affine)
     transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
-    source = sitk.GetImageFromArray(values.T, isVector=False)
+    source = sitk.GetImageFromArray(contiguous(values.T), isVector=False)
     size = [int(length) for length in grid.shape]
     return sitk.GetArrayFromImage(sitk.Resample(source, size, transform, defaultPixelValue=outside)).T
 

@@ -1,8 +1,11 @@
 """A patient: MR channels on one grid, with a CT and a mask on the same grid where they exist."""
 
+import contextlib
+import functools
+import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -15,24 +18,30 @@ CT_RANGE_HU = (-1024.0, 3000.0)
 """Training clips CT to this range, so that scanner padding is air and metal is the densest bone."""
 
 
-class Patient(eqx.Module):
+@dataclass(frozen=True, eq=False)
+class Patient:
     """One patient's volumes, as NumPy arrays on the MR's grid. A cohort is any sequence of these.
 
     The mask only chooses the voxels to train on or predict; features come from the MR alone.
+    In a program that has imported JAX, a patient is a pytree whose leaves are the arrays.
     """
 
     mr: Float[np.ndarray, "*patients x y z channels"]
     affine: Float[np.ndarray, "*patients 4 4"]
     """From voxel indices to RAS coordinates in mm."""
-    channels: tuple[str, ...] = eqx.field(static=True)
+    channels: tuple[str, ...]
     ct: Float[np.ndarray, "*patients x y z"] | None = None
     """In HU. NaN marks voxels without a valid pair of CT and MR, which training and scores leave out."""
     mask: Bool[np.ndarray, "*patients x y z"] | None = None
-    name: str = eqx.field(static=True, default="patient")
-    kvp: float | None = eqx.field(static=True, default=None)
+    name: str = "patient"
+    kvp: float | None = None
     """The CT's tube voltage, where its file states it."""
-    frame: str | None = eqx.field(static=True, default=None)
+    frame: str | None = None
     """The MR's `Volume.frame`, where it came from DICOM."""
+
+    def __post_init__(self) -> None:
+        if "jax" in sys.modules:  # importing it takes longer than reading, scoring or exporting a patient
+            _register_pytree()
 
     @property
     def spacing(self) -> Float[np.ndarray, "*patients 3"]:
@@ -40,8 +49,18 @@ class Patient(eqx.Module):
         return (self.affine[..., :3, :3] ** 2).sum(-2) ** 0.5
 
 
+@functools.cache
+def _register_pytree() -> None:
+    import jax
+
+    arrays, static = ["mr", "affine", "ct", "mask"], ["channels", "name", "kvp", "frame"]
+    with contextlib.suppress(ValueError):  # another thread was first
+        jax.tree_util.register_dataclass(Patient, arrays, static)
+
+
 def stack_patients(patients: Sequence[Patient]) -> Patient:
     """One pytree with a leading patient axis, for `vmap`. The padding is air, outside the mask."""
+    _register_pytree()
     if len({(patient.channels, patient.ct is None) for patient in patients}) != 1:
         raise InputError("to be stacked, patients need the same channels, and a CT for all or none")
     shape = np.max([patient.mr.shape[:3] for patient in patients], axis=0)

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Bool
 
+THREADS = min(os.cpu_count() or 1, 8)
 _OTHER_AXES = (1, 2), (0, 2), (0, 1)
 _T = TypeVar("_T")
 
 
 def in_threads(function: Callable[[Any], _T], blocks: Iterable[Any]) -> list[_T]:
     """NumPy's loops release the interpreter's lock; beyond a few threads, memory is the limit."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         return list(pool.map(function, blocks))
 
 

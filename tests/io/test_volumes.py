@@ -111,6 +111,26 @@ def test_sform_wins_over_qform_with_a_warning(tmp_path):
         assert_is(read_volume(tmp_path / "moved.nii"), SCALAR, AXIAL)
 
 
+@pytest.mark.parametrize("sform", [0, 1])
+def test_a_quaternion_rounded_past_unit_length_is_read(tmp_path, sform):
+    image = nib.Nifti1Image(SCALAR, AXIAL)
+    image.set_qform(AXIAL, 1)
+    image.header["sform_code"] = sform
+    path = tmp_path / "a.nii"
+    nib.save(image, path)
+    content = bytearray(path.read_bytes())
+    np.ndarray((), image.header.structarr.dtype, content)["quatern_d"] = 1.000002
+    path.write_bytes(content)
+    assert_is(read_volume(path), SCALAR, AXIAL)
+
+
+def test_a_gzip_file_holds_no_temporary_name_and_is_repeatable(tmp_path):
+    for name, data in ("a", np.ascontiguousarray(DATA)), ("b", np.asfortranarray(DATA)):
+        write_volume(tmp_path / f"{name}.nii.gz", Volume(data, AXIAL))
+    assert (tmp_path / "a.nii.gz").read_bytes() == (tmp_path / "b.nii.gz").read_bytes()
+    np.testing.assert_array_equal(nib.load(tmp_path / "a.nii.gz").dataobj, DATA)
+
+
 def test_metres_become_mm(tmp_path):
     image = nib.Nifti1Image(SCALAR, np.diag([1e-3, 1e-3, 1e-3, 1]) @ AXIAL)
     image.header.set_xyzt_units("meter", "sec")

@@ -21,6 +21,13 @@ def test_patients_of_different_sizes_stack_for_vmap():
     np.testing.assert_allclose(spacing, [[1.5, 2, 3]] * 2, rtol=1e-6)
 
 
+def test_one_patient_is_a_pytree_of_its_arrays():
+    one = patient((6, 6, 6))
+    doubled = jax.tree.map(lambda leaf: 2 * leaf, one)
+    np.testing.assert_array_equal(doubled.ct, 2 * one.ct)
+    assert (doubled.name, doubled.channels) == (one.name, one.channels)
+
+
 def test_different_channels_do_not_stack():
     with pytest.raises(InputError, match="same channels"):
         stack_patients([patient((6, 6, 6)), patient((6, 6, 6), ("mr_2", "mr_1"))])
