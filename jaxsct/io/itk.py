@@ -10,29 +10,27 @@ from isal import isal_zlib
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.limits import check_size
-from jaxsct.sct.grids import RAS_TO_LPS, Volume
+from jaxsct.sct.grids import RAS_TO_LPS, Volume, contiguous
 
 _ZLIB_OR_GZIP = 32 + 15
+_PACKED_BYTES = 2**18
 
 
 def read_shape(path: Path) -> tuple[int, ...]:
-    header = _open(path, _library(path))
-    size = (*header.GetSize(), 1, 1)[: max(3, header.GetDimension())]
-    return *size, header.GetNumberOfComponents()
+    return _shape(_open(path))
 
 
 def read(path: Path) -> Volume:
-    header = _open(path, _library(path))
+    header = _open(path)
     rank = header.GetDimension()
     space = min(rank, 3)
     affine = np.eye(4)
     axes = np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing()
     affine[:space, :space], affine[:space, 3] = axes[:space, :space], header.GetOrigin()[:space]
-    shape = read_shape(path)
     values = _inflate_metaimage(path, header) if _library(path) == "MetaImageIO" else None
-    values = read_values(path, _library(path)) if values is None else values
+    values = sitk.GetArrayFromImage(header.Execute()) if values is None else values
     # ITK's arrays have the axes in reverse, but keep a voxel's components last.
-    data = np.moveaxis(values.reshape(*shape[-2::-1], -1).T, 0, -1)
+    data = np.moveaxis(values.reshape(*_shape(header)[-2::-1], -1).T, 0, -1)
     return Volume(data, RAS_TO_LPS @ affine)
 
 
@@ -43,7 +41,9 @@ def read_values(path: Path, library: str) -> np.ndarray:
 def write(path: Path, volume: Volume) -> None:
     data, affine = volume.data.reshape(*volume.grid.shape, -1), RAS_TO_LPS @ volume.affine
     stacked = data.shape[3] > 1
-    image = sitk.GetImageFromArray(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T, stacked)
+    image = sitk.GetImageFromArray(
+        contiguous(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T), stacked
+    )
     image.SetSpacing(volume.grid.spacing.tolist())
     image.SetDirection((affine[:3, :3] / volume.grid.spacing).ravel().tolist())
     image.SetOrigin(affine[:3, 3].tolist())
@@ -62,25 +62,35 @@ def _inflate_metaimage(path: Path, header: sitk.ImageFileReader) -> np.ndarray |
         source = os.fsdecode(fields[b"ElementDataFile"])
         if not _is_true(fields.get(b"CompressedData")) or source.startswith("LIST") or "%" in source:
             return None
-        packed = stream.read() if source.upper() == "LOCAL" else (path.parent / source).read_bytes()
+        data_file, start = (path, stream.tell()) if source.upper() == "LOCAL" else (path.parent / source, 0)
     sample = sitk.Image([1, 1], header.GetPixelID(), header.GetNumberOfComponents())
     big_endian = _is_true(fields.get(b"BinaryDataByteOrderMSB", fields.get(b"ElementByteOrderMSB")))
     dtype = sitk.GetArrayViewFromImage(sample).dtype.newbyteorder(">" if big_endian else "<")
-    size = math.prod(header.GetSize()) * header.GetNumberOfComponents() * dtype.itemsize
-    inflater = isal_zlib.decompressobj(_ZLIB_OR_GZIP)
-    raw = inflater.decompress(packed, size + 1)
-    if len(raw) != size or not inflater.eof:
+    values = np.empty(math.prod(_shape(header)), dtype)
+    raw, filled, inflater = values.view(np.uint8), 0, isal_zlib.decompressobj(_ZLIB_OR_GZIP)
+    with data_file.open("rb") as stream:
+        stream.seek(start)
+        while not inflater.eof and filled <= raw.size and (packed := stream.read(_PACKED_BYTES)):
+            piece = np.frombuffer(inflater.decompress(packed, raw.size - filled + 1), np.uint8)
+            raw[filled : filled + piece.size] = piece[: raw.size - filled]
+            filled += piece.size
+    if filled != raw.size or not inflater.eof:
         raise InputError(f"{path} is truncated or damaged: it lacks the voxels that its header claims")
-    return np.frombuffer(raw, dtype).copy()
+    return values
 
 
 def _is_true(value: bytes | None) -> bool:
     return (value or b"").lower() in (b"true", b"1")
 
 
-def _open(path: Path, library: str) -> sitk.ImageFileReader:
+def _shape(header: sitk.ImageFileReader) -> tuple[int, ...]:
+    size = (*header.GetSize(), 1, 1)[: max(3, header.GetDimension())]
+    return *size, header.GetNumberOfComponents()
+
+
+def _open(path: Path) -> sitk.ImageFileReader:
     header = sitk.ImageFileReader()
-    header.SetImageIO(library)
+    header.SetImageIO(_library(path))
     header.SetFileName(str(path))
     header.ReadImageInformation()
     check_size(path, (*header.GetSize(), header.GetNumberOfComponents()))

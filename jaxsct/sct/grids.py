@@ -13,6 +13,7 @@ MAX_VOXELS = 2**30
 """In one volume, echoes included: twice a 512 x 512 x 2048 whole-body CT."""
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Between NIfTI's world axes, which jaxsct uses, and those of DICOM and ITK. It is its own inverse."""
+_FEWEST_PLANES = 8
 _ROUNDING_MM = 5e-4
 """Headers store a voxel's edge to about four decimals."""
 
@@ -89,7 +90,7 @@ def contiguous(values: np.ndarray) -> np.ndarray:
 
     Each plane is gathered and then turned within the cache.
     """
-    if values.flags.c_contiguous or values.ndim < 3:
+    if values.flags.c_contiguous or values.ndim < 3 or min(values.shape[-3:]) < _FEWEST_PLANES:
         return np.ascontiguousarray(values)
     result = np.empty(values.shape, values.dtype)
     if values.ndim > 3:

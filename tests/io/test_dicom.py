@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from jaxsct import InputError, InputWarning
 from jaxsct.io import read_volume
+from jaxsct.io.dicom.frames import read_frames
 from tests.io.scanner import AXIAL, OBLIQUE, positions, rigid, save_enhanced, save_series, small_patient
 
 pytestmark = pytest.mark.filterwarnings("error::jaxsct.InputWarning")
@@ -41,11 +42,33 @@ def test_a_ct_is_in_hu_and_has_its_voltage(tmp_path):
 
 
 @pytest.mark.parametrize("syntax", ["RLE", "bigendian", "implicit", "jp2klossless", "jpeg_ls_lossless"])
-def test_transfer_syntaxes(syntax):
-    from jaxsct.io.dicom.pixels import stored_values
-
+def test_transfer_syntaxes(tmp_path, syntax):
     expected = pydicom.dcmread(SAMPLES / "MR_small.dcm").pixel_array
-    np.testing.assert_array_equal(stored_values(SAMPLES / f"MR_small_{syntax}.dcm")[0], expected)
+    shutil.copy(SAMPLES / f"MR_small_{syntax}.dcm", tmp_path)
+    np.testing.assert_array_equal(read_volume(tmp_path).data[..., 0].T, expected)
+
+
+def test_bits_beyond_those_stored_are_ignored_and_the_sign_is_kept(tmp_path):
+    (path,) = save_series(tmp_path, CT[..., 3:4], modality="CT").values()
+    twelve_bits = (CT[..., 3].T & 0x0FFF | 0x2000).astype("<u2")
+    tags = {"BitsStored": 12, "HighBit": 11, "PixelRepresentation": 1, "RescaleIntercept": 3}
+    edit(path, PixelData=twelve_bits.tobytes(), RescaleSlope=0.5, **tags)
+    np.testing.assert_array_equal(read_volume(path).data, CT[..., 3:4] / 2 + 3)
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+@pytest.mark.parametrize("undefined_lengths", [False, True])
+def test_sequences_in_every_encoding(tmp_path, implicit, undefined_lengths):
+    path = save_enhanced(tmp_path / "a.dcm", MR, OBLIQUE, SpecificCharacterSet="ISO_IR 192")
+    image = pydicom.dcmread(path)
+    image.SeriesDescription = "crâne"
+    for element in image.iterall():
+        element.is_undefined_length = undefined_lengths and element.VR == "SQ"
+    if implicit:
+        image.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    image.save_as(path)
+    assert_reads(path, MR, OBLIQUE)
+    assert read_frames([path])[0].series.description == "crâne"
 
 
 def test_lossless_jpeg_as_archives_store_it(tmp_path):
@@ -95,9 +118,9 @@ def test_an_echo_never_stands_in_for_a_slice(tmp_path):
         read_volume(tmp_path)
 
 
-@pytest.mark.parametrize("kept", [140, 400, -10])
-def test_a_truncated_last_slice_is_not_dropped(tmp_path, kept):
-    last = save_series(tmp_path, CT, modality="CT")[7, 0]
+@pytest.mark.parametrize(("kept", "compress"), [(140, False), (400, False), (-10, False), (-20, True)])
+def test_a_truncated_last_slice_is_not_dropped(tmp_path, kept, compress):
+    last = save_series(tmp_path, CT, modality="CT", compress=compress)[7, 0]
     last.write_bytes(last.read_bytes()[:kept])
     with pytest.raises(InputError, match=last.name):
         read_volume(tmp_path)

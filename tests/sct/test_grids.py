@@ -40,7 +40,7 @@ def test_axial_slices_hold_all_of_an_oblique_or_sheared_volume(turn, shear, pixe
 
 @given(st.permutations(range(4)), signs)
 def test_any_view_becomes_contiguous(order, sign):
-    data = np.arange(120).reshape(2, 3, 4, 5).transpose(order)[:: sign[0], :: sign[1], :: sign[2]]
+    data = np.arange(7920).reshape(8, 9, 10, 11).transpose(order)[:: sign[0], :: sign[1], :: sign[2]]
     for view in data, data[0]:
         assert contiguous(view).flags.c_contiguous
         np.testing.assert_array_equal(contiguous(view), view)

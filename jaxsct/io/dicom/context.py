@@ -7,16 +7,16 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-from pydicom import config, uid
+from pydicom import config, dcmread, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.dataset import Dataset
 from pydicom.valuerep import validate_value
 
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.dicom.files import dicom_files
-from jaxsct.io.dicom.frames import read_header
 from jaxsct.io.dicom.roles import sort_series
 from jaxsct.io.dicom.series import Stack, read_stack
+from jaxsct.io.limits import reading
 from jaxsct.sct.grids import Grid, Volume
 
 _IDENTITY = "PatientName", "PatientID", "StudyInstanceUID", "FrameOfReferenceUID"
@@ -28,6 +28,11 @@ _REQUIRED = (
 """Present in every CT image, but may be empty."""
 _OPTIONAL = "IssuerOfPatientID", "StudyDescription", "PatientAge"
 _CHOICES = {"PatientSex": ("M", "F", "O"), "Laterality": ("L", "R")}
+
+
+def read_header(path: Path) -> Dataset:
+    with reading(path):
+        return dcmread(path, stop_before_pixels=True, force=True)
 
 
 def new_context(name: str) -> Dataset:

@@ -3,22 +3,21 @@
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 from pydicom import uid
-from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.valuerep import format_number_as_ds
+from pydicom.dataset import Dataset
 
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.atomic import atomic_folder, check_outputs
-from jaxsct.io.dicom.context import context_of, new_context, set_text
-from jaxsct.io.dicom.frames import read_header
+from jaxsct.io.dicom.context import context_of, new_context, read_header, set_text
+from jaxsct.io.dicom.encoding import decimals, slice_files
 from jaxsct.io.dicom.roles import SYNTHETIC
-from jaxsct.sct.grids import RAS_TO_LPS, Volume, to_axial
+from jaxsct.sct.grids import Volume, contiguous, to_axial
 from jaxsct.sct.patient import AIR_HU
 
 _MANUFACTURER = "jaxsct"
@@ -56,30 +55,16 @@ def write_ct_series(
     _describe(image, ct.kvp, position)
     set_text(image, SeriesDescription=description, ImageComments=" ".join(["Synthetic CT.", *flags]))
     axial = to_axial(ct, outside=AIR_HU, pixel=pixel)
-    hu = np.clip(np.rint(np.nan_to_num(axial.data, nan=AIR_HU)), -(2**15), 2**15 - 1).astype("<i2", order="F")
-    axial = Volume(hu, axial.affine, ct.kvp)
+    hu = np.empty(axial.data.shape[::-1], "<i2")
+    for whole, plane in zip(hu, contiguous(axial.data.T), strict=True):
+        values = plane.astype(np.float32)
+        values[np.isnan(values)] = AIR_HU
+        whole[:] = np.rint(values.clip(-(2**15), 2**15 - 1))
+    axial = Volume(hu.T, axial.affine, ct.kvp)
     with atomic_folder(folder) as partial:
-        for each in slices(image, axial):
-            each.save_as(partial / f"sCT{each.InstanceNumber:04}.dcm", enforce_file_format=True)
+        for number, content in enumerate(slice_files(image, axial), 1):
+            (partial / f"sCT{number:04}.dcm").write_bytes(content)
     return axial
-
-
-def slices(image: Dataset, volume: Volume) -> Iterator[Dataset]:
-    """`image` as each slice of an int16 volume in turn, with its geometry, pixels and a new UID."""
-    affine, spacing = RAS_TO_LPS @ volume.affine, volume.grid.spacing
-    image.Columns, image.Rows, count = volume.grid.shape
-    image.PixelSpacing, image.SliceThickness = _decimals(spacing[1::-1]), _decimals(spacing[2:])
-    image.ImageOrientationPatient = _decimals((affine[:3, :2] / spacing[:2]).T.ravel())
-    image.SamplesPerPixel, image.PhotometricInterpretation = 1, "MONOCHROME2"
-    image.BitsAllocated, image.BitsStored, image.HighBit, image.PixelRepresentation = 16, 16, 15, 1
-    for index in range(count):
-        image.file_meta = FileMetaDataset()
-        image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        image.SOPInstanceUID, image.InstanceNumber = uid.generate_uid(None), index + 1
-        corner = _decimals(affine[:3] @ [0, 0, index, 1])
-        image.ImagePositionPatient, image.SliceLocation = corner, corner[2]
-        image.add_new("PixelData", "OW", volume.data[..., index].tobytes("F"))
-        yield image
 
 
 def _describe(image: Dataset, kvp: float | None, position: str | None) -> None:
@@ -99,13 +84,9 @@ def _describe(image: Dataset, kvp: float | None, position: str | None) -> None:
     image.SeriesInstanceUID = uid.generate_uid(None)
     image.SeriesDate = image.ContentDate = image.InstanceCreationDate = f"{now:%Y%m%d}"
     image.SeriesTime = image.ContentTime = image.InstanceCreationTime = f"{now:%H%M%S}"
-    image.KVP, image.AcquisitionNumber = _decimals(np.array([kvp])) if kvp else None, 1
+    image.KVP, image.AcquisitionNumber = decimals(np.array([kvp])) if kvp else None, 1
     image.RescaleIntercept, image.RescaleSlope, image.RescaleType = "0", "1", "HU"
     image.WindowCenter, image.WindowWidth = "40", "400"
-
-
-def _decimals(values: np.ndarray) -> list[str]:
-    return [format_number_as_ds(round(value, 8) + 0.0) for value in values.tolist()]
 
 
 def _check_replaceable(folder: Path) -> None:

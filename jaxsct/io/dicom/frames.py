@@ -2,16 +2,15 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pydicom
-from pydicom.dataset import Dataset, FileDataset
-from pydicom.multival import MultiValue
 from pydicom.uid import UID
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.dicom.elements import Attributes, Place, read_attributes, tags_of
 from jaxsct.io.limits import check_size, reading
 
 _GROUPS = {
@@ -34,7 +33,13 @@ _SERIES = (
     "StudyInstanceUID",
     "FrameOfReferenceUID",
 )
-_PER_FRAME = "PerFrameFunctionalGroupsSequence"
+_PER_FRAME, _SHARED = "PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"
+_LAYOUT = "Rows", "Columns", "BitsAllocated", "BitsStored", "PixelRepresentation"
+_WANTED = tags_of(
+    *itertools.chain(_GROUPS, *_GROUPS.values(), _SERIES, _LAYOUT, (_PER_FRAME, _SHARED)),
+    *("SOPClassUID", "SOPInstanceUID", "InstanceNumber", "ImageType", "NumberOfFrames", "SamplesPerPixel"),
+    *("EchoTime", "EchoNumbers", "TemporalPositionIdentifier"),
+)
 
 
 class Series(NamedTuple):
@@ -70,8 +75,25 @@ class Contrast(NamedTuple):
     time_point: float
 
 
-class Frame(NamedTuple):
+class Layout(NamedTuple):
+    frames: int
+    rows: int
+    columns: int
+    bits_allocated: int
+    bits_stored: int
+    signed: int
+
+
+class Image(NamedTuple):
+    """What it takes to read a file's pixels without parsing its header again."""
+
     path: Path
+    place: Place
+    layout: Layout
+
+
+class Frame(NamedTuple):
+    image: Image
     place: int
     """Among the frames of its file."""
     uid: str
@@ -85,9 +107,9 @@ class Frame(NamedTuple):
     intercept: float
     kvp: float | None
 
-
-def read_header(path: Path) -> FileDataset:
-    return pydicom.dcmread(path, force=True, defer_size=2048)
+    @property
+    def path(self) -> Path:
+        return self.image.path
 
 
 def read_frames(paths: Iterable[Path]) -> list[Frame]:
@@ -104,76 +126,75 @@ def _version(path: Path) -> tuple[int, ...]:
 def _file_frames(path: Path, *_version: int) -> tuple[Frame, ...]:
     """Cached, because a cohort lists, checks and then loads the same files."""
     with reading(path):
-        header = read_header(path)
-        if not _holds_slices(path, header):
+        header, place = read_attributes(path, _WANTED)
+        if not _holds_slices(path, header, place is not None) or place is None:
             return ()
-        count = int(header.get("NumberOfFrames") or 1)
-        check_size(path, (header.Columns, header.Rows, count))
-        groups = header.get(_PER_FRAME) or [Dataset()]
+        if lacking := [keyword for keyword in _LAYOUT if not header.get(keyword)]:
+            raise InputError(f"{path} lacks {lacking[0]}")
+        count = int(_first(header, "NumberOfFrames") or 0) or 1
+        layout = Layout(count, *(int(header[keyword][0]) for keyword in _LAYOUT))
+        check_size(path, (layout.columns, layout.rows, count))
+        groups = header.get(_PER_FRAME) or ({},)
         if len(groups) != count:
             raise InputError(f"{path} has {count} frames but does not give the position of each")
-        shared = _attributes((header.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
-        top = functools.cache(header.get)
-        # Left undecoded, or pydicom would warn once for each slice of an anonymiser's malformed UIDs.
-        uid = str(getattr(header.get_item("SOPInstanceUID"), "value", ""))
-        return tuple(
-            _frame(path, place, uid, shared | _attributes(group), top) for place, group in enumerate(groups)
-        )
+        image, shared = Image(path, place, layout), header | _flattened(_first(header, _SHARED) or {})
+        return tuple(_frame(image, index, shared | _flattened(group)) for index, group in enumerate(groups))
 
 
-def _holds_slices(path: Path, header: FileDataset) -> bool:
-    kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
-    if "PixelData" not in header:
+def _holds_slices(path: Path, header: Attributes, has_pixels: bool) -> bool:
+    if not has_pixels:
+        kind = _first(header, "MediaStorageSOPClassUID") or _first(header, "SOPClassUID")
         if not kind or "Image Storage" in UID(kind).name:
             raise InputError(f"{path} has no pixel data: it is truncated or is not DICOM")
         return False
-    image_type = _words(header.get("ImageType"))
+    image_type = header.get("ImageType", ())
     if "MOSAIC" in image_type:
         raise InputError(f"{path} is a Siemens mosaic; convert it to NIfTI with dcm2niix")
     return (
         ("ImagePositionPatient" in header or _PER_FRAME in header)
-        and header.get("Modality") not in ("RTDOSE", "SEG")
-        and header.get("SamplesPerPixel", 1) == 1
+        and _first(header, "Modality") not in ("RTDOSE", "SEG")
+        and _first(header, "SamplesPerPixel") in ("", "1")
         and "LOCALIZER" not in image_type
     )
 
 
-def _attributes(group: Dataset) -> dict[str, Any]:
-    items = [(group[sequence].value, names) for sequence, names in _GROUPS.items() if sequence in group]
-    return {name: item[0][name].value for item, names in items if item for name in names if name in item[0]}
+def _first(attributes: Attributes, keyword: str) -> Any:
+    return (attributes.get(keyword) or ("",))[0]
 
 
-def _frame(path: Path, place: int, uid: str, own: dict[str, Any], top: Callable[[str], Any]) -> Frame:
+def _flattened(group: Attributes) -> Attributes:
+    items = [(group[sequence][0], names) for sequence, names in _GROUPS.items() if group.get(sequence)]
+    return {name: item[name] for item, names in items for name in names if name in item}
+
+
+def _frame(image: Image, place: int, own: Attributes) -> Frame:
     def numbers(keyword: str) -> tuple[float, ...]:
-        return tuple(float(word) for word in _words(own.get(keyword, top(keyword))) if word.strip())
+        return tuple(map(float, filter(None, own.get(keyword, ()))))
 
-    def number(*keywords: str) -> float:
-        return next((values[0] for keyword in keywords if (values := numbers(keyword))), 0.0)
-
-    def text(keyword: str) -> str:
-        return str(top(keyword) or "")
+    def number(keyword: str, otherwise: str = "") -> float:
+        return float(_first(own, keyword) or _first(own, otherwise) or 0)
 
     position, orientation = numbers("ImagePositionPatient"), numbers("ImageOrientationPatient")
     spacing = numbers("PixelSpacing")[::-1]
     if (len(position), len(orientation), len(spacing)) != (3, 6, 2):
         raise InputError(
-            f"{path} lacks a valid ImagePositionPatient, ImageOrientationPatient or PixelSpacing"
+            f"{image.path} lacks a valid ImagePositionPatient, ImageOrientationPatient or PixelSpacing"
         )
 
     contrast = Contrast(
         number("FlipAngle"),
         number("EffectiveEchoTime", "EchoTime"),
-        _words(own.get("FrameType", top("ImageType"))),
+        own.get("FrameType", own.get("ImageType", ())),
         number("EchoNumbers"),
         number("TemporalPositionIndex", "TemporalPositionIdentifier"),
     )
     return Frame(
-        path,
+        image,
         place,
-        uid,
+        _first(own, "SOPInstanceUID"),
         number("InstanceNumber"),
-        Series(*map(text, _SERIES)),
-        Plane((top("Columns"), top("Rows")), spacing, orientation),
+        Series(*(" ".join(own.get(keyword, ())) for keyword in _SERIES)),
+        Plane((image.layout.columns, image.layout.rows), spacing, orientation),
         position,
         abs(number("SliceThickness", "SpacingBetweenSlices")),
         contrast,
@@ -181,7 +202,3 @@ def _frame(path: Path, place: int, uid: str, own: dict[str, Any], top: Callable[
         number("RescaleIntercept"),
         number("KVP") or None,
     )
-
-
-def _words(value: Any) -> tuple[str, ...]:
-    return tuple(map(str, value)) if isinstance(value, MultiValue) else () if value is None else (str(value),)

@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +11,11 @@ from jaxtyping import Float
 
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.dicom.files import dicom_files, is_dicom, named_ct
-from jaxsct.io.dicom.frames import Frame, Plane, read_frames
+from jaxsct.io.dicom.frames import Frame, Image, Plane, read_frames
 from jaxsct.io.dicom.pixels import stored_values
 from jaxsct.io.limits import check_size
 from jaxsct.sct.grids import RAS_TO_LPS, Grid, Volume
+from jaxsct.sct.strides import THREADS, in_threads
 
 _SAME_POSITION_MM = 0.02
 
@@ -39,16 +39,17 @@ def read(path: Path) -> Volume:
     targets = defaultdict(list)
     for position, echoes in enumerate(slices):
         for echo, frame in enumerate(echoes):
-            targets[frame.path].append((frame, data[echo, position]))
+            targets[frame.image].append((frame, data[echo, position]))
 
-    def fill(file: Path) -> None:
-        stored = stored_values(file)
-        for frame, target in targets[file]:
-            np.multiply(stored[frame.place], frame.slope, target, dtype=np.float32)
-            target += frame.intercept
+    def fill(images: list[Image]) -> None:
+        for image, stored in zip(images, stored_values(images), strict=True):
+            for frame, target in targets[image]:
+                values = stored[frame.place]
+                scaled = values if frame.slope == 1 else np.multiply(values, frame.slope, dtype=np.float32)
+                np.add(scaled, frame.intercept, target, dtype=np.float32)
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(fill, targets))
+    images = list(targets)
+    in_threads(fill, [images[first::THREADS] for first in range(min(THREADS, len(images)))])
     if uneven is not None:
         message = f"{path} has slices of several thicknesses; interpolated to {grid.spacing[2]:.3g} mm"
         warnings.warn(message, InputWarning, stacklevel=2)

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from jaxsct.io.atomic import atomic_folder
 from jaxsct.io.dicom.context import new_context
-from jaxsct.io.dicom.export import slices
+from jaxsct.io.dicom.encoding import slice_files
 from jaxsct.sct.grids import Volume, to_axial
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.phantom import REPETITION_MS, SEQUENCES
@@ -75,6 +75,7 @@ def _write_series(
         for echo, (tags, volume) in enumerate(echoes):
             for keyword, value in (_EVERY_IMAGE | tags).items():
                 setattr(image, keyword, value)
-            for each in slices(image, Volume(np.rint(volume.data).astype("<i2"), volume.affine)):
-                each.InstanceNumber += echo * volume.grid.shape[2]
-                each.save_as(partial / f"IM{each.InstanceNumber:04}.dcm", enforce_file_format=True)
+            stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
+            first = 1 + echo * volume.grid.shape[2]
+            for instance, content in enumerate(slice_files(image, stored, first), first):
+                (partial / f"IM{instance:04}.dcm").write_bytes(content)
