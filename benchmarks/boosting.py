@@ -4,35 +4,21 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import jax
-import numpy as np
-from sklearn.datasets import make_classification
 from sklearn.metrics import balanced_accuracy_score
 
 from benchmarks.timing import measure, options, print_table
+from benchmarks.voxels import simulate_rows
 from jaxsct.boosting import rusboost
 
 ROWS, HELD_OUT, FEATURES, DEPTH, ROUNDS = 500_000, 100_000, 28, 8, 20
 KEY = jax.random.key(0)
 
 
-def simulate(rows: int, features: int) -> tuple[np.ndarray, np.ndarray]:
-    table, labels = make_classification(
-        rows,
-        features,
-        n_informative=14,
-        n_redundant=6,
-        n_clusters_per_class=4,
-        weights=[0.85],
-        random_state=1,
-    )
-    return table.astype(np.float32), labels
-
-
 def against_imbalanced_learn() -> Iterator[Sequence[object]]:
     from imblearn.ensemble import RUSBoostClassifier
     from sklearn.tree import DecisionTreeClassifier
 
-    table, labels = simulate(ROWS + HELD_OUT, FEATURES)
+    table, labels = simulate_rows(ROWS + HELD_OUT, FEATURES)
     train = table[:ROWS], labels[:ROWS]
     peer = RUSBoostClassifier(DecisionTreeClassifier(max_depth=DEPTH), n_estimators=ROUNDS, random_state=0)
     theirs = measure(lambda: len(peer.fit(*train).estimators_), repeats=0)
@@ -51,7 +37,7 @@ def against_lightgbm(rows: int, features: int) -> Sequence[object]:
     """Both times include binning. LightGBM gets as many rows as an undersample has, and the same bins."""
     import lightgbm
 
-    table, labels = simulate(rows, features)
+    table, labels = simulate_rows(rows, features)
     sample = 2 * int(labels.sum())
     settings = {"objective": "binary", "max_depth": DEPTH, "num_leaves": 2**DEPTH, "verbose": -1}
     ours = measure(lambda: rusboost(table, labels, key=KEY, rounds=ROUNDS, depth=DEPTH), repeats=2)

@@ -1,4 +1,4 @@
-"""Time and peak memory of the sCT commands, from an empty compilation cache, on small and large cohorts."""
+"""Time and peak memory of the sCT commands, from an empty compilation cache, on large cohorts."""
 
 import csv
 import os
@@ -33,13 +33,6 @@ def fit_and_predict(work: Path, cohort: Path, new: Path, methods: Sequence[str],
         yield method, *fitting, first.seconds, again.seconds, first.peak_gb
 
 
-def start_up(work: Path) -> Rows:
-    yield "--help", *min(measure_command("jaxsct", "--help") for _ in range(5))
-    forget_compiled_code()
-    for name in "demo", "demo, again":
-        yield name, *measure_command("jaxsct", "demo", "--out", work / "demo")
-
-
 def simulated(work: Path, patients: int, size: int) -> list[Path]:
     if not (folder := work / f"simulated-{size}").exists():
         write_simulated_cohort(folder, patients, size=size)
@@ -70,20 +63,17 @@ def growth(work: Path, patients: Sequence[Path], counts: Sequence[int], methods:
 
 
 def main() -> None:
-    sections = ["start", "small", "large", "largest", "heads", "growth", "fifty"]
+    sections = ["large", "largest", "heads", "growth", "fifty"]
     chosen = options(__doc__, sections, methods=METHODS)
     wanted, methods = chosen.sections, chosen.methods
     scaled = [method for method in methods if method in ("gmm", "hmm", "gated")]
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(work / "cache")
-        if "start" in wanted:
-            print_table("Start-up", ["Command", "Seconds", "GB"], start_up(work))
-        for section, count, size in ("small", 3, 48), ("large", 9, 192):
-            if section in wanted:
-                *training, new = simulated(work, count + 1, size)
-                rows = fit_and_predict(work, linked_cohort(work / section, training), new, methods)
-                print_table(f"{count} simulated heads of {size}³, and one new", HEADER, rows)
+        if "large" in wanted:
+            *training, new = simulated(work, 10, 192)
+            rows = fit_and_predict(work, linked_cohort(work / "large", training), new, methods)
+            print_table("Nine simulated heads of 192³, and one new", HEADER, rows)
         if "largest" in wanted:
             (head,) = simulated(work, 1, 256)
             print_table(

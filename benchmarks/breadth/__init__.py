@@ -1,1 +1,1 @@
-"""Every public method and command, cold and warm, on a small and a large input, with the best peer beside it."""
+"""Every public method and command, cold and warm, on a small and a large input, beside the best peer."""

@@ -1,0 +1,81 @@
+"""The rows of the synthetic CT, with default settings, on simulated heads of four channels."""
+
+from functools import partial
+from pathlib import Path
+
+from benchmarks.breadth.features import Command, Job, Table
+from benchmarks.timing import measure_command
+from jaxsct import io, sct
+from jaxsct.io.simulated import write_simulated_cohort
+
+FEATURES = Table()
+PASSIVE = ("sct.Comparison", "sct.METHODS", "sct.Settings")
+
+
+def cohort(large: bool, folder: Path) -> tuple[str, Path]:
+    count, size = (4, 120) if large else (2, 40)
+    if not (path := folder / f"cohort-{size}").exists():
+        write_simulated_cohort(path, count, size=size, seed=21)
+    return f"{count}×{size}³", path
+
+
+def model_file(method: str, large: bool, folder: Path) -> Path:
+    return folder / f"{method}-{large}.safetensors"
+
+
+def fit(method: str, large: bool, folder: Path) -> Job:
+    size, path = cohort(large, folder)
+    return Job(
+        size, Command(["jaxsct", "fit", path, "--out", model_file(method, large, folder), "--method", method])
+    )
+
+
+def fitted(method: str, large: bool, folder: Path) -> Path:
+    """That of the row of `fit`, unless that was left out."""
+    if not (path := model_file(method, large, folder)).exists():
+        measure_command(*fit(method, large, folder).ours.words)
+    return path
+
+
+def predict(method: str, large: bool, folder: Path) -> Job:
+    size, path = cohort(large, folder)
+    words = fitted(method, large, folder), path / "simulated-001", "--out", folder / "predictions"
+    return Job(size.partition("×")[2], Command(["jaxsct", "predict", *words]))
+
+
+for job in fit, predict:
+    for name in sct.METHODS:
+        FEATURES.row(f"`{job.__name__}`: `{name}`", f"jaxsct {job.__name__}")(partial(job, name))
+
+
+@FEATURES.row("`crossval`: `gmm`, two folds", "jaxsct crossval", "sct.cross_validate", "sct.train")
+def crossval(large: bool, folder: Path) -> Job:
+    size, path = cohort(large, folder)
+    return Job(
+        size,
+        Command(["jaxsct", "crossval", path, "--out", folder / "folds", "--method", "gmm", "--folds", 2]),
+    )
+
+
+@FEATURES.row("`demo`", "jaxsct demo")
+def demo(large: bool, folder: Path) -> Job:
+    size = 96 if large else 40
+    return Job(f"6×{size}³", Command(["jaxsct", "demo", "--out", folder / f"demo-{size}", "--size", size]))
+
+
+@FEATURES.row("`--help`, and that of `fit`")
+def show_help(large: bool, _: Path) -> Job:
+    return Job("", Command(["jaxsct", *["fit"] * large, "--help"]))
+
+
+@FEATURES.row("`Model.predict`: `gated`", "sct.Model", "sct.Scan")
+def predict_in_python(large: bool, folder: Path) -> Job:
+    size, path = cohort(large, folder)
+    model = io.read_model(fitted("gated", large, folder))
+    return Job(size.partition("×")[2], partial(model.predict, io.read_cohort(path)[0]))
+
+
+@FEATURES.row("`read_model`, `write_model`", "io.read_model", "io.write_model")
+def model_files(large: bool, folder: Path) -> Job:
+    path = fitted(method := "gated" if large else "gmm", False, folder)
+    return Job(f"`{method}`", lambda: io.write_model(folder / "copy", io.read_model(path)))
