@@ -6,6 +6,7 @@ skull thinner than a voxel still adds its share, and no finer grid is needed.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -90,10 +91,10 @@ class Head:
         yield from _orbits(points)
         sinuses = self._sinuses(points, cranium, skin) + 0.5 * folds
         mastoid = np.maximum(_ellipsoid(points, (53, -20, -20), (11, 13, 14)), 2 - cranium)
-        yield "air", np.minimum.reduce([sinuses, _airway(points), np.maximum(mastoid, cells - 0.3)])
+        yield "air", reduce(np.minimum, [sinuses, _airway(points), np.maximum(mastoid, cells - 0.3)])
         thickness = self.skull_mm * (1 + 0.16 * coarse - 0.3 * np.clip(points[0] / 35 - 1, 0, 1))
         skull = np.maximum(cranium - thickness, -cranium)
-        bone = np.minimum.reduce([skull, _face_bones(points), _vertebrae(points, canal), mastoid - 2])
+        bone = reduce(np.minimum, [skull, _face_bones(points), _vertebrae(points, canal), mastoid - 2])
         bone = np.maximum(bone, skin + 3)
         yield "marrow", np.maximum(bone + 2.2 + 0.25 * cells, 2.5 - sinuses)
         yield "bone", np.minimum(bone, np.maximum(sinuses - 1.2, skin + 3))
@@ -123,7 +124,7 @@ class Head:
         shapes = ((9, 80, 20), (12, 6, 12)), ((5, 28, -12), (10, 13, 9)), ((26, 58, -33), (13, 17, 15))
         scale = self.sinus_scale
         sinuses = [_ellipsoid(points, at, (scale * a, scale * b, scale * c)) for at, (a, b, c) in shapes]
-        return np.maximum.reduce([np.minimum.reduce(sinuses), 1.5 - cranium, skin + 6])
+        return reduce(np.maximum, [reduce(np.minimum, sinuses), 1.5 - cranium, skin + 6])
 
 
 def _vault(points: Points) -> Field:
@@ -146,7 +147,7 @@ def _vertebrae(points: Points, canal: Field) -> Field:
     bodies = np.hypot(0.8 * x, y + 6) - 9
     arches = np.minimum(canal - 5, np.maximum(x - 3.5, np.abs(y + 42) - 10))
     discs = np.abs(z % 18 - 9) - 7
-    return np.maximum.reduce([np.minimum(bodies, np.maximum(arches, discs + 2)), discs, z + 36])
+    return reduce(np.maximum, [np.minimum(bodies, np.maximum(arches, discs + 2)), discs, z + 36])
 
 
 def _orbits(points: Points) -> Iterator[tuple[str, Field]]:
@@ -160,18 +161,18 @@ def _airway(points: Points) -> Field:
     nose = _ellipsoid(points, (5.5, 62, -30), (3.5, 42, 16))
     throat = np.maximum(np.hypot(0.6 * x, y - 18) - 6.5, z + 30)
     ear = np.maximum(np.hypot(y + 2, z + 14) - 3.5, 48 - x)
-    return np.minimum.reduce([_blend(nose, throat, 6), ear])
+    return reduce(np.minimum, [_blend(nose, throat, 6), ear])
 
 
 def _face_bones(points: Points) -> Field:
     """The jaws, the palate, the clivus and the rims of the orbits."""
     x, y, z = points
     arch = np.abs(_ellipsoid(np.stack([x, y, 0 * z]), (0, 20, 0), (43, 55, 50)) - 0.12 * (z + 70)) - 5
-    jaw = np.maximum.reduce([arch, np.abs(z + 58 + 0.3 * y) - 12, 14 - y])
+    jaw = reduce(np.maximum, [arch, np.abs(z + 58 + 0.3 * y) - 12, 14 - y])
     palate = _ellipsoid(points, (0, 60, -51), (28, 25, 5))
     clivus = _ellipsoid(points, (0, 8, -20), (14, 16, 13))
     rims = np.maximum(_ellipsoid(points, (30, 58, -4), (20, 24, 17)), y - 68)
-    return np.minimum.reduce([jaw, palate, clivus, rims])
+    return reduce(np.minimum, [jaw, palate, clivus, rims])
 
 
 def _mirrored(points: Points) -> Points:
