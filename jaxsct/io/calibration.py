@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
 
 def read_calibration(path: str | os.PathLike[str]) -> Float[np.ndarray, "points 2"]:
-    """Rows of (HU, electron density relative to water), in rising order of HU.
+    """A scanner's calibration table, as rows of (HU, electron density relative to water) in rising order.
 
     The two columns are found by their titles. A table of just two columns of numbers needs none.
     """

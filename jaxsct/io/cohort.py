@@ -1,5 +1,6 @@
 """A cohort on disk, as a sequence that loads a patient when it is asked for."""
 
+import functools
 import os
 import warnings
 from collections import Counter
@@ -20,7 +21,10 @@ from jaxsct.sct.patient import Patient
 
 @dataclass(frozen=True)
 class Cohort(Sequence[Patient]):
-    """Holds no voxels: every index reads the patient's files again. A slice is a smaller cohort."""
+    """The patients on disk, as a sequence that `read_cohort` makes.
+
+    It holds no voxels: every index reads the patient's files again. A slice is a smaller cohort.
+    """
 
     path: Path
     patients: tuple[PatientFiles, ...]
@@ -28,7 +32,7 @@ class Cohort(Sequence[Patient]):
     with_ct: bool
     ct_offset: float | None = None
 
-    @property
+    @functools.cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(patient.name for patient in self.patients)
 

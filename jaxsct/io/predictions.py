@@ -1,10 +1,11 @@
 """A folder of synthetic CTs: ours, with their uncertainty, or another tool's."""
 
+import functools
 import json
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -76,23 +77,34 @@ def write_prediction(
     return paths["estimate"]
 
 
-def find_prediction(folder: str | os.PathLike[str], name: str) -> Path:
-    """A patient's synthetic CT: `name/sct.*`, the only volume or DICOM series in `name/`, or `*name*.*`."""
+def prediction_finder(folder: str | os.PathLike[str]) -> Callable[[str], Path]:
+    """From a patient's name to their synthetic CT. The folder is listed at most once, however many are asked.
+
+    That is `name/sct.*`, the only volume or DICOM series in `name/`, or `*name*.*`.
+    """
     folder = Path(folder)
     if not folder.exists():
         raise InputError(f"{folder} does not exist")
-    if folder.is_file():
-        return folder
-    home = folder / name
-    if home.is_dir() or folder.resolve().name == name or any(map(is_dicom, folder.iterdir())):
-        found = _estimates(home if home.is_dir() else folder)
-    else:
-        word = re.compile(rf"(?<![^\W_]){re.escape(name.lower())}(?![^\W_])")
-        found = [path for path, stem in _volumes(folder).items() if word.search(stem)]
-    if len(found) != 1:
-        cause = f"{found[0]} and {found[1]} could both be it" if found else f"expected {home / 'sct.nii.gz'}"
-        raise InputError(f"cannot find the synthetic CT of patient {name}: {cause}")
-    return found[0]
+    is_series = functools.cache(lambda: any(map(is_dicom, folder.iterdir())))
+    volumes = functools.cache(lambda: _volumes(folder))
+
+    def find(name: str) -> Path:
+        if folder.is_file():
+            return folder
+        home, lower = folder / name, name.lower()
+        if home.is_dir() or folder.resolve().name == name or is_series():
+            found = _estimates(home if home.is_dir() else folder)
+        else:
+            word = re.compile(rf"(?<![^\W_]){re.escape(lower)}(?![^\W_])")
+            found = [path for path, stem in volumes().items() if lower in stem and word.search(stem)]
+        if len(found) != 1:
+            cause = (
+                f"{found[0]} and {found[1]} could both be it" if found else f"expected {home / 'sct.nii.gz'}"
+            )
+            raise InputError(f"cannot find the synthetic CT of patient {name}: {cause}")
+        return found[0]
+
+    return find
 
 
 def _estimates(home: Path) -> list[Path]:
@@ -114,7 +126,11 @@ def read_notes(estimate: Path) -> dict[str, Any]:
 
 def read_prediction(folder: str | os.PathLike[str], patient: Patient) -> SyntheticCT:
     """A patient's synthetic CT on the patient's grid, with whatever uncertainty lies beside it."""
-    path = find_prediction(folder, patient.name)
+    return read_found(prediction_finder(folder)(patient.name), patient)
+
+
+def read_found(path: Path, patient: Patient) -> SyntheticCT:
+    """`read_prediction` of what `prediction_finder` gave."""
     grid = Grid(patient.mr.shape[:3], patient.affine)
     beside = _ours(path.parent) if (volume_stem(path) or "").lower() == "sct" else {}
 

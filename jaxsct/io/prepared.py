@@ -1,8 +1,9 @@
 """The folder that `jaxsct prepare` writes for a patient, with a record of how it was made."""
 
+import functools
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxsct.io.layout import PatientFiles
 from jaxsct.io.limits import reading
 from jaxsct.io.volumes import Volume, write_volume
 from jaxsct.sct.patient import Patient
+from jaxsct.sct.strides import in_threads
 
 RECORD = "prepare.json"
 
@@ -26,26 +28,36 @@ def read_record(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / RECORD).read_bytes()))
 
 
-def fingerprint(files: PatientFiles) -> str:
-    """Changes when an input does, without reading one. A header's data or a series' slices lie beside it."""
-    folders = {path if path.is_dir() else path.parent for _, path in files.volumes}
-    found = {path for folder in folders for path in folder.glob("*")}
-    below = [files.folder] if files.folder else [path for _, path in files.volumes]
-    found |= {path for folder in below if folder.is_dir() for path in folder.rglob("*")}
-    states = [
-        (path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(found) if path.is_file()
-    ]
-    roles = [(role, path.name) for role, path in files.volumes]
-    return hashlib.sha256(ascii([roles, states]).encode()).hexdigest()
+def fingerprints(patients: Iterable[PatientFiles]) -> Iterator[str]:
+    """Each changes when an input does, without reading one. A header's data or other slices lie beside it."""
+
+    @functools.lru_cache(maxsize=1)  # a manifest's patients may all share one folder
+    def states(folders: frozenset[Path], trees: frozenset[Path]) -> list[tuple[str, int, int]]:
+        found = {path for folder in folders for path in folder.glob("*")}
+        found |= {path for tree in trees for path in tree.rglob("*")}
+        statuses = ((path.name, path.stat()) for path in sorted(found) if path.is_file())
+        return [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
+
+    for files in patients:
+        folders = frozenset(path if path.is_dir() else path.parent for _, path in files.volumes)
+        below = [files.folder] if files.folder else [path for _, path in files.volumes]
+        roles = [(role, path.name) for role, path in files.volumes]
+        listed = ascii([roles, states(folders, frozenset(filter(Path.is_dir, below)))])
+        yield hashlib.sha256(listed.encode()).hexdigest()
 
 
-def check_replaceable(folder: Path, inputs: tuple[Path, ...]) -> None:
+def check_replaceable(folders: Iterable[Path], inputs: Iterable[Path]) -> None:
     """A patient's folder is replaced whole, so it may hold only what an earlier run wrote, unchanged."""
-    check_outputs([folder / RECORD])
-    if not folder.exists():
-        return
-    if any(path.resolve().is_relative_to(folder.resolve()) for path in inputs):
-        raise InputError(f"{folder} holds inputs and would be overwritten; choose another output")
+    protected = {each for path in map(Path.resolve, inputs) for each in (path, *path.parents)}
+    for folder in folders:
+        check_outputs([folder / RECORD])
+        if folder.exists():
+            if folder.resolve() in protected:
+                raise InputError(f"{folder} holds inputs and would be overwritten; choose another output")
+            _check_unchanged(folder)
+
+
+def _check_unchanged(folder: Path) -> None:
     written = read_record(folder).get("files", {})
     for path in folder.iterdir():
         ignored = path.name in (RECORD, ".DS_Store") or path.name.startswith("._")
@@ -72,9 +84,13 @@ def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any]) ->
     if patient.ct is not None:
         volumes["ct"] = Volume(np.rint(patient.ct).astype(np.int16), patient.affine, patient.kvp)
     with atomic_folder(folder) as partial:
-        for name, volume in volumes.items():
-            write_volume(partial / f"{name}.nii.gz", volume)
-        files = {path.name: _digest(path) for path in sorted(partial.iterdir())}
+
+        def write(name: str) -> tuple[str, str]:
+            path = partial / f"{name}.nii.gz"
+            write_volume(path, volumes[name])
+            return path.name, _digest(path)
+
+        files = dict(sorted(in_threads(write, volumes)))
         (partial / RECORD).write_text(json.dumps({**record, "files": files}, indent=2) + "\n")
 
 

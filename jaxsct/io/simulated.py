@@ -1,13 +1,13 @@
 """Writing a simulated cohort, in a folder that says what it is and holds nothing else."""
 
 import os
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.progress import Progress, silently
 from jaxsct.io.atomic import atomic_path, check_outputs
 from jaxsct.io.volumes import write_volume
 from jaxsct.sct.grids import Volume
@@ -24,7 +24,7 @@ def write_simulated_cohort(
     size: int = 96,
     seed: int = 0,
     dicom: bool = False,
-    progress: Callable[[str, int, int], None] = lambda *_: None,
+    progress: Progress = silently,
 ) -> None:
     """Write `simulate_cohort(patients, size=size, seed=seed)`. Only an earlier simulation is replaced.
 

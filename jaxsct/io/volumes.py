@@ -28,7 +28,7 @@ _WRITABLE = (".nii.gz", ".nii", ".mha", ".nrrd")
 
 
 def read_volume(path: str | os.PathLike[str]) -> Volume:
-    """The values of a file, after its slope and intercept, with their position in RAS mm.
+    """The volume in a file: its values, after its slope and intercept, and their position in RAS mm.
 
     A folder is read as a DICOM series, and one slice's file as the series that it belongs to.
     The data always has three axes of space. Further axes of length 1 are dropped.
@@ -46,7 +46,7 @@ def read_volume(path: str | os.PathLike[str]) -> Volume:
 
 
 def write_volume(path: str | os.PathLike[str], volume: Volume) -> None:
-    """Write the format that the suffix names. The file appears only when it is complete."""
+    """Write a volume in the format that the suffix names. The file appears only when it is complete."""
     path = Path(path)
     check_writable(path)
     data = np.asarray(volume.data)

@@ -1,25 +1,25 @@
 """The report on a folder of synthetic CTs, ours or another tool's."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.prefetch import one_ahead
+from jaxsct.core.progress import Progress, silently
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort import Cohort
-from jaxsct.io.predictions import find_prediction, read_notes, read_prediction
+from jaxsct.io.predictions import prediction_finder, read_found, read_notes
 from jaxsct.report.page import Report
 from jaxsct.report.tables import Table
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
 
-_Pair = tuple[SyntheticCT, Patient]
-
 
 class Outcome(NamedTuple):
+    """What `report_predictions` made."""
+
     report: Report
     page: Path
     failures: dict[str, str]
@@ -33,18 +33,19 @@ def report_predictions(
     *,
     synthrad: int = 2025,
     title: str = "Synthetic CT against true CT",
-    progress: Callable[[str, int, int], None] = lambda *_: None,
+    progress: Progress = silently,
 ) -> Outcome:
     """Score each patient's synthetic CT and write the report. One bad patient does not stop the others."""
     found, failures = _find_all(predictions, cohort.names)
     check_outputs(Report.files(out), [*cohort.files, *found.values()])
     report, settings = Report(len(found), synthrad=synthrad), {}
 
-    def read(name: str) -> _Pair:
-        patient = cohort[cohort.names.index(name)]
-        return read_prediction(predictions, patient), patient
+    def read(name: str) -> tuple[SyntheticCT, Patient]:
+        patient = cohort[places[name]]
+        return read_found(found[name], patient), patient
 
-    for done, (name, pair) in enumerate(_read_ahead(read, list(found))):
+    places = {name: index for index, name in enumerate(cohort.names)}
+    for done, (name, pair) in enumerate(zip(found, one_ahead(read, found), strict=True)):
         progress("Scoring", done, len(found))
         try:
             report.add(*pair.result())
@@ -63,25 +64,14 @@ def report_predictions(
     return Outcome(report, report.write(out, title=title, settings=shown, tables=unscored), failures)
 
 
-def _read_ahead(read: Callable[[str], _Pair], names: Sequence[str]) -> Iterator[tuple[str, Future[_Pair]]]:
-    """One patient is read while the one before is scored."""
-    with ThreadPoolExecutor(1) as pool:
-        current = pool.submit(read, names[0])
-        for name, following in pairwise(names):
-            upcoming = pool.submit(read, following)
-            yield name, current
-            current = upcoming
-        yield names[-1], current
-
-
 def _find_all(
     predictions: str | os.PathLike[str], names: Sequence[str]
 ) -> tuple[dict[str, Path], dict[str, str]]:
     owners: dict[Path, str] = {}
-    failures = {}
+    failures, find = {}, prediction_finder(predictions)
     for name in names:
         try:
-            path = find_prediction(predictions, name)
+            path = find(name)
         except InputError as error:
             failures[name] = str(error)
             continue

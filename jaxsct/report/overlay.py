@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxsct.io.atomic import atomic_path
+from jaxsct.report.figure import save_figure
 from jaxsct.report.planes import Views
 from jaxsct.sct.metrics import scored_voxels
 from jaxsct.sct.patient import BONE_HU, Patient
@@ -43,8 +43,7 @@ def write_overlay(path: str | os.PathLike[str], patient: Patient, title: str) ->
     if patient.ct is not None:
         grid[1, 0].set_ylabel("CT and mask")
     figure.suptitle(title, y=1 - 0.1 / figure.get_figheight(), parse_math=False)
-    with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=90, pil_kwargs={"compress_level": 1})
+    save_figure(path, figure, dpi=90)
 
 
 def _draw_edge(axes: Axes, image: np.ndarray, level: float, colour: str) -> None:

@@ -59,7 +59,9 @@ class _Entry(NamedTuple):
 
 
 class Report:
-    """Scores patients one at a time, and keeps only their numbers and compressed pictures.
+    """A cohort's scores and pictures, as CSV files and one HTML page that works offline.
+
+    It scores patients one at a time, and keeps only their numbers and compressed pictures.
 
     Args:
         patients: How many will be added. They share 23 MB of pictures.

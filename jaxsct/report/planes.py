@@ -11,6 +11,13 @@ from jaxsct.sct.patient import Patient
 from jaxsct.sct.strides import bounding_box, slice_sums
 from jaxsct.sct.synthetic import SyntheticCT
 
+STYLES = {
+    "CT": ("gray", (-1000.0, 1500.0)),
+    "sCT": ("gray", (-1000.0, 1500.0)),
+    "Error": ("RdBu_r", (-1000.0, 1000.0)),
+    "SD": ("magma", (0.0, 800.0)),
+}
+"""The colour map of each image, and its range in HU."""
 _MARGIN_MM = 6.0
 
 

@@ -2,17 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.progress import Progress, silently
 from jaxsct.io.channels import list_channels
 from jaxsct.io.cohort import list_patients
 from jaxsct.io.layout import PatientFiles
 from jaxsct.io.patients import load_unregistered
-from jaxsct.io.prepared import check_replaceable, fingerprint, is_complete, read_record, write_prepared
+from jaxsct.io.prepared import check_replaceable, fingerprints, is_complete, read_record, write_prepared
 from jaxsct.report.overlay import write_overlay
 from jaxsct.sct.preparation import prepare_patient
 
@@ -32,7 +32,7 @@ def prepare_cohort(
     correct_bias: bool = False,
     spacing: float | None = None,
     ct_offset: float | None = None,
-    progress: Callable[[str, int, int], None] = lambda *_: None,
+    progress: Progress = silently,
 ) -> Prepared:
     """Write `out/<patient>/` and `out/overview/<patient>.png`. One bad patient does not stop the others.
 
@@ -46,7 +46,8 @@ def prepare_cohort(
     patients = list_patients(raw)
     settings = {"register": register, "correct_bias": correct_bias, "spacing": spacing}
     sources = {
-        each.name: {**settings, "ct_offset": ct_offset, "inputs": fingerprint(each)} for each in patients
+        each.name: {**settings, "ct_offset": ct_offset, "inputs": fingerprint}
+        for each, fingerprint in zip(patients, fingerprints(patients), strict=True)
     }
     pictures = {each.name: out / "overview" / f"{each.name}.png" for each in patients}
     pending = [
@@ -55,8 +56,7 @@ def prepare_cohort(
         if not (is_complete(out / each.name, sources[each.name]) and pictures[each.name].exists())
     ]
     inputs = raw, *(path for each in patients for _, path in each.volumes)
-    for files in pending:
-        check_replaceable(out / files.name, inputs)
+    check_replaceable((out / files.name for files in pending), inputs)
 
     failures = {}
     for done, files in enumerate(pending):

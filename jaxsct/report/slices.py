@@ -5,26 +5,26 @@ applies the window, so that one picture serves every window.
 """
 
 import base64
+import functools
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from jaxsct.report.figure import STYLES
-from jaxsct.report.planes import Plane, Views
+from jaxsct.report.planes import STYLES, Plane, Views
 from jaxsct.sct.strides import slice_sums
 
-_CT_LEVELS = ([-1000, -200, -40, 120, 300, 2000], [0, 40, 70, 150, 175, 255])
+_CT_LEVELS = ((-1000, -200, -40, 120, 300, 2000), (0, 40, 70, 150, 175, 255))
 """HU and their grey levels: 2 HU a level in soft tissue, where windows are narrow."""
 _LEVELS = {
     "CT": _CT_LEVELS,
     "sCT": _CT_LEVELS,
-    "Error": ([STYLES["Error"][1][0], 0, STYLES["Error"][1][1]], [0, 128, 255]),
-    "SD": (STYLES["SD"][1], [0, 255]),
+    "Error": ((STYLES["Error"][1][0], 0, STYLES["Error"][1][1]), (0, 128, 255)),
+    "SD": (STYLES["SD"][1], (0, 255)),
 }
 _MOST_PIXELS = 512**2
 _JPEG_BLOCK = 8
@@ -94,18 +94,26 @@ def _bisect(count: int) -> Iterator[int]:
         yield from (count * (2 * half + 1) // 2 ** (depth + 1) for half in halves)
 
 
-def _grey_levels(image: np.ndarray, values: Sequence[float], levels: Sequence[int]) -> np.ndarray:
+def _grey_levels(image: np.ndarray, values: tuple[float, ...], levels: tuple[int, ...]) -> np.ndarray:
     """`np.interp` through a table, which is ten times faster. NaN is the lowest level."""
     low, high = values[0], values[-1]
-    table = np.interp(np.linspace(low, high, _TABLE_STEPS + 1), values, levels).round().astype(np.uint8)
-    steps = (np.fmin(np.fmax(image, low), high) - low) * (_TABLE_STEPS / (high - low))
-    return table.take((steps + 0.5).astype(np.intp), mode="clip")
+    steps = np.fmin(np.fmax(image, low), high)
+    steps -= low
+    steps *= _TABLE_STEPS / (high - low)
+    steps += 0.5
+    return _table(values, levels).take(steps.astype(np.intp), mode="clip")
+
+
+@functools.lru_cache(maxsize=8)
+def _table(values: tuple[float, ...], levels: tuple[int, ...]) -> np.ndarray:
+    steps = np.linspace(values[0], values[-1], _TABLE_STEPS + 1)
+    return np.interp(steps, values, levels).round().astype(np.uint8)
 
 
 def _encode(views: Views, plane: Plane, index: int) -> str:
     panels = []
     for name, image in views.cut(plane, index).items():
-        grey = Image.fromarray(_grey_levels(image, *_LEVELS.get(name, (views.mr_range, [0, 255]))))
+        grey = Image.fromarray(_grey_levels(image, *_LEVELS.get(name, (views.mr_range, (0, 255)))))
         scale = min((_MOST_PIXELS / image.size) ** 0.5, 1)
         # Whole blocks keep the compression of one panel from marking the next.
         height = -(-round(grey.height * scale) // _JPEG_BLOCK) * _JPEG_BLOCK

@@ -15,6 +15,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class Table(NamedTuple):
+    """A titled table of names and numbers, for the terminal or the report."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -37,7 +39,7 @@ def format_cell(cell: Cell, decimals: int | None = None) -> str:
 
 
 def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """UTF-8, with numbers in full and an empty cell for NaN.
+    """Write a table as CSV in UTF-8, with numbers in full and an empty cell for NaN.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """

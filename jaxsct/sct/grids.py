@@ -55,7 +55,10 @@ class Grid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """Values on a grid. Axes after the third hold echoes, classes or time."""
+    """Values on a grid of voxels, with their position in the scanner.
+
+    Axes after the third hold echoes, classes or time.
+    """
 
     data: Shaped[np.ndarray, "i j k *rest"]
     affine: Float[np.ndarray, "4 4"]

@@ -44,7 +44,10 @@ class Evaluation(NamedTuple):
 
 
 def score(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) -> dict[str, float]:
-    """Every score. Those of the uncertainty are there only if `synthetic` has one."""
+    """Every score of a synthetic CT against the patient's true CT, by name.
+
+    Those of the uncertainty are there only if `synthetic` has one.
+    """
     return evaluate(synthetic, patient, synthrad=synthrad).scores
 
 

@@ -59,7 +59,7 @@ def _register_pytree() -> None:
 
 
 def stack_patients(patients: Sequence[Patient]) -> Patient:
-    """One pytree with a leading patient axis, for `vmap`. The padding is air, outside the mask."""
+    """Patients as one pytree with a leading axis, for `vmap`. The padding is air, outside the mask."""
     _register_pytree()
     if len({(patient.channels, patient.ct is None) for patient in patients}) != 1:
         raise InputError("to be stacked, patients need the same channels, and a CT for all or none")

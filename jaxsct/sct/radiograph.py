@@ -21,7 +21,7 @@ def radiograph(
     source_distance: float = 1000.0,
     pixel: float | None = None,
 ) -> Volume:
-    """The integral of 1 + HU / 1000 along each ray: the mm of water that would absorb as much.
+    """A radiograph of a CT: the integral of 1 + HU / 1000 along each ray, in mm of water.
 
     The image is the beam's-eye view, one slice thick, in the plane through the isocentre. Its first
     axis runs to the viewer's right and its second towards the feet.

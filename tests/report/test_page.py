@@ -65,7 +65,11 @@ def test_the_worst_patient_is_first_and_users_text_stays_text(page):
     expect(page.locator("#flags li")).to_have_text([CLOSING])
     expect(page.locator("#settings dd").first).to_have_text(CLOSING)
     expect(page.locator("section").first.locator("tbody tr > *")).to_have_text([MARKUP, "123.5"])
-    assert page.get_by_alt_text("Calibration").evaluate("image => image.naturalWidth") > 0
+    chart = page.get_by_role("img", name="Calibration")
+    point = chart.locator(".curve2 circle").bounding_box()
+    ticks = {text: chart.locator("text.up", has_text=text).bounding_box() for text in ("0.4", "0.6")}
+    middles = [box["y"] + box["height"] / 2 for box in (point, *ticks.values())]
+    assert middles[0] == pytest.approx(np.mean(middles[1:]), abs=2)  # the mean coverage is a half
 
 
 def test_the_slider_and_the_windows_show_the_true_values(page):

@@ -35,8 +35,9 @@ def write_ct_series(
     pixel: float | None = None,
     any_mr: bool = False,
 ) -> Volume:
-    """Write axial slices with new UIDs, marked as derived and synthetic, and return them as a volume.
+    """Write a CT as a DICOM series of axial slices, and return them as a volume.
 
+    They get new UIDs, and are marked as derived and synthetic.
     The folder appears only when it is complete. It must be new, empty or an earlier export.
 
     Args:

@@ -18,10 +18,8 @@ def attenuation(
     ] = None,
 ) -> None:
     """An attenuation map at 511 keV for PET/MR, in 1/cm (Carney et al., 2006)."""
-    import numpy as np
-
     from jaxsct.io.volumes import Volume, write_volume
-    from jaxsct.sct.attenuation import attenuation_511
+    from jaxsct.sct.bilinear import Bilinear
 
     ct = load(source, out).volume
     if kvp is None:
@@ -30,5 +28,5 @@ def attenuation(
         terminal.warn(f"using {kvp:g} kVp, although {source} records {ct.kvp:g} kVp")
     if kvp is None:
         raise InputError(f"{source} does not record the tube voltage of the training CTs; give it as --kvp")
-    write_volume(out, Volume(np.asarray(attenuation_511(ct.data.T, kvp)).T, ct.affine))
+    write_volume(out, Volume(Bilinear.at(kvp)(ct.data), ct.affine))
     terminal.say(f"Wrote {out}: attenuation at 511 keV in 1/cm, from HU at {kvp:g} kVp")

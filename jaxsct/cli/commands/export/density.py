@@ -21,7 +21,6 @@ def density(
 
     from jaxsct.io.calibration import read_calibration
     from jaxsct.io.volumes import Volume, write_volume
-    from jaxsct.sct.attenuation import electron_density
 
     table = read_calibration(calibration)
     ct = load(source, out, calibration).volume
@@ -30,5 +29,7 @@ def density(
         terminal.warn(
             f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}"
         )
-    write_volume(out, Volume(np.asarray(electron_density(ct.data.T, table)).T, ct.affine))
+    # As `electron_density`, but importing JAX would take longer than all the rest.
+    relative = np.stack([np.interp(plane, *table.T).astype(np.float32) for plane in ct.data.T]).T
+    write_volume(out, Volume(relative, ct.affine))
     terminal.say(f"Wrote {out}: electron density from {len(table)} points, {lowest:g} to {highest:g} HU")

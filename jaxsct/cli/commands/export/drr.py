@@ -30,14 +30,17 @@ def drr(
     from PIL import Image
 
     from jaxsct.io.atomic import atomic_path
-    from jaxsct.io.volumes import write_volume
+    from jaxsct.io.volumes import check_writable, write_volume
     from jaxsct.sct.radiograph import radiograph
 
+    is_picture = out.suffix.lower() == ".png"
+    if not is_picture:
+        check_writable(out)
     centre = None if isocentre is None else (-isocentre[0], -isocentre[1], isocentre[2])
     ct = load(source, out).volume
     image = radiograph(ct, angle, isocentre=centre, source_distance=source_distance, pixel=pixel)
     thickest, spacing = float(image.data.max()), float(image.grid.spacing[0])
-    if out.suffix.lower() == ".png":
+    if is_picture:
         grey = np.rint(image.data[..., 0].T * (255 / (thickest or 1))).astype(np.uint8)
         with atomic_path(out) as partial:
             Image.fromarray(grey).save(partial, dpi=(25.4 / spacing,) * 2)
