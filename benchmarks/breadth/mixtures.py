@@ -159,7 +159,7 @@ def forward_backward(large: bool, _: Path) -> Job:
     from dynamax.hidden_markov_model import hmm_smoother
 
     size, single, _double = chain(large)
-    peer = partial(hmm_smoother, *single, compute_trans_probs=False)
+    peer = partial(jax.jit(lambda *given: hmm_smoother(*given).smoothed_probs), *single)
     return Job(size, partial(jaxsct.forward_backward, *single), peer)
 
 

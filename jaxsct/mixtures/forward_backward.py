@@ -32,6 +32,8 @@ _SPARSE_LANES = 64  # such a chain may never forget its start, and then needs a 
 
 
 class Posterior(NamedTuple):
+    """What `forward_backward` finds."""
+
     marginals: Float[Array, "steps classes"]
     log_likelihood: Float[Array, ""]
     filtered: Float[Array, "steps classes"]

@@ -25,6 +25,8 @@ from jaxsct.mixtures.voxels import Voxels
 
 
 class Independent(LabelPrior):
+    """Each voxel is in class k with the probability `weights[k]`, whatever the others are in."""
+
     weights: Float[Array, " classes"] = eqx.field(converter=as_floats)
 
     @property

@@ -99,9 +99,11 @@ class Predictive(eqx.Module):
         ]
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *weighted)
 
+    @eqx.filter_jit
     def mean(self) -> PerVoxel:
         return self._average(self.laws.moments()[0])
 
+    @eqx.filter_jit
     def variance(self) -> PerVoxel:
         """The law of total variance: within the classes, plus between them."""
         means, variances = self.laws.moments()
@@ -111,12 +113,20 @@ class Predictive(eqx.Module):
         return jnp.sqrt(self.variance())
 
     def cdf(self, value: Float[ArrayLike, "#voxels"]) -> PerVoxel:
-        return self._average(self.laws.cdf(jnp.asarray(value)))
+        return self._cdf(jnp.asarray(value))
+
+    @eqx.filter_jit
+    def _cdf(self, value: Float[Array, "#voxels"]) -> PerVoxel:
+        return self._average(self.laws.cdf(value))
 
     def log_prob(self, value: Float[ArrayLike, "#voxels"]) -> PerVoxel:
+        return self._log_prob(jnp.asarray(value))
+
+    @eqx.filter_jit
+    def _log_prob(self, value: Float[Array, "#voxels"]) -> PerVoxel:
         smallest = jnp.finfo(self.probabilities.dtype).tiny
         log_probabilities = jnp.log(jnp.maximum(self.probabilities, smallest))
-        return jax.nn.logsumexp(log_probabilities + self.laws.log_prob(jnp.asarray(value)), axis=0)
+        return jax.nn.logsumexp(log_probabilities + self.laws.log_prob(value), axis=0)
 
     def quantile(self, level: Float[ArrayLike, "#voxels"], bisections: int = 20) -> PerVoxel:
         """The value below which the share `level` of the law lies; differentiable.
@@ -126,7 +136,10 @@ class Predictive(eqx.Module):
         """
         if is_concrete(level) and not np.all((np.asarray(level) > 0) & (np.asarray(level) < 1)):
             raise InputError(f"a quantile's level must lie strictly between 0 and 1, not {level}")
-        level = jnp.asarray(level, self.probabilities.dtype)
+        return self._quantile(jnp.asarray(level, self.probabilities.dtype), bisections)
+
+    @eqx.filter_jit
+    def _quantile(self, level: Float[Array, "#voxels"], bisections: int) -> PerVoxel:
         law, target = jax.lax.stop_gradient((self, level))
         odds = jnp.sqrt(target / (1 - target))
         half = law.sd() * (odds + 1 / odds) / 2
