@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA_OPTION := $(if $(DATA),--data=$(DATA))
-BENCHMARKS := $(filter-out __init__ cohorts timing,$(basename $(notdir $(wildcard benchmarks/*.py))))
+TARGETED := mixtures boosting commands cluster accuracy files guard metrics reconstruction spike_slab \
+	spike_slab_images levy
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test lint bench bench-all reference constraints
 
 demo: .venv/base.installed
 	$(BIN)/jaxsct demo --out demo
@@ -19,7 +20,13 @@ lint: .venv/test.installed
 	$(BIN)/pyright
 
 bench: .venv/bench.installed
-	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name $(DATA_OPTION); done
+	$(BIN)/python -m benchmarks.breadth
+
+bench-all: bench
+	set -e; for name in $(TARGETED); do $(BIN)/python -m benchmarks.$$name $(DATA_OPTION); done
+
+reference: .venv/base.installed
+	$(BIN)/python docs/reference.py
 
 constraints: $(BIN)/python
 	$(BIN)/pip install --quiet uv

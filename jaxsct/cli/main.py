@@ -33,8 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # again and again and once more on exit, would take a quarter of a short command.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-    app = _group(commands)
-    app.callback(epilog=_epilog(EXAMPLES))(_root)
+    app = application()
     with warnings.catch_warnings():
         warnings.simplefilter("default", InputWarning)
         warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
@@ -46,6 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except (InputError, NumericalError, OSError) as error:
             terminal.error(str(error))
             return 1
+
+
+def application() -> typer.Typer:
+    app = _group(commands)
+    app.callback(epilog=_epilog(EXAMPLES))(_root)
+    return app
 
 
 def _show_version(wanted: bool) -> None:

@@ -57,6 +57,7 @@ _KINDS = {part: kind for kind, part in _PARTS.items()}
 
 
 def write_model(path: str | os.PathLike[str], model: Model) -> None:
+    """Write one safetensors file, atomically."""
     tensors: dict[str, np.ndarray] = {}
     layout = json.dumps(_describe(model, "model", tensors))
     metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "layout": layout}
@@ -64,6 +65,7 @@ def write_model(path: str | os.PathLike[str], model: Model) -> None:
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
+    """Open what `write_model` wrote, in this release or an earlier one. No code in the file is run."""
     path = Path(path)
     if not path.is_file():
         raise InputError(

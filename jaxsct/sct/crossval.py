@@ -38,6 +38,8 @@ class Difference(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Comparison:
+    """What `cross_validate` finds: every candidate's models, and its scores on the patients left out."""
+
     candidates: Sequence[Settings]
     names: Sequence[str]
     folds: Sequence[int]

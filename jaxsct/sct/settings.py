@@ -18,6 +18,8 @@ METHODS: tuple[Method, ...] = get_args(Method)
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The method of a fit, and its options."""
+
     method: Method = "gated"
     classes: int = 24
     """For a partitioned method, those of the non-bone part and of the pilot."""
