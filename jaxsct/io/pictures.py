@@ -73,9 +73,9 @@ def read_picture(path: Path) -> Picture:
     data = picture.data
     if data.dtype.kind == "c" or not np.isfinite(data).all():
         raise InputError(f"{path} must hold real and finite values")
-    return replace(
-        picture, data=data.astype(np.uint8 if data.dtype == bool else data.dtype.newbyteorder("="))
-    )
+    if data.dtype == bool:
+        return replace(picture, data=data * np.uint8(255))
+    return replace(picture, data=data.astype(data.dtype.newbyteorder("=")))
 
 
 def check_holds(path: Path, picture: Picture) -> None:
@@ -158,11 +158,18 @@ def _read_tiff(path: Path) -> Picture:
         # Programs that save a stack page by page leave one series for each.
         pages = [each for each in file.series if (each.shape, each.dtype) == (series.shape, series.dtype)]
         check_size(path, (len(pages), *series.shape))
+        kinds = tifffile.PHOTOMETRIC
+        # ImageJ's palettes only tint the values that were measured.
+        if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) and not file.is_imagej:
+            return _as_colours(path, series.dtype, len(file.pages) > 1)
         if page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
             data = np.stack([each.asarray() for each in pages])
         else:
             data = _decoded(path, "TIFFImageIO")
+            if data.size != len(pages) * series.size:
+                raise InputError(f"{path} cannot be read as it is compressed; save it plain or with Deflate")
             data = np.moveaxis(data, -1, -3) if series.axes.endswith("SYX") else data
+        data = ~data if page.photometric == kinds.MINISWHITE and data.dtype.kind in "bu" else data
         data, axes = data.reshape(len(pages), *series.shape), "Q" + series.axes
         data, axes = (data, axes) if len(pages) > 1 else (data[0], series.axes)
         kept = {
@@ -177,7 +184,14 @@ def _read_tiff(path: Path) -> Picture:
             "metadata": kept,
         }
         picture = Picture(data, axes, tiff_options=options)
-        return _without_alpha(picture) if page.photometric == tifffile.PHOTOMETRIC.RGB else picture
+        return _without_alpha(picture) if page.photometric == kinds.RGB or any(page.extrasamples) else picture
+
+
+def _as_colours(path: Path, dtype: np.dtype, stack: bool) -> Picture:
+    """A TIFF whose numbers are not intensities, such as a palette's indices or inks, as it is shown."""
+    data = _decoded(path, "TIFFImageIO")
+    data = (data >> 8).astype(dtype) if (data.dtype, dtype) == (np.uint16, np.uint8) else data
+    return _without_alpha(Picture(data, ("Q" * stack + "YXS")[: data.ndim]))
 
 
 def _write_tiff(path: Path, data: np.ndarray, picture: Picture) -> None:
@@ -189,6 +203,7 @@ def _write_tiff(path: Path, data: np.ndarray, picture: Picture) -> None:
     colour = "S" in axes and data.shape[axes.index("S")] in (3, 4)
     options = picture.tiff_options | {"metadata": picture.tiff_options.get("metadata", {}) | {"axes": axes}}
     planar = None if "S" not in axes else "contig" if axes.endswith("S") else "separate"
+    options |= {} if picture.alpha is None else {"extrasamples": ["unassalpha"]}
     with atomic_path(path) as partial:
         tifffile.imwrite(
             partial, data, photometric="rgb" if colour else "minisblack", planarconfig=planar, **options
@@ -208,6 +223,9 @@ def _read_nifti(path: Path) -> Picture:
 
 def _read_npy(path: Path) -> Picture:
     data = np.atleast_2d(read_array(path))
+    check_size(path, data.shape)
+    if data.ndim > 2 and data.shape[-1] in (1, 3, 4):  # colours last, as every imaging library has them
+        return _without_alpha(Picture(data, ("T" * data.ndim + "ZYXS")[-data.ndim :]))
     return Picture(data, ("T" * data.ndim + "ZYX")[-data.ndim :])
 
 

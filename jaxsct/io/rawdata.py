@@ -11,6 +11,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.io.arrays import check_entries
 from jaxsct.io.limits import reading
 
+MAX_ACQUISITIONS = 2**23
 SLICE_AXIS = 13
 _COUNTERS = {"contrast": 5, "set": 6, "repetition": 10, "phase": 11, "slice": SLICE_AXIS}
 """ISMRMRD's counters of frames, and the dimension of BART that each becomes."""
@@ -74,7 +75,8 @@ def _ismrmrd(path: Path, group: Any) -> RawData:
     import ismrmrd
 
     encoding = _encoding(group["xml"][0])
-    check_entries(path, group["data"].shape)
+    if (count := group["data"].size) > MAX_ACQUISITIONS:
+        raise InputError(f"{path} claims {count:,} acquisitions; a scan may have {MAX_ACQUISITIONS:,}")
     acquisitions = cast(Any, ismrmrd.file.Acquisitions(group["data"]))
     flags = [getattr(ismrmrd, f"ACQ_IS_{name}") for name in _NOT_IMAGING]
     lines = [line for line in acquisitions[:] if not any(map(line.is_flag_set, flags))]

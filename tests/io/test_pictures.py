@@ -1,3 +1,5 @@
+import zlib
+
 import numpy as np
 import pytest
 import tifffile
@@ -25,6 +27,45 @@ def test_a_palette_is_read_as_its_colours(tmp_path):
     image = Image.fromarray(BYTES[..., :3]).quantize(8)
     image.save(tmp_path / "in.png")
     np.testing.assert_array_equal(read_picture(tmp_path / "in.png").data, image.convert("RGB"))
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("P", {}),
+        ("P", {"compression": "tiff_lzw"}),
+        ("CMYK", {}),
+        ("LA", {}),
+        ("1", {}),
+        ("L", {"tiffinfo": {262: 0}}),  # 0 is white
+    ],
+)
+def test_a_tiff_whose_numbers_are_not_intensities_looks_the_same(tmp_path, mode, options):
+    Image.fromarray(BYTES if mode == "LA" else BYTES[..., :3]).convert(mode).save(
+        tmp_path / "in.tif", **options
+    )
+    write_picture(tmp_path / "out.tif", picture := read_picture(tmp_path / "in.tif"))
+    assert len(picture.frames(2)) == (3 if mode in ("P", "CMYK") else 1)
+    np.testing.assert_array_equal(
+        *(Image.open(tmp_path / f"{name}.tif").convert("RGBA") for name in ("in", "out"))
+    )
+
+
+def test_a_header_that_claims_too_much_is_refused(tmp_path):
+    side = 40_000
+    tifffile.imwrite(tmp_path / "big.tif", BYTES[..., 0], metadata=None)
+    with tifffile.TiffFile(tmp_path / "big.tif", mode="r+") as file:
+        for name in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+            file.pages.first.tags[name].overwrite(side)
+    Image.fromarray(BYTES).save(tmp_path / "big.png")
+    png = bytearray((tmp_path / "big.png").read_bytes())
+    png[16:24] = side.to_bytes(4) * 2
+    png[29:33] = zlib.crc32(png[12:29]).to_bytes(4)
+    (tmp_path / "big.png").write_bytes(png)
+    np.lib.format.open_memmap(tmp_path / "big.npy", "w+", np.uint8, (side, side))  # a sparse file
+    for suffix in ("tif", "png", "npy"):
+        with pytest.raises(InputError, match="claims 40000 x 40000"):
+            read_picture(tmp_path / f"big.{suffix}")
 
 
 def test_colour_keeps_sixteen_bits(tmp_path):

@@ -97,6 +97,17 @@ def test_a_header_that_does_not_fit_is_refused(tmp_path, text, message):
         read_scan(tmp_path / "a.cfl")
 
 
+def test_an_h5_that_claims_too_much_is_refused(tmp_path):
+    with h5py.File(tmp_path / "fastmri.h5", "w") as file:
+        file.create_dataset("kspace", (2**10,) * 4, np.complex64, chunks=True)
+    with h5py.File(write_ismrmrd(tmp_path / "lines.h5", header(), [0]), "r+") as file:
+        file["dataset/data"].resize(2**30, 0)
+    write_ismrmrd(tmp_path / "matrix.h5", header(lines=65_000).replace(">1<", ">65000<"), [0])
+    for name in ("fastmri", "lines", "matrix"):
+        with pytest.raises(InputError, match=f"{name}.h5 claims"):
+            read_scan(tmp_path / f"{name}.h5")
+
+
 def test_a_damaged_h5_is_named(tmp_path):
     path = write_ismrmrd(tmp_path / "cut.h5", header(), range(6))
     path.write_bytes(path.read_bytes()[:3000])
