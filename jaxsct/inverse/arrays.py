@@ -1,10 +1,16 @@
-"""Norms and products that treat real arrays, complex arrays and tuples of them alike."""
+"""Norms, products and loops that treat real and complex arrays alike."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Inexact
+
+from jaxsct.core.blocks import block_size
+
+_FLOATS_PER_ENTRY = 8
 
 
 def squared(x: Inexact[Array, " *shape"]) -> Float[Array, " *shape"]:
@@ -41,5 +47,19 @@ def root(x: Array) -> Array:
 
 def inexact(x: Any) -> Array:
     """As a JAX array of real or complex floating-point numbers."""
-    array = jnp.asarray(x)
+    if isinstance(x, np.ndarray | np.generic):  # `jnp.asarray` would compile a program for each shape
+        kind = x.dtype if jnp.issubdtype(x.dtype, jnp.inexact) else float
+        return jax.device_put(np.array(x, jax.dtypes.canonicalize_dtype(kind), order="C"))
+    array = jnp.asarray(float(x) if isinstance(x, int) else x)  # so that 0 and 0.0 share a program
     return array if jnp.issubdtype(array.dtype, jnp.inexact) else array.astype(float)
+
+
+def by_rows(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)`, where it treats rows apart: as many at a time as stay in the cache."""
+    count, size = len(arrays[0]), arrays[0].size
+    fitting = max(1, count * block_size(size, _FLOATS_PER_ENTRY) // size)
+    if fitting >= count:
+        return function(*arrays)
+    rows = max(each for each in range(1, fitting + 1) if count % each == 0)
+    blocks = [array.reshape(-1, rows, *array.shape[1:]) for array in arrays]
+    return jax.lax.collapse(jax.lax.map(lambda block: function(*block), blocks), 0, 2)

@@ -41,13 +41,14 @@ def coil_maps(shape: tuple[int, ...], coils: int) -> np.ndarray:
 
 def disk_psf(diameter: int, ndim: int = 2) -> np.ndarray:
     """The blur of a lens out of focus: the pixels whose centres lie in a disk, with sum 1."""
-    offsets = np.indices((diameter,) * ndim) - (diameter - 1) / 2
+    radius = diameter // 2  # about a pixel's centre even for an even diameter, or the image would shift
+    offsets = np.indices((2 * radius + 1,) * ndim) - radius
     inside = np.sum(offsets**2, axis=0) <= (diameter / 2) ** 2
     return (inside / inside.sum()).astype(np.float32)
 
 
 def gaussian_psf(sd: float, ndim: int = 2) -> np.ndarray:
-    """A Gaussian of standard deviation `sd` pixels, cut at four of them, with sum 1."""
+    """A Gaussian blur of standard deviation `sd` pixels, cut at four of them, with sum 1."""
     radius = int(np.ceil(4 * sd))
     offsets = np.indices((2 * radius + 1,) * ndim) - radius
     psf = np.exp(-np.sum(offsets**2, axis=0) / (2 * sd**2))
@@ -55,5 +56,5 @@ def gaussian_psf(sd: float, ndim: int = 2) -> np.ndarray:
 
 
 def signal_to_error(truth: ArrayLike, estimate: ArrayLike) -> Float[Array, ""]:
-    """20 log₁₀(‖truth‖ / ‖estimate − truth‖), in dB."""
+    """The signal-to-error ratio, 20 log₁₀(‖truth‖ / ‖estimate − truth‖), in dB."""
     return 10 * jnp.log10(energy(jnp.asarray(truth)) / energy(jnp.subtract(estimate, truth)))

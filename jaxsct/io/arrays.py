@@ -50,7 +50,7 @@ def write_array(path: str | os.PathLike[str], array: np.ndarray) -> None:
     if path.suffix.lower() != ".cfl":
         raise InputError(f"cannot write {path}: its name must end in .cfl or .npy")
     with atomic_path(array_files(path)[1]) as header, atomic_path(path) as values:
-        array.astype(_CFL_TYPE, copy=False).T.tofile(values)
+        np.ascontiguousarray(array.T, _CFL_TYPE).tofile(values)
         sizes = array.shape + (1,) * (_CFL_AXES - array.ndim)
         header.write_text(f"# Dimensions\n{' '.join(map(str, sizes))}\n")
 

@@ -78,9 +78,8 @@ class Scan:
     def assemble(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """The frames' images in BART's dimensions, without the oversampling that the header names."""
         frames = self.raw.kspace.shape[4:]
-        whole = np.stack([image.reshape(self.grid) for image in images], -1).reshape(
-            (*self.grid, 1, *frames), order="F"
-        )
+        whole = np.stack([image.reshape(self.grid).T for image in images]).T  # column-major, as BART's files
+        whole = whole.reshape((*self.grid, 1, *frames), order="F")
         whole = whole[
             tuple(
                 slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in zip(self.grid, self.view, strict=True)
@@ -167,7 +166,7 @@ def _padded(path: Path, array: np.ndarray) -> np.ndarray:
 
 
 def _first_set(path: Path, maps: np.ndarray, kspace: np.ndarray) -> np.ndarray:
-    if not maps.any():
+    if not any(block.any() for block in np.nditer(maps, ["external_loop", "buffered"])):  # stops early
         raise InputError(f"{path} holds only zeros")
     if maps.shape[4] > 1 and kspace.shape[4] == 1:
         warnings.warn(

@@ -46,6 +46,19 @@ def test_each_plane_of_a_stack_keeps_its_units(cli, tmp_path, psf):
     assert gain_db(dim) > 15
 
 
+def test_a_colour_array_is_sharpened_colour_by_colour(cli, tmp_path, psf):
+    np.save(tmp_path / "in.npy", BLURRED[..., None] * [1, 2, 3])
+    cli("deconvolve", tmp_path / "in.npy", "--psf", psf, "--out", tmp_path / "out.npy")
+    assert gain_db(np.load(tmp_path / "out.npy")[..., 1] / 2) > 15
+
+
+@pytest.mark.parametrize("diameter", [4, 7])
+def test_a_disk_is_centred_on_its_origin(diameter):
+    disk = inv.disk_psf(diameter)
+    assert scipy.ndimage.center_of_mass(disk) == pytest.approx(np.floor_divide(disk.shape, 2))
+    assert np.count_nonzero(disk) == pytest.approx(np.pi * diameter**2 / 4, rel=0.05)
+
+
 def test_a_nifti_keeps_its_grid_and_type(cli, tmp_path, psf):
     affine = np.diag([-2.0, 1.5, 3, 1])
     nibabel.Nifti1Image(np.int16(BLURRED[..., None] * 3000), affine).to_filename(tmp_path / "in.nii.gz")
@@ -59,8 +72,10 @@ def test_a_nifti_keeps_its_grid_and_type(cli, tmp_path, psf):
 def test_the_student_prior_beats_total_variation_on_flat_patches():
     problem = inv.deconvolution_problem(BLURRED, PSF)
     assert problem.noise_sd * problem.scale == pytest.approx(0.003, rel=0.5)
-    laplace = inv.restore(problem)
-    student = inv.restore(problem, inv.Solver(inv.Prior("student")), laplace.weight)
+    weight = inv.choose_weight(problem, inv.Solver())
+    # At the default tolerance, where each happens to stop matters as much as its prior.
+    solvers = (inv.Solver(inv.Prior(name), tol=1e-3) for name in ("laplace", "student"))
+    laplace, student = (inv.restore(problem, solver, weight) for solver in solvers)
     assert student.converged
     assert gain_db(student.image) > gain_db(laplace.image) + 1
 
@@ -72,7 +87,7 @@ def test_the_student_prior_beats_total_variation_on_flat_patches():
         (BLURRED, "airy", "out.npy", "neither a file"),
         (BLURRED, PSF * 0, "out.npy", "positive sum"),
         (BLURRED, np.fft.ifftshift(np.pad(PSF, 8)), "out.npy", "origin must be at its centre"),
-        (BLURRED, np.ones((3, 3, 3)), "out.npy", "extends along 3 axes"),
+        (BLURRED, np.ones((5, 5, 5)), "out.npy", "extends along 3 axes"),
         (BLURRED * np.nan, "disk:3", "out.npy", "real and finite"),
         (BLURRED * 1j, "disk:3", "out.npy", "real and finite"),
         (BLURRED, "disk:3", "out.png", "cannot hold float64"),

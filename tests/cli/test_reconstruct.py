@@ -1,5 +1,7 @@
 """`jaxsct reconstruct` on simulated scans of an odd, oblong image. They share shapes, and so programs."""
 
+import re
+
 import nibabel
 import numpy as np
 import pytest
@@ -105,12 +107,13 @@ def test_a_trajectory_gives_the_same_image_in_every_unit(reconstruct):
     pixels = (np.indices(SHAPE).reshape(2, -1).T - np.floor_divide(SHAPE, 2)) / SHAPE
     waves = np.exp(-2j * np.pi * np.tensordot(points, pixels, (0, 1))) / TRUTH.size**0.5
     samples = noisy(waves @ (MAPS * TRUTH[..., None, None]).reshape(-1, 4))[None]
-    image = reconstruct(samples, trajectory=points)[1]
+    done, image = reconstruct(samples, trajectory=points)
     assert error(image) < 0.05
+    weight = re.search(r"weight (\S+)", done.out)[1]
     for units, width in (("pixel", 1), ("radians", 2 * np.pi)):
         scaled = points * width / np.reshape(SHAPE, (2, 1, 1))
         np.testing.assert_allclose(
-            reconstruct(samples, "--units", units, trajectory=scaled)[1], image, atol=5e-3
+            reconstruct(samples, "--units", units, "--weight", weight, trajectory=scaled)[1], image, atol=5e-3
         )
         assert "state its unit" in reconstruct(samples, trajectory=scaled)[0].err
     assert "more than one sample beyond" in reconstruct(samples, trajectory=points * 1.15)[0].err

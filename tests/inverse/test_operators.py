@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from jaxsct import InputError
 from jaxsct import inverse as inv
+from jaxsct.inverse.arrays import by_rows
+from jaxsct.inverse.operators.fourier import fast_size
 
 RANDOM = np.random.default_rng(0)
 ODD = (7, 10)
@@ -35,8 +37,8 @@ CASES = {
     "sense": (lambda: inv.Mask(MASK) @ inv.Fourier(2) @ inv.Coils(noise((3, *ODD))), ODD, False),
     "mask a frame": (lambda: inv.Mask(MASK[:, None]) @ inv.Fourier(2), (7, 3, 10), False),
     "nufft": (
-        lambda: inv.Nufft(trajectory(ODD), ODD, RANDOM.random(40)) @ inv.Coils(noise((3, *ODD))),
-        ODD,
+        lambda: inv.Nufft(trajectory((5, 6), 25), (5, 6), RANDOM.random(25)) @ inv.Coils(noise((3, 5, 6))),
+        (5, 6),
         False,
     ),
     "convolution": (lambda: inv.Convolution(noise((3, 4)), ODD), ODD, True),
@@ -110,11 +112,25 @@ def test_density_compensation_is_the_area_of_each_radial_sample():
     radius = np.linalg.norm(points, axis=-1)
     middle = (radius > 3) & (radius < 12)
     area = radius * np.pi / 60 * 0.5
-    np.testing.assert_allclose(
-        np.asarray(jax.jit(inv.density_compensation, static_argnums=1)(points, (32, 32)))[middle],
-        area[middle],
-        rtol=0.03,
-    )
+    found = np.asarray(inv.density_compensation(points, (32, 32)))
+    np.testing.assert_allclose(found[middle], area[middle], rtol=0.03)
+
+
+def test_fast_sizes_are_scipys():
+    sizes = [*range(1, 300), 18_001, 2**20 + 1]
+    assert list(map(fast_size, sizes)) == [scipy.fft.next_fast_len(size, real=True) for size in sizes]
+
+
+def test_rows_in_blocks_are_the_rows_at_once():
+    x = RANDOM.random((10, 100, 100), np.float32)
+    seen = []
+
+    def reverse(rows):
+        seen.append(len(rows))
+        return rows[:, ::-1]
+
+    np.testing.assert_array_equal(jax.jit(lambda x: by_rows(reverse, x))(x), x[:, ::-1])
+    assert seen == [2]
 
 
 @pytest.mark.parametrize(("name", "shape"), [("haar", (16,)), ("db4", (16, 24)), ("db3", (4, 8, 4))])
@@ -174,6 +190,10 @@ def test_spiral_covers_the_disk_at_the_nyquist_rate():
         (lambda: inv.Wavelet("bior2.2"), "not an orthogonal wavelet"),
         (lambda: inv.Nufft(np.zeros((5, 3)), ODD), "last axis"),
         (lambda: inv.Nufft(np.zeros((5, 3)), (2000,) * 3), "too large"),
+        (
+            lambda: inv.Nufft(trajectory((5, 6), 25), (5, 6), np.ones(25))(jnp.ones((6, 5))),
+            "is for the shape",
+        ),
         (lambda: inv.Convolution(np.ones((9, 9)), ODD), "does not fit"),
         (lambda: inv.Matrix(np.ones((2, 3))).adjoint(jnp.ones(3)), "2 rows"),
         (lambda: inv.variable_density_mask((32, 32), 8), "too high"),

@@ -15,8 +15,9 @@ _ROUNDING_SD = 12**-0.5
 def deconvolution_problem(
     image: Real[np.ndarray, " *shape"], psf: Real[np.ndarray, " *kernel"], *, noise_sd: float | None = None
 ) -> Problem:
-    """The point-spread function has its origin at index size // 2, and is scaled to sum to 1.
+    """The `Problem` of a blurred image.
 
+    The point-spread function has its origin at index size // 2, and is scaled to sum to 1.
     Light from beyond the frame is blurred into it, so the unknown is larger than the image, and only the
     frame is observed (Almeida and Figueiredo, 2013). That leaves no ringing at the edges.
     """

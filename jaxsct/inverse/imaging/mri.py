@@ -30,8 +30,9 @@ def mri_problem(
     calibration: Complex[np.ndarray, "coils *image"] | None = None,
     noise_sd: float | None = None,
 ) -> Problem:
-    """For centred k-space that is 0 where it was not measured, or for samples along a `trajectory`.
+    """The `Problem` of an MRI scan, Cartesian or not.
 
+    `kspace` is centred and 0 where it was not measured, or else holds the samples along a `trajectory`.
     The trajectory is in cycles per field of view, and `shape` by default that of `image_shape`. Without
     `maps`, they come by ESPIRiT from the centre of `calibration`, or else of the k-space itself; many
     coils are then first compressed to those combinations that hold 99.9% of the centre's energy.
@@ -39,7 +40,9 @@ def mri_problem(
     kspace, peak = normalised(np.asarray(kspace), np.complex64)
     if not np.isfinite(peak):
         raise InputError("the k-space holds NaN or infinity")
-    observed = np.any(kspace != 0, axis=0) | (not kspace.any())
+    observed = np.any(kspace, axis=0)
+    empty = not observed.any()
+    observed |= empty
     if trajectory is None:
         shape = kspace.shape[1:]
         radius = np.sqrt(sum(k**2 for k in np.ix_(*(np.fft.fftshift(np.fft.fftfreq(n)) for n in shape))))
@@ -55,7 +58,7 @@ def mri_problem(
     if maps is not None:
         coils, support, strength = _given_coils(np.asarray(maps), (len(kspace), *shape))
         return scaled_problem(sampling @ coils, kspace, observed, support, noise_sd, unit=peak / strength)
-    if len(kspace) == 1 or not kspace.any():
+    if len(kspace) == 1 or empty:
         return scaled_problem(sampling, kspace[0], observed, support, noise_sd, unit=peak)
     if trajectory is None:
         centre = _centre(kspace if calibration is None else calibration / peak)
@@ -103,7 +106,8 @@ def _given_coils(maps: np.ndarray, shape: tuple[int, ...]) -> tuple[Operator, np
     if not np.isfinite(peak):
         raise InputError("the maps hold NaN or infinity")
     longest = float(length.max()) or 1.0
-    return Coils(maps * (1 / longest)), length > 0, peak * longest
+    maps *= 1 / longest
+    return Coils(maps), length > 0, peak * longest
 
 
 def _compact(observed: Bool[np.ndarray, " *image"]) -> np.ndarray:
@@ -115,7 +119,7 @@ def _compact(observed: Bool[np.ndarray, " *image"]) -> np.ndarray:
 
 
 def _centre(kspace: Samples) -> Samples:
-    return kspace[(slice(None), *calibration_region(np.any(kspace != 0, axis=0)))].astype(np.complex64)
+    return kspace[(slice(None), *calibration_region(np.any(kspace, axis=0)))].astype(np.complex64)
 
 
 def _gridded_centre(samples: Samples, points: np.ndarray, shape: tuple[int, ...]) -> Samples:

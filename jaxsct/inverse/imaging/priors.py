@@ -20,7 +20,6 @@ from jaxsct.inverse.potentials.base import Potential, Term
 from jaxsct.inverse.potentials.convex import Gaussian, Laplace, NonNegative
 from jaxsct.inverse.potentials.nonconvex import Cauchy, Lp, SpikeSlab, Student
 from jaxsct.inverse.solvers.admm import admm
-from jaxsct.inverse.spike_slab.imaging import spike_slab_image
 
 POTENTIALS = ("laplace", "gaussian", "student", "cauchy", "lp", "spike-slab")
 TRANSFORMS = ("gradient", "wavelet", "laplacian", "dct", "identity")
@@ -102,6 +101,8 @@ class Solver:
         result = finish(_solve(problem, first, numbers, self.max_steps), "ADMM")
         if first == self.prior:
             return result
+        from jaxsct.inverse.spike_slab.imaging import spike_slab_image  # slow to import
+
         # The slab pulls half as hard as ℓ1 did, and the spike takes what ℓ1 had barely let through.
         penalty = {"lam": weight, "gamma": 6 * weight**2 / (float(problem.gain) or 1)}
         wavelet = Wavelet(first.wavelet, spins=first.spins)

@@ -14,8 +14,9 @@ NOISE_FLOOR = 1e-5
 
 
 class Problem(eqx.Module):
-    """data = operator(x) + noise at the `observed` entries, for an x that is about 1 where it is bright.
+    """One image's inverse problem, scaled so that x is about 1 where it is bright.
 
+    data = operator(x) + noise at the `observed` entries.
     `noise_sd` is the root mean square of the noise, complex or real, in the units of `data`. `start` is a
     rough x, and `gain` the mean eigenvalue of AᴴA. `image` turns x into the user's image.
     """
@@ -83,4 +84,4 @@ def normalised(values: np.ndarray, dtype: type) -> tuple[np.ndarray, float]:
     """In single precision with a peak of 1, so that no square overflows, and the peak that it had."""
     values = values.astype(np.result_type(values.dtype, np.float32), copy=False)
     peak = float(np.abs(values).max()) or 1.0
-    return np.ascontiguousarray(values * (1 / peak), dtype), peak
+    return np.multiply(values, 1 / peak, order="C").astype(dtype, copy=False), peak

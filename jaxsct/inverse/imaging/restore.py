@@ -1,9 +1,7 @@
 """Solving one problem, or every frame of a series at a weight chosen once."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +10,12 @@ from jaxsct.core.errors import InputError
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.imaging.weight import choose_weight, first_weight
-
-_MOST_THREADS = 8
-_LARGEST_SHARED_FRAME = 2**23
+from jaxsct.inverse.imaging.workers import side_by_side
 
 
 class Restored(NamedTuple):
+    """An image in the units of its data, with the weight and the noise level behind it."""
+
     image: np.ndarray
     weight: float
     """Relative to the image's intensity, so it does not change with the units of the data."""
@@ -44,21 +42,16 @@ def restore(problem: Problem, solver: Solver | None = None, weight: float | None
 def restore_series(
     problem: Callable[[int], Problem], count: int, typical: int, solver: Solver, weight: float | None = None
 ) -> Iterator[Restored]:
-    """`restore` of `problem(0)` to `problem(count − 1)`, several at a time.
+    """The images of a series, `restore` of `problem(0)` to `problem(count − 1)`, on all local devices.
 
     Without a `weight`, it is chosen on the `typical` frame, and follows the noise level on the others.
+    Each frame's problem is built on the device that solves it, so `problem` is called from several threads.
     """
     reference = problem(typical)
-    first = restore(reference, solver, weight)
-    factor = first.weight / first_weight(reference, solver)
+    factor = 0.0 if weight is not None else choose_weight(reference, solver) / first_weight(reference, solver)
 
     def solve(index: int) -> Restored:
-        if index == typical:
-            return first
-        own = problem(index)
-        return restore(own, solver, weight or factor * first_weight(own, solver))
+        own = reference if index == typical else problem(index)
+        return restore(own, solver, factor * first_weight(own, solver) if weight is None else weight)
 
-    # One small frame cannot keep all cores busy, and large ones side by side would not fit in memory.
-    threads = min(os.cpu_count() or 1, _MOST_THREADS, max(1, _LARGEST_SHARED_FRAME // reference.data.size))
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(solve, range(count))
+    return side_by_side(solve, range(count), reference.data.size, spread=True)

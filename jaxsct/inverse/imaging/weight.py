@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxsct.inverse.arrays import energy, inner, times
+from jaxsct.inverse.arrays import energy, inner
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import NOISE_FLOOR, Problem
+from jaxsct.inverse.imaging.workers import side_by_side
 
 _OCTAVES = range(-12, 9)
 _NOISELESS_OCTAVE = -9
@@ -59,9 +60,19 @@ def residual_noise_sd(problem: Problem, solver: Solver, weight: float) -> float:
 
 def _trial(problem: Problem, solver: Solver, weight: float) -> _Trial:
     size = float(problem.noise_sd) * min(weight / first_weight(problem, solver), 1) / 2
-    shaken = _shaken(problem, np.float32(size))
-    x, moved = solver(problem, weight).value, solver(shaken, weight).value
-    return _Trial(*map(float, _measure(problem, shaken, x, moved)))
+    data = np.asarray(problem.data)
+    shaken = data + _probe(data) * (np.asarray(problem.observed) * np.float32(size))
+    both = problem, eqx.tree_at(lambda own: own.data, problem, jax.device_put(shaken))
+    x, moved = side_by_side(lambda own: solver(own, weight).value, both, data.size)
+    return _Trial(*np.asarray(_measure(*both, x, moved)).tolist())
+
+
+def _probe(like: np.ndarray) -> np.ndarray:
+    """Random signs of unit power, the same each time. JAX's generator would take seconds to compile."""
+    parts = 2 if np.iscomplexobj(like) else 1
+    bits = np.random.default_rng(0).integers(2, size=parts * like.size, dtype=bool)
+    signs = (bits.astype(like.real.dtype) * 2 - 1) * parts**-0.5
+    return signs.view(like.dtype).reshape(like.shape)
 
 
 def _descend(run: Callable[[int], _Trial], seeds: tuple[int, ...], variance: float) -> float:
@@ -87,12 +98,6 @@ def _noise_bound(trial: _Trial) -> float:
     error of cross-validation, which includes the fit's own.
     """
     return trial.misfit / (1 - trial.freedom) ** 1.5 if trial.freedom < 0.9 else math.inf
-
-
-@eqx.filter_jit
-def _shaken(problem: Problem, size: Any) -> Problem:
-    noise = jax.random.normal(jax.random.key(0), problem.data.shape, problem.data.dtype)
-    return eqx.tree_at(lambda own: own.data, problem, problem.data + times(noise, size * problem.observed))
 
 
 @eqx.filter_jit

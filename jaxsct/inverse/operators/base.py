@@ -55,6 +55,8 @@ class Operator(eqx.Module):
 
 
 class Identity(Operator):
+    """The operator that changes nothing, for a prior or a constraint on x itself."""
+
     def __call__(self, x: Array) -> Array:
         return x
 

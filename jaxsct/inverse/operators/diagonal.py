@@ -1,6 +1,5 @@
 """The diagonal form of a Gram operator AᴴA, from which solvers learn what they can invert directly."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -32,10 +31,7 @@ class Diagonal(eqx.Module):
         if self.basis == "pixel" or not axes:
             return times(x, self.values)
         if self.basis == "cosine":
-            axes = [x.ndim + axis for axis in axes]
-            spectrum = by_parts(functools.partial(jax.scipy.fft.dctn, axes=axes, norm="ortho"), x)
-            inverse = functools.partial(jax.scipy.fft.idctn, axes=axes, norm="ortho")
-            return by_parts(inverse, times(spectrum, self.values))
+            return cosine_transform(times(cosine_transform(x, axes), self.values), axes, inverse=True)
         return filtered(x, self.values, axes)
 
     def fits(self, basis: Basis) -> bool:
@@ -82,5 +78,11 @@ def filtered(x: Array, response: Array, axes: Sequence[int]) -> Array:
 
 
 def by_parts(transform: Callable[[Array], Array], x: Array) -> Array:
-    """Apply a real transform to the real and the imaginary part."""
-    return jax.lax.complex(transform(x.real), transform(x.imag)) if jnp.iscomplexobj(x) else transform(x)
+    """Apply a real transform of the last axes to the real and the imaginary part, compiling it once."""
+    return jax.lax.complex(*transform(jnp.stack([x.real, x.imag]))) if jnp.iscomplexobj(x) else transform(x)
+
+
+def cosine_transform(x: Array, axes: Sequence[int], inverse: bool = False) -> Array:
+    """The orthonormal DCT-II along the negative `axes`."""
+    transform = jax.scipy.fft.idctn if inverse else jax.scipy.fft.dctn
+    return by_parts(lambda part: transform(part, axes=[part.ndim + a for a in axes], norm="ortho"), x)

@@ -3,15 +3,15 @@
 import functools
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-import jax.scipy.fft
 import numpy as np
 from jaxtyping import Array, ArrayLike, Complex
 
 from jaxsct.core.errors import InputError
 from jaxsct.inverse.arrays import inexact, squared
 from jaxsct.inverse.operators.base import Operator
-from jaxsct.inverse.operators.diagonal import Diagonal, by_parts, filtered
+from jaxsct.inverse.operators.diagonal import Diagonal, cosine_transform, filtered
 
 
 class Fourier(Operator):
@@ -20,16 +20,16 @@ class Fourier(Operator):
     ndim: int | None = eqx.field(static=True, default=None)
 
     def __call__(self, x: Array) -> Array:
-        axes = self._axes(x)
+        axes = _axes(x, self.ndim)
         return jnp.fft.fftshift(jnp.fft.fftn(jnp.fft.ifftshift(x, axes), axes=axes, norm="ortho"), axes)
 
     def adjoint(self, y: Array) -> Array:
-        axes = self._axes(y)
+        axes = _axes(y, self.ndim)
         return jnp.fft.fftshift(jnp.fft.ifftn(jnp.fft.ifftshift(y, axes), axes=axes, norm="ortho"), axes)
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         # The shifts of the image cancel in FᴴWF, which is a convolution.
-        form, count = form.within("pixel"), len(self._axes(like))
+        form, count = form.within("pixel"), self.ndim or like.ndim
         values = (
             jnp.fft.ifftshift(form.values, range(-min(count, form.values.ndim), 0))
             if form.values.ndim
@@ -38,9 +38,6 @@ class Fourier(Operator):
         batch = tuple(axis for axis in range(values.ndim - count) if values.shape[axis] > 1)
         return Diagonal(jnp.mean(values, batch, keepdims=True), "fourier", form.exact and not batch)
 
-    def _axes(self, x: Array) -> tuple[int, ...]:
-        return tuple(range(-(self.ndim or x.ndim), 0))
-
 
 class Dct(Operator):
     """The orthonormal DCT-II of the last `ndim` axes (by default all)."""
@@ -48,19 +45,16 @@ class Dct(Operator):
     ndim: int | None = eqx.field(static=True, default=None)
 
     def __call__(self, x: Array) -> Array:
-        return by_parts(functools.partial(jax.scipy.fft.dctn, axes=self._axes(x), norm="ortho"), x)
+        return cosine_transform(x, _axes(x, self.ndim))
 
     def adjoint(self, y: Array) -> Array:
-        return by_parts(functools.partial(jax.scipy.fft.idctn, axes=self._axes(y), norm="ortho"), y)
+        return cosine_transform(y, _axes(y, self.ndim), inverse=True)
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         form = form.within("pixel")
-        if form.values.ndim > len(self._axes(like)):
+        if form.values.ndim > (self.ndim or like.ndim):
             return form.within("cosine")
         return Diagonal(form.values, "cosine", form.exact)
-
-    def _axes(self, x: Array) -> list[int]:
-        return list(range(x.ndim - (self.ndim or x.ndim), x.ndim))
 
 
 class Convolution(Operator):
@@ -126,9 +120,13 @@ def nearest_circulant(correlation: Array, shape: tuple[int, ...]) -> Array:
 
 def fast_size(size: int) -> int:
     """The smallest length from `size` up that has no prime factor above 5."""
-    from scipy.fft import next_fast_len
+    # Importing SciPy's `next_fast_len` would take longer than a small reconstruction.
+    odd = (3**threes * 5**fives for threes in range(20) for fives in range(14))
+    return min(each << (-(-int(size) // each) - 1).bit_length() for each in odd)
 
-    return int(next_fast_len(size, real=True) or size)
+
+def _axes(x: Array, ndim: int | None) -> tuple[int, ...]:
+    return tuple(range(-(ndim or x.ndim), 0))
 
 
 @functools.partial(jax.jit, static_argnums=1)

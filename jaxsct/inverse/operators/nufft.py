@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import without_derivatives
-from jaxsct.inverse.arrays import energy, inexact, ratio, root, times
+from jaxsct.inverse.arrays import by_rows, energy, inexact, ratio, root, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.operators.fourier import nearest_circulant, padded_filter
@@ -22,8 +22,9 @@ _POWER_STEPS = 15
 
 
 class Nufft(Operator):
-    """y(k) = √weights(k) · Σₙ x(n) exp(−2πi k · (n − N // 2) / N) / √(Π N), to about a relative `accuracy`.
+    """The Fourier transform at any frequencies, to about a relative `accuracy`.
 
+    y(k) = √weights(k) · Σₙ x(n) exp(−2πi k · (n − N // 2) / N) / √(Π N), as in BART and SigPy.
     `trajectory[..., d]` is the frequency along image axis d in cycles per field of view, so that on
     integers this is `Fourier`. Leading axes of x, such as coils, are kept. AᴴA is a convolution, which
     `gram` applies by two FFTs of twice the size, without gridding.
@@ -42,30 +43,25 @@ class Nufft(Operator):
         self, trajectory: ArrayLike, shape: Sequence[int], weights: ArrayLike = 1.0, accuracy: float = 1e-5
     ) -> None:
         trajectory, self.shape = inexact(trajectory), tuple(shape)
-        if not 1 <= len(shape) <= 3 or trajectory.shape[-1:] != (len(shape),):
-            raise InputError(
-                f"a trajectory for the image shape {self.shape} needs a last axis of that many "
-                f"frequencies (1 to 3), not the shape {trajectory.shape}"
-            )
+        _check_axes(trajectory, self.shape)
         plan = _plan(trajectory, inexact(weights), self.shape, accuracy)
         self.gridding, self.weights, self.response, self.areas, self.areal_gain = plan
 
     def __call__(self, x: Array) -> Array:
         batch = x.shape[: -len(self.shape)]
-        values = self.gridding(x.reshape(-1, *self.shape))
+        values = self.gridding(self._images(x))
         return times(values.reshape(batch + self.weights.shape), self._gain())
 
     def adjoint(self, y: Array) -> Array:
         batch = y.shape[: y.ndim - self.weights.ndim]
+        if y.shape[len(batch) :] != self.weights.shape:
+            raise InputError(f"this Nufft has samples of the shape {self.weights.shape}, not {y.shape}")
         values = times(y, self._gain()).reshape(-1, self.weights.size)
         return self.gridding.adjoint(values).reshape(batch + self.shape)
 
     def gram(self, x: Array) -> Array:
-        def convolve(image: Array) -> Array:
-            return padded_filter(image.astype(jnp.result_type(image.dtype, jnp.complex64)), self.response)
-
-        # One at a time, the padded images stay in the cache.
-        return jax.lax.map(convolve, x.reshape(-1, *self.shape)).reshape(x.shape)
+        images = self._images(x).astype(jnp.result_type(x.dtype, jnp.complex64))
+        return by_rows(lambda rows: padded_filter(rows, self.response), images).reshape(x.shape)
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         values = nearest_circulant(jnp.fft.ifftn(self.response), self.shape)
@@ -74,6 +70,11 @@ class Nufft(Operator):
     def levelling(self) -> Float[Array, " *samples"]:
         """Factors for the samples that bring the singular values close to 1, and none above it."""
         return without_derivatives(root(ratio(self.areas, self.areal_gain * self.weights)))
+
+    def _images(self, x: Array) -> Array:
+        if x.shape[-len(self.shape) :] != self.shape:
+            raise InputError(f"this Nufft is for the shape {self.shape}, not {x.shape}")
+        return x.reshape(-1, *self.shape)
 
     def _gain(self) -> Array:
         return root(self.weights / math.prod(self.shape))
@@ -86,7 +87,22 @@ def density_compensation(
 
     `Nufft(trajectory, shape).adjoint(areas * y)` is the gridding reconstruction.
     """
-    return Nufft(trajectory, shape, accuracy=5e-4).areas
+    trajectory, shape = inexact(trajectory), tuple(shape)
+    _check_axes(trajectory, shape)
+    return _density(trajectory, shape)
+
+
+def _check_axes(trajectory: Array, shape: tuple[int, ...]) -> None:
+    if not 1 <= len(shape) <= 3 or trajectory.shape[-1:] != (len(shape),):
+        raise InputError(
+            f"a trajectory for the image shape {shape} needs a last axis of that many "
+            f"frequencies (1 to 3), not the shape {trajectory.shape}"
+        )
+
+
+@eqx.filter_jit
+def _density(trajectory: Array, shape: tuple[int, ...]) -> Array:
+    return _plan(trajectory, jnp.ones(()), shape, 5e-4)[3]  # XLA drops the rest of the plan
 
 
 @eqx.filter_jit

@@ -62,7 +62,7 @@ class Coils(Operator):
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         if form.values.ndim > like.ndim:  # the coils are weighted differently
             form = form.map(lambda values: jnp.mean(values, axis=0)).approximate()
-        return _through_window(form, jnp.sum(squared(self.maps), axis=0))
+        return _through_window(form, jnp.asarray(sum(map(squared, self.maps))))
 
 
 class Real(Operator):

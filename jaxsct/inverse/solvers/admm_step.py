@@ -1,6 +1,6 @@
 """One step of ADMM, with its residuals and the balancing of its penalties."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -47,19 +47,25 @@ class _Norms(NamedTuple):
     force: Array  # ‖α‖² / μ
 
 
-def advance(state: AdmmState, problem: Splitting, relaxation: float) -> AdmmState:
-    """One sweep: u = prox(h + α/μ; 1/μ);  α += μ(h − u);  x = (AᴴA + Σ μLᴴL)⁻¹(Aᴴy + Σ Lᴴ(μu − α)).
+def advance(state: AdmmState, problem: Splitting, relaxation: float, sweeps: int = 1) -> AdmmState:
+    """Sweeps of u = prox(h + α/μ; 1/μ);  α += μ(h − u);  x = (AᴴA + Σ μLᴴL)⁻¹(Aᴴy + Σ Lᴴ(μu − α)).
 
     h = u + relaxation · (Lx − u) for a convex term. Any other would overshoot for ever, and has h = Lx.
+    Between sweeps the target t = u + α/μ stands in for α, which saves a pass over each term's arrays.
     """
-    splits, multipliers = [], []
-    for term, u, multiplier, penalty in zip(problem.terms, *state[1:], strict=True):
-        stretch = relaxation if term.potential.convex else 1.0
-        target = u + times(term.operator(state.x) - u, stretch) + times(multiplier, 1 / penalty)
-        splits.append(term.potential.prox(target, 1 / penalty))
-        multipliers.append(times(target - splits[-1], penalty))
-    x = problem.linear_step(splits, multipliers, state.penalties, state.x)
-    return AdmmState(x, tuple(splits), tuple(multipliers), state.penalties)
+    terms, penalties = problem.terms, state.penalties
+
+    def sweep(_: Array, moving: tuple[Array, list[Array], list[Array]]) -> tuple[Array, Any, Any]:
+        x, splits, targets = moving[0], [], []
+        for term, u, t, mu in zip(terms, *moving[1:], penalties, strict=True):
+            targets.append(t + times(term.operator(x) - u, relaxation if term.potential.convex else 1.0))
+            splits.append(term.potential.prox(targets[-1], 1 / mu))
+        return problem.linear_step(splits, targets, penalties, x), splits, targets
+
+    targets = [u + times(alpha, 1 / mu) for u, alpha, mu in zip(*state[1:], strict=True)]
+    x, splits, targets = jax.lax.fori_loop(0, sweeps, sweep, (state.x, list(state.splits), targets))
+    multipliers = tuple(times(t - u, mu) for u, t, mu in zip(splits, targets, penalties, strict=True))
+    return AdmmState(x, tuple(splits), multipliers, penalties)
 
 
 class AdmmStep(eqx.Module):
@@ -71,9 +77,7 @@ class AdmmStep(eqx.Module):
 
     def __call__(self, carry: Carry, problem: Splitting) -> tuple[Carry, Info]:
         old, count, before = carry
-        new = jax.lax.fori_loop(
-            0, self.sweeps, lambda _, state: advance(state, problem, self.relaxation), old
-        )
+        new = advance(old, problem, self.relaxation, self.sweeps)
         norms = _norms(old, new, problem, self.sweeps)
         objective, residual = problem.objective(new.x, new.splits, new.multipliers), _residual(norms)
         if self.balance:

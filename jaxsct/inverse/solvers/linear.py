@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -48,8 +49,12 @@ def wiener(
 
     `spectrum` is the expected |Fourier()(x)|², so with the zero frequency at its centre.
     """
-    spectrum = jnp.maximum(spectrum, 1e-12 * jnp.max(spectrum))
-    return tikhonov(operator, y, 1.0, Mask(noise_sd / jnp.sqrt(spectrum)) @ Fourier(), **options)
+    return tikhonov(operator, y, 1.0, Mask(_whitening(noise_sd, spectrum)) @ Fourier(), **options)
+
+
+@jax.jit
+def _whitening(noise_sd: ArrayLike, spectrum: ArrayLike) -> Array:
+    return noise_sd / jnp.sqrt(jnp.maximum(spectrum, 1e-12 * jnp.max(spectrum)))
 
 
 @eqx.filter_jit

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.inverse.arrays import energy, inner, times
+from jaxsct.inverse.arrays import by_rows, energy, inner, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.potentials.base import Potential
@@ -52,4 +52,10 @@ class Misfit(Potential):
 
     def prox(self, v: Array, step: ArrayLike) -> Array:
         inverse = self.form.map(lambda values: 1 / (1 + values * step))
-        return inverse(v + times(self.data.back_projection, jnp.asarray(step)))
+
+        def solve(v: Array, back_projection: Array) -> Array:
+            return inverse(v + times(back_projection, jnp.asarray(step)))
+
+        if inverse.fits("pixel") or inverse.values.ndim >= v.ndim:
+            return solve(v, self.data.back_projection)
+        return by_rows(solve, v, self.data.back_projection)  # the transforms of each coil

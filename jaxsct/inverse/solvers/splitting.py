@@ -48,14 +48,16 @@ class Splitting(eqx.Module):
         return jnp.array(penalties)
 
     def linear_step(
-        self, splits: Sequence[Array], multipliers: Sequence[Array], penalties: Array, previous: Array
+        self, splits: Sequence[Array], targets: Sequence[Array], penalties: Array, previous: Array
     ) -> Array:
+        """The new x, from each term's split u and the target u + α/μ of which that is the prox."""
+        shifts = [t - u for u, t in zip(splits, targets, strict=True)]
         if self.origins is not None:
             splits = [u - origin for u, origin in zip(splits, self.origins, strict=True)]
         if self.bound is not None:
             splits = [splits[0] - self.terms[0].operator(previous), *splits[1:]]
-        parts = zip(self.terms, splits, multipliers, penalties, strict=True)
-        pull = jnp.asarray(sum(term.operator.adjoint(times(u, mu) - alpha) for term, u, alpha, mu in parts))
+        parts = zip(self.terms, splits, shifts, penalties, strict=True)
+        pull = jnp.asarray(sum(times(term.operator.adjoint(u - shift), mu) for term, u, shift, mu in parts))
         if self.bound is not None:
             pull += times(previous, penalties[0] * self.bound)
         if self.data is None:
