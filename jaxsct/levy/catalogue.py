@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
 from jaxsct.inverse.operators.fourier import fast_size
 from jaxsct.levy.checks import check_range, parameter, real_array
 from jaxsct.levy.derivative import Derivative, MixedDerivative
+from jaxsct.levy.draws import bulk_key
 from jaxsct.levy.laplacian import FractionalLaplacian
 from jaxsct.levy.noise import Law, Noise, Shape, as_shape
 from jaxsct.levy.poisson import CompoundPoisson
@@ -18,32 +19,33 @@ from jaxsct.levy.stable import Gaussian, SymmetricStable
 
 
 def brownian_motion(sd: ScalarLike = 1.0) -> Process:
-    """s(t) has the variance sd² t."""
+    """Brownian motion, in which s(t) has the variance sd² t."""
     return Process(Gaussian(sd))
 
 
 def compound_poisson_process(rate: ScalarLike = 1.0, amplitude: Law | None = None) -> Process:
-    """Constant between jumps, of which there are `rate` in unit time on average."""
+    """The process that is constant between jumps, of which there are `rate` in unit time on average."""
     return Process(CompoundPoisson(rate, amplitude))
 
 
 def levy_flight(alpha: ScalarLike = 1.0, scale: ScalarLike = 1.0) -> Process:
-    """Stable increments; by default Cauchy's."""
+    """The process with independent symmetric stable increments; by default Cauchy's."""
     return Process(SymmetricStable(alpha, scale))
 
 
 def mondrian_process(rate: ScalarLike = 30.0, amplitude: Law | None = None) -> Process:
-    """DxDy s = w: constant on rectangles, whose corners are `rate` impulses in a unit area on average."""
+    """The image with DxDy s = w: constant on rectangles, with `rate` corners in a unit area on average."""
     return Process(CompoundPoisson(rate, amplitude), MixedDerivative())
 
 
 def self_similar_field(
     hurst: float, ndim: int = 2, noise: Noise | None = None, periodic: bool = True
 ) -> Process:
-    """(-Laplacian) ** ((hurst + d / 2) / 2) s = w, whose power spectrum falls as |omega| ** -(2 hurst + d).
+    """The isotropic field in d = `ndim` dimensions whose power spectrum falls as |omega| ** -(2 hurst + d).
 
-    The `noise` is Gaussian by default; a compound Poisson one gives a sparse field with the same spectrum.
-    A periodic field has zero mean. Any other is cut from one twice as wide, and pinned at the origin.
+    It solves (-Laplacian) ** ((hurst + d / 2) / 2) s = w. The `noise` is Gaussian by default; a compound
+    Poisson one gives a sparse field with the same spectrum. A periodic field has zero mean. Any other is cut
+    from one twice as wide, and pinned at the origin.
     """
     check_range("hurst", hurst, 0, 4, "(]")
     return Process(
@@ -52,7 +54,7 @@ def self_similar_field(
 
 
 def fractional_motion(hurst: float, noise: Noise) -> Process:
-    """D ** (hurst + 1/2) s = w. With compound Poisson noise it is the sparse counterpart of fBm.
+    """The process with D ** (hurst + 1/2) s = w: for compound Poisson noise, fBm's sparse counterpart.
 
     For hurst < 1 it has fBm's covariance, times the noise's variance over Gamma(2 hurst + 1) sin(pi hurst).
     """
@@ -79,6 +81,7 @@ class FractionalBrownianMotion(Process):
         return jnp.sqrt(self.noise.variance) / _noise_per_sd(self.hurst)
 
     def covariance(self, s: ArrayLike, t: ArrayLike) -> Float[Array, "..."]:
+        """The covariance of the values at the times s and t."""
         s, t, power = real_array(s), real_array(t), 2 * self.hurst
         return self.sd**2 / 2 * (jnp.abs(s) ** power + jnp.abs(t) ** power - jnp.abs(s - t) ** power)
 
@@ -100,7 +103,7 @@ def _noise_per_sd(hurst: float) -> float:
 def _embedded_path(key: PRNGKeyArray, size: int, hurst: Float[Array, ""]) -> Float[Array, " size"]:
     """Davies and Harte's method: the increments' covariance is part of a circulant, which an FFT factors."""
     period = 2 * fast_size(size)
-    white = jnp.fft.rfft(jax.random.normal(key, (period,)))
+    white = jnp.fft.rfft(jax.random.normal(bulk_key(key), (period,)))
     increments = jnp.fft.irfft(jnp.sqrt(_increment_spectrum(period, hurst)) * white, period)
     return jnp.cumsum(increments[:size].at[0].set(0))
 

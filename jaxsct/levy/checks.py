@@ -12,7 +12,10 @@ from jaxsct.core.tracing import is_concrete
 
 
 def real_array(values: Any) -> Float[Array, "..."]:
-    """An array of JAX's default float type. It is a leaf, so a new value compiles nothing."""
+    """An array of JAX's default float type. It is a leaf, so a new value compiles nothing.
+
+    A module's NumPy constants need this too: used bare, they keep the precision of their first trace.
+    """
     if is_concrete(values) and np.iscomplexobj(values):
         raise InputError("the values must be real, not complex")
     return jnp.asarray(values, float)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Inexact
 
 from jaxsct.levy import log_grid
+from jaxsct.levy.checks import real_array
 
 DISTANCES = log_grid.decades(-10, 6)
 """Where densities are tabulated on either side of the centre, in widths."""
@@ -31,7 +32,7 @@ class Frame(eqx.Module):
 
     @staticmethod
     def of(exponent: Function) -> "Frame":
-        omega = jnp.asarray(_PROBES)
+        omega = real_array(_PROBES)
         values = jax.lax.stop_gradient(exponent(omega))
         fall = -jnp.expm1(values.real)
         width = 1 / omega[jnp.argmax(fall >= 0.01 * jnp.nanmax(fall))]

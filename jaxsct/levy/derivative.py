@@ -6,7 +6,7 @@ import math
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
+import scipy
 from jaxtyping import Array, ArrayLike, Complex, Float
 
 from jaxsct.core.errors import InputError
@@ -124,7 +124,7 @@ class Derivative(Whitening):
 
 
 class MixedDerivative(Whitening):
-    """DxDy, or in `ndim` dimensions the product of the derivatives along all axes."""
+    """The mixed derivative DxDy, or in `ndim` dimensions the product of the derivatives along all axes."""
 
     ndim: int = eqx.field(static=True)
     order: float = eqx.field(static=True, repr=False)

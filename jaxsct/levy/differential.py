@@ -1,27 +1,30 @@
 """Ordinary differential operators with constant coefficients: products of first-order factors."""
 
 import cmath
+import itertools
 import math
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Complex, Float
+from jaxtyping import Array, ArrayLike, Complex, Float, Inexact
 
 from jaxsct.core.errors import InputError
 from jaxsct.levy.checks import real_array
+from jaxsct.levy.compiling import compiled
 from jaxsct.levy.whitening import Grid, Stencil, Whitening, accumulate, difference
 
 _FORGOTTEN = 12
 """The past counts until its weight has fallen by this many powers of e."""
+_BASE, _DIGITS = 256, 4
 
 
 class Differential(Whitening):
-    """(D - alpha_1 I) ... (D - alpha_n I), for the `poles` alpha. `a * b` multiplies two of them.
+    """The differential operator (D - alpha_1 I) ... (D - alpha_n I), for the `poles` alpha.
 
     A pole of negative real part has a causal inverse, and one of positive real part an anti-causal one;
     either gives a stationary process. A pole on the imaginary axis has an inverse pinned at the origin.
+    `a * b` multiplies two such operators.
     """
 
     poles: tuple[complex, ...] = eqx.field(static=True)
@@ -45,12 +48,12 @@ class Differential(Whitening):
 
     def green(self, x: ArrayLike) -> Float[Array, "..."]:
         """The one that grows least: causal in the poles on the left, anti-causal in those on the right."""
-        x = real_array(x)
+        return compiled(Differential._green, self, real_array(x))
+
+    def _green(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         causal = [pole for pole in self.poles if pole.real <= 0]
         anti = [pole for pole in self.poles if pole.real > 0]
-        return jnp.where(
-            x >= 0, _residues(causal, anti, x.clip(min=0)), -_residues(anti, causal, x.clip(max=0))
-        )
+        return jnp.where(x >= 0, _residues(causal, anti, x, 1), -_residues(anti, causal, x, -1))
 
     def stencil(self, step: float = 1.0) -> Stencil:
         return np.poly(np.exp(step * np.array(self.poles))).real, np.arange(self.lag + 1)
@@ -106,8 +109,10 @@ def _cells(count: float) -> int:
     return math.ceil(min(count, 1e18))
 
 
-def _residues(own: list[complex], others: list[complex], x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The sum of the residues of exp(z x) / L(z) at the poles `own`.
+def _residues(
+    own: list[complex], others: list[complex], x: Float[Array, "*shape"], side: int
+) -> Float[Array, "*shape"]:
+    """The sum of the residues of exp(z x) / L(z) at the poles `own`, for the x whose sign is `side`.
 
     It is a divided difference, and so a corner of a function of a bidiagonal matrix (Opitz's formula).
     Unlike partial fractions, that holds for poles that repeat or nearly do.
@@ -118,21 +123,29 @@ def _residues(own: list[complex], others: list[complex], x: Float[Array, "*shape
     column = np.eye(len(own))[0]
     for pole in others:
         column = np.linalg.solve(matrix - pole * np.eye(len(own)), column)
-    return jnp.sum(_exponential(matrix, x)[..., -1, :] * column, axis=-1).real
+    if not np.imag(own).any():  # the others are real or in pairs
+        matrix, column = matrix.real, column.real
+    distance = jnp.where((x >= 0) == (side > 0), side * x, 0)
+    return _evolve(side * matrix, column, distance)[..., -1].real
 
 
-def _exponential(
-    matrix: Complex[np.ndarray, "n n"], x: Float[Array, "*shape"]
-) -> Complex[Array, "*shape n n"]:
-    """exp(matrix x), by scaling and squaring. Only the diagonal sets the scale, as the rest is nilpotent."""
-    if len(matrix) == 1:
-        return jnp.exp(matrix * x[..., None, None])
+def _evolve(
+    matrix: Inexact[np.ndarray, "n n"], start: Inexact[np.ndarray, " n"], time: Float[Array, "*shape"]
+) -> Inexact[Array, "*shape n"]:
+    """exp(matrix time) start: a series for a fraction of a short unit, then a table for each digit above.
 
-    def product(a: Array, b: Array) -> Array:
-        return jnp.sum(a[..., None] * b[..., None, :, :], axis=-2)
-
-    x, identity, terms = x[..., None, None], np.eye(len(matrix)), len(matrix) + 12
-    halvings = jnp.ceil(jnp.log2(jnp.maximum(2 * np.abs(matrix.diagonal()).max() * jnp.abs(x), 1)))
-    small = x * matrix / 2**halvings
-    series = jax.lax.fori_loop(0, terms, lambda k, e: identity + product(small, e) / (terms - k), 0 * small)
-    return jax.lax.fori_loop(0, 24, lambda k, e: jnp.where(k < halvings, product(e, e), e), series)
+    Only the diagonal sets the unit, as the rest is nilpotent.
+    """
+    unit = 2.0 ** -math.ceil(math.log2(2 * np.abs(matrix.diagonal()).max() or 1))
+    series = [np.linalg.matrix_power(unit * matrix, k) / math.factorial(k) for k in range(len(matrix) + 12)]
+    units = jnp.minimum(time / unit, _BASE**_DIGITS * (1 - 2.0**-20))
+    whole, state = jnp.floor(units), 0
+    for term in reversed(series):
+        state = state * (units - whole)[..., None] + term @ start
+    leap = np.sum(series, axis=0)
+    for _ in range(_DIGITS):
+        *table, leap = itertools.accumulate([np.eye(len(matrix)), *[leap] * _BASE], np.matmul)
+        chosen = jnp.asarray(np.array(table))[(whole % _BASE).astype(int)]
+        state = sum(chosen[..., k] * state[..., k, None] for k in range(len(matrix)))
+        whole = jnp.floor(whole / _BASE)
+    return state

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, ScalarLike
+from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result
@@ -30,7 +30,7 @@ _PENALTIES = 0.1, 1e4
 
 
 class Increments(Operator):
-    """L_d as an operator for `Term`. The increments that reach before the first sample are given as 0."""
+    """The generalised increments L_d as an operator for `Term`; 0 where they reach before the start."""
 
     operator: Whitening = eqx.field(static=True)
     step: float = eqx.field(static=True, default=1.0)
@@ -61,7 +61,9 @@ def lmmse(
         raise InputError(
             "this noise has infinite variance, so no linear estimate is best; give a Gaussian one"
         )
-    return _wiener(noise, seen, parameter("step", step))
+    known = np.flatnonzero(seen.known).astype(np.int32)
+    known = np.pad(known, (0, len(seen.known) - len(known)), "edge")  # one program for any number of gaps
+    return _wiener(noise, seen, known, parameter("step", step))
 
 
 def map_estimate(
@@ -74,8 +76,9 @@ def map_estimate(
     max_steps: int = 2000,
     tol: float = 1e-4,
 ) -> Result[Array]:
-    """Minimise |y - s|² / 2 + noise_sd² times the sum of -log p(L_d s) by ADMM; p is the increments' density.
+    """The most probable path of a process in one variable, given samples with Gaussian errors.
 
+    ADMM minimises |y - s|² / 2 + noise_sd² times the sum of -log p(L_d s), for the increments' density p.
     The operator may be any in one variable; for other than D, its increments are treated as independent.
     If the potential is not convex the minimum is a local one. The other arguments are those of `mmse`.
     """
@@ -100,11 +103,12 @@ def map_estimate(
 
 
 @eqx.filter_jit
-def _wiener(noise: Noise, seen: Observations, step: Float[Array, ""]) -> Float[Array, " n"]:
+def _wiener(
+    noise: Noise, seen: Observations, known: Int[np.ndarray, " n"], step: Float[Array, ""]
+) -> Float[Array, " n"]:
     """Solved for s - y, which is small where s is not. A gap is one weak link, and a missing sample is tied
     to nothing, so that long gaps cost no precision."""
-    drift, known = noise.mean * step, jnp.flatnonzero(seen.known, size=len(seen.known), fill_value=-1)
-    gaps = jnp.diff(known)
+    drift, gaps = noise.mean * step, jnp.diff(known)
     links = jnp.where(gaps > 0, seen.noise_sd**2 / (noise.variance * step * gaps.clip(1)), 0)
     pull = links * (jnp.diff(seen.values[known]) - drift * gaps)
     below, above = jnp.pad(links, (1, 0)), jnp.pad(links, (0, 1))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, ScalarLike
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.loop import Info, Result, iterate
+from jaxsct.core.loop import Info, Result, finish, iterate
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.checks import check_range, real_array
 from jaxsct.levy.gamma_mixtures import Laplace, Student
@@ -24,6 +24,8 @@ _UPPER_LIMITS = {"sd": math.inf, "scale": math.inf, "rate": math.inf, "alpha": 2
 
 
 class Candidate(NamedTuple):
+    """A fitted noise and its score, as `rank_noises` lists them."""
+
     name: str
     noise: Noise
     log_likelihood: float
@@ -46,13 +48,17 @@ class _Search(NamedTuple):
 
 
 def log_likelihood(noise: Noise, increments: ArrayLike, step: ScalarLike = 1.0) -> Float[Array, ""]:
-    """The sum of the log densities, with exact zeros as the atom or as rounding.
+    """The log-likelihood of independent increments under a noise, with exact zeros as its atom or rounding.
 
     The smallest increment that is not zero is taken as the data's resolution. A zero stands for anything
     below half of that, so its density is that probability, with the atom, over the resolution. Noises with
     and without an atom can then be compared, in any units, and on quantised data too.
     """
-    values = real_array(increments).ravel()
+    return _log_likelihood(noise, real_array(increments).ravel(), as_step(step))
+
+
+@eqx.filter_jit
+def _log_likelihood(noise: Noise, values: Float[Array, " n"], step: Step) -> Float[Array, ""]:
     resolution = jnp.min(jnp.abs(values), where=values != 0, initial=jnp.inf)
     roots, weights = np.polynomial.legendre.leggauss(32)
     # The nodes crowd towards 0, where the density may be infinite.
@@ -73,12 +79,16 @@ def fit_noise(
     Every field named sd, scale, rate, alpha or degrees is fitted, also within sums and amplitudes. The
     history is the mean log-likelihood, and `tol` bounds the relative change that the parameters still need.
     """
-    values = _checked(increments)
-    point = jnp.stack([_free(leaf, limit) for leaf, limit in _parameters(start)])
-    problem = _Problem(start, values, as_step(step))
+    problem = _Problem(start, _checked(increments), as_step(step))
+    return finish(_fit(problem, max_steps, real_array(tol)), "the fit of the noise")
+
+
+@eqx.filter_jit
+def _fit(problem: _Problem, max_steps: int, tol: Float[Array, ""]) -> Result[Noise]:
+    point = jnp.stack([_free(leaf, limit) for leaf, limit in _parameters(problem.start)])
     search = _Search(point, real_array(-np.inf), 0 * point, jnp.eye(len(point)), real_array(1.0))
-    result = iterate(_climb, search, problem, max_steps=max_steps, tol=tol, name="the fit of the noise")
-    return result.with_value(_with_parameters(start, result.value.point))
+    result = iterate(_climb, search, problem, max_steps=max_steps, tol=tol)
+    return result.with_value(_with_parameters(problem.start, result.value.point))
 
 
 def rank_noises(
@@ -123,7 +133,7 @@ def _climb(search: _Search, problem: _Problem) -> tuple[_Search, Info]:
 
     def mean_log_likelihood(point: Array) -> Float[Array, ""]:
         noise = _with_parameters(problem.start, point)
-        return log_likelihood(noise, problem.increments, problem.step) / len(problem.increments)
+        return _log_likelihood(noise, problem.increments, problem.step) / len(problem.increments)
 
     direction = jnp.sum(search.inverse_hessian * search.gradient, axis=1)
     move = search.length * direction / jnp.maximum(jnp.abs(direction).max(), 1)

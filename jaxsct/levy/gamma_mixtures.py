@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, ScalarLike
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy import log_grid
 from jaxsct.levy.checks import parameter, real_array
+from jaxsct.levy.compiling import compiled
 from jaxsct.levy.noise import Noise, Step
 
 _ARGUMENTS = log_grid.decades(-14, 7)
@@ -22,9 +23,10 @@ _REACH = 30.0
 
 
 class Laplace(Noise):
-    """f(omega) = -log(1 + (scale omega)²). A unit cell has the density exp(-|x| / scale) / (2 scale).
+    """Laplace white noise, with the exponent -log(1 + (scale omega)²).
 
-    Other steps give the variance-gamma laws, which are unbounded at 0 for steps up to 1/2.
+    A unit cell has the density exp(-|x| / scale) / (2 scale). Other steps give the variance-gamma laws,
+    which are unbounded at 0 for steps up to 1/2.
     """
 
     scale: Float[Array, ""]
@@ -47,7 +49,7 @@ class Laplace(Noise):
 
 
 class Student(Noise):
-    """The noise whose unit cell has Student's t law, with `degrees` of freedom, times `scale`.
+    """The white noise whose unit cell has Student's t law, with `degrees` of freedom, times `scale`.
 
     The density (1 + x²) ** -(r + 1/2) is that of degrees = 2 r and scale = 1 / sqrt(2 r). At other steps
     the law is no longer Student's: its core tends to Cauchy's as the step shrinks.
@@ -60,7 +62,10 @@ class Student(Noise):
         self.degrees, self.scale = parameter("degrees", degrees), parameter("scale", scale)
 
     def exponent(self, omega: ArrayLike) -> Float[Array, "..."]:
-        argument = jnp.abs(jnp.sqrt(self.degrees) * self.scale * real_array(omega))
+        return compiled(Student._exponent, self, real_array(omega))
+
+    def _exponent(self, omega: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        argument = jnp.abs(jnp.sqrt(self.degrees) * self.scale * omega)
         table = _log_student_exponent(jnp.asarray(log_grid.nodes(_ARGUMENTS)), self.degrees / 2)
         return jnp.where(argument == 0, 0, -jnp.exp(log_grid.interpolate(table, _ARGUMENTS, argument)))
 

@@ -14,10 +14,11 @@ from jaxsct.levy.whitening import Grid, Stencil, Whitening, extrapolated, pinned
 
 
 class FractionalLaplacian(Whitening):
-    """(-Laplacian) ** (order / 2), with the response |omega| ** order. On a grid it wraps around.
+    """The whitening operator (-Laplacian) ** (order / 2), with the response |omega| ** order.
 
-    The inverse is the generalised Riesz potential, which removes Taylor terms at the origin. With
-    `periodic=True` the domain is a torus: the inverse then removes only the mean, and exists for every order.
+    On a grid it wraps around. The inverse is the generalised Riesz potential, which removes Taylor terms at
+    the origin. With `periodic=True` the domain is a torus: the inverse then removes only the mean, and exists
+    for every order.
     """
 
     order: float = eqx.field(static=True)

@@ -15,7 +15,9 @@ from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray, ScalarLike
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.checks import check_range, parameter, real_array
+from jaxsct.levy.compiling import compiled
 from jaxsct.levy.density import Frame, Tails, log_density
+from jaxsct.levy.draws import bulk_key, fine_uniform
 
 Shape = int | Sequence[int]
 Step = Float[Array, ""] | float
@@ -83,16 +85,21 @@ class Noise(Law):
         return math.inf
 
     @property
+    def is_never_zero(self) -> bool:
+        """Whether `activity` is infinite, which must be known under `jit` too."""
+        return isinstance(self.activity, float) and math.isinf(self.activity)
+
+    @property
     def mean(self) -> Float[Array, ""]:
         """The mean over a unit cell; zero for a symmetric noise, even one too wild to have a mean."""
-        omega = 1e-6 / Frame.of(self.exponent).width
-        return self.exponent(omega).imag / omega
+        return compiled(Noise._mean, self)
 
     @property
     def is_sharp(self) -> bool:
         return False
 
     def characteristic(self, omega: ArrayLike, step: ScalarLike = 1.0) -> Inexact[Array, "..."]:
+        """exp(step f(omega)), the characteristic function of a cell."""
         return jnp.exp(as_step(step) * self.exponent(omega))
 
     def deficit(self, omega: ArrayLike) -> Inexact[Array, "..."]:
@@ -103,19 +110,21 @@ class Noise(Law):
         return jnp.exp(self._log_atom(as_step(step)))
 
     def sample(self, key: PRNGKeyArray, shape: Shape = (), step: ScalarLike = 1.0) -> Float[Array, "..."]:
-        """Independent cells."""
+        """Draw independent cells."""
         self.check_size(as_shape(shape), step)
-        return _compiled(type(self)._sample, self, key, as_shape(shape), as_step(step))
+        return compiled(Noise._sample_in_bulk, self, key, as_shape(shape), as_step(step))
 
     def pdf(self, x: ArrayLike, step: ScalarLike = 1.0) -> Float[Array, "..."]:
         """The density, which integrates to 1 - atom(step)."""
         return jnp.exp(self.log_pdf(x, step))
 
     def log_pdf(self, x: ArrayLike, step: ScalarLike = 1.0) -> Float[Array, "..."]:
-        return _compiled(Noise._log_pdf_anywhere, self, real_array(x), as_step(step))
+        """The logarithm of `pdf`, differentiable in x and in the parameters."""
+        return compiled(Noise._log_pdf_anywhere, self, real_array(x), as_step(step))
 
     def cdf(self, x: ArrayLike, step: ScalarLike = 1.0) -> Float[Array, "..."]:
-        return _compiled(Noise._cdf, self, real_array(x), as_step(step))
+        """The distribution function, with the atom."""
+        return compiled(Noise._cdf, self, real_array(x), as_step(step))
 
     def observe(self, window: ArrayLike, cell: ArrayLike = 1.0) -> "Noise":
         """The law of <w, phi>, where phi has the values `window` on cells of size `cell`.
@@ -125,7 +134,7 @@ class Noise(Law):
         """
         check_range("cell", cell)
         values, cells = jnp.broadcast_arrays(real_array(window), real_array(cell))
-        return _compiled(type(self)._observe, self, values.ravel(), cells.ravel())
+        return compiled(type(self)._observe, self, values.ravel(), cells.ravel())
 
     def check_size(self, shape: tuple[int, ...], step: ScalarLike) -> None:
         """Refuse a draw that is too large to make."""
@@ -135,6 +144,10 @@ class Noise(Law):
 
     def __add__(self, other: "Noise") -> "Noise":
         return Sum(self, other)
+
+    def _mean(self) -> Float[Array, ""]:
+        omega = 1e-6 / self.frame().width
+        return self.exponent(omega).imag / omega
 
     def _log_atom(self, step: Step) -> Float[Array, ""]:
         finite = jnp.isfinite(self.activity)
@@ -156,6 +169,9 @@ class Noise(Law):
         # `Tails` puts the atom at the centre, which is elsewhere once impulses with a mean are many.
         moved = (x >= tails.frame.drift).astype(x.dtype) - (x >= tails.frame.centre)
         return jnp.clip(tails.cdf(x) + atom * moved, 0, 1)
+
+    def _sample_in_bulk(self, key: PRNGKeyArray, shape: tuple[int, ...], step: Step) -> Float[Array, "..."]:
+        return self._sample(bulk_key(key), shape, step)
 
     def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...], step: Step) -> Float[Array, "..."]:
         uniform, upper = fine_uniform(key, shape)
@@ -196,9 +212,12 @@ class Sum(Noise):
         return min(indices) if is_concrete(indices) else jnp.min(jnp.asarray(indices))
 
     @property
+    def is_never_zero(self) -> bool:
+        return any(part.is_never_zero for part in self.parts)
+
+    @property
     def has_density(self) -> bool:
-        never_zero = (isinstance(part.activity, float) and math.isinf(part.activity) for part in self.parts)
-        return all(part.has_density for part in self.parts) or any(never_zero)
+        return all(part.has_density for part in self.parts) or self.is_never_zero
 
     @property
     def is_sharp(self) -> bool:
@@ -232,6 +251,10 @@ class Windowed(Noise):
         return rate if isinstance(rate, float) else rate * jnp.sum(self.cells, where=self.values != 0)
 
     @property
+    def is_never_zero(self) -> bool:
+        return self.noise.is_never_zero
+
+    @property
     def variance(self) -> Float[Array, ""]:
         return self.noise.variance * jnp.sum(self.cells * self.values**2)
 
@@ -255,17 +278,6 @@ def as_shape(shape: Shape) -> tuple[int, ...]:
     return sizes
 
 
-def fine_uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> tuple[Float[Array, "..."], Array]:
-    """A uniform number in (0, 1) and a fair coin.
-
-    JAX's own uniforms are multiples of 1e-7 in float32. These reach down to 2e-10, which matters where
-    one cell in millions carries a jump.
-    """
-    bits = jax.random.bits(key, shape, jnp.uint32)
-    uniform = ((bits >> 1).astype(float) + 0.5) / 2.0**31
-    return jnp.minimum(uniform, 1 - jnp.finfo(uniform.dtype).epsneg), (bits & 1) == 1
-
-
 def _merge_levels(values: Float[Array, " n"], cells: Float[Array, " n"]) -> tuple[Array, Array]:
     """Pool cells of like value, as only the window's histogram matters. The second moment is kept."""
     peak = jnp.maximum(jnp.abs(values).max(), 1e-30)
@@ -286,8 +298,3 @@ def as_step(step: ScalarLike) -> Step:
 
 def _total(terms: Sequence[Any]) -> Any:
     return functools.reduce(operator.add, terms)
-
-
-@eqx.filter_jit
-def _compiled(method: Any, *arguments: Any) -> Any:
-    return method(*arguments)

@@ -36,12 +36,14 @@ class Observations(NamedTuple):
             raise InputError(f"samples must be a 1-D array of two or more, not of shape {values.shape}")
         noise_sd = parameter("noise_sd", noise_sd)
         known = _known(values, observed)
-        index = np.flatnonzero(known)
-        before = index[(np.cumsum(known) - 1).clip(0)]
-        after = index[(np.cumsum(known) - known).clip(max=len(index) - 1)]
-        values = jnp.asarray(np.asarray(values)[before]) if is_concrete(values) else values[before]
-        check_range("samples", values, -math.inf)
-        _check_precision(values, noise_sd)
+        before = after = index = np.arange(len(known), dtype=np.int32)
+        if not known.all():
+            first, last = index[known][[0, -1]]
+            before = np.maximum.accumulate(np.where(known, index, first))
+            after = np.minimum.accumulate(np.where(known, index, last)[::-1])[::-1]
+            values = jnp.asarray(np.asarray(values)[before]) if is_concrete(values) else values[before]
+        if is_concrete(values):
+            _check_magnitude(np.asarray(values), noise_sd)
         return Observations(values, known, before, after, noise_sd)
 
     def interpolate(self, values: Float[Array, " n"], drift: Float[Array, ""]) -> Float[Array, " n"]:
@@ -73,7 +75,7 @@ def _known(values: Float[Array, " n"], observed: ArrayLike | None) -> Bool[np.nd
     if not is_concrete(observed):
         raise InputError("observed sets the size of the work, so it must be a NumPy array, not a traced one")
     known = np.ones(values.shape, bool) if observed is None else np.asarray(observed)
-    if known.shape != values.shape or not np.isin(known, (0, 1)).all():
+    if known.shape != values.shape or not (known == known.astype(bool)).all():
         raise InputError(f"observed needs one flag, true or false, for each of the {len(values)} samples")
     known = known.astype(bool) & (~np.isnan(np.asarray(values)) if is_concrete(values) else True)
     if not known.any():
@@ -81,11 +83,11 @@ def _known(values: Float[Array, " n"], observed: ArrayLike | None) -> Bool[np.nd
     return known
 
 
-def _check_precision(values: Float[Array, " n"], noise_sd: ScalarLike) -> None:
-    if is_concrete(values, noise_sd):
-        largest = np.abs(np.asarray(values)).max()
-        if np.spacing(largest) > np.asarray(noise_sd):
-            raise InputError(
-                f"samples as large as {largest:.3g} are rounded in {values.dtype} by more than noise_sd; "
-                "subtract their offset, or work inside `with jax.enable_x64():`"
-            )
+def _check_magnitude(values: Float[np.ndarray, " n"], noise_sd: Float[Array, ""]) -> None:
+    ends = np.array([values.min(), values.max()])
+    check_range("samples", ends, -math.inf)
+    if is_concrete(noise_sd) and np.spacing(largest := np.abs(ends).max()) > np.asarray(noise_sd):
+        raise InputError(
+            f"samples as large as {largest:.3g} are rounded in {values.dtype} by more than noise_sd; "
+            "subtract their offset, or work inside `with jax.enable_x64():`"
+        )

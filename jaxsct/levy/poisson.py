@@ -10,16 +10,18 @@ from jaxtyping import Array, ArrayLike, Complex, Float, Inexact, PRNGKeyArray, S
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.checks import check_range, parameter, real_array
-from jaxsct.levy.noise import Law, Noise, Shape, Step, as_shape, fine_uniform
+from jaxsct.levy.draws import fine_uniform
+from jaxsct.levy.noise import Law, Noise, Shape, Step, as_shape
 from jaxsct.levy.stable import Gaussian
 
 MAX_IMPULSES = 2 * 10**9
 
 
 class CompoundPoisson(Noise):
-    """f(omega) = rate (E exp(j omega A) - 1): impulses at random places, `rate` in a unit cell on average.
+    """Compound Poisson white noise: impulses at random places, `rate` in a unit cell on average.
 
-    The `amplitude` A is standard normal by default. It may be any `Law`, and so the unit cell of any noise.
+    Its exponent is rate (E exp(j omega A) - 1). The `amplitude` A is standard normal by default. It may be
+    any `Law`, and so the unit cell of any noise.
     """
 
     rate: Float[Array, ""]
@@ -91,7 +93,7 @@ class CompoundPoisson(Noise):
 
 
 class Uniform(Law):
-    """Amplitudes spread evenly between `low` and `high`."""
+    """The law of amplitudes spread evenly between `low` and `high`."""
 
     low: Float[Array, ""]
     high: Float[Array, ""]
@@ -117,7 +119,7 @@ class Uniform(Law):
 
 
 class Discrete(Law):
-    """Amplitudes from a list, equally likely by default. `Discrete([1])` gives a counting process."""
+    """The law of amplitudes from a list, equally likely by default. `Discrete([1])` counts the impulses."""
 
     values: Float[Array, " values"]
     probabilities: Float[Array, " values"]

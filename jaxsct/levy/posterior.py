@@ -17,6 +17,7 @@ from jaxsct.inverse.potentials.base import Pointwise, Term
 from jaxsct.inverse.potentials.nonconvex import SpikeSlab
 from jaxsct.inverse.solvers.problem import as_arrays, as_terms, first_guess, terms_on_domain
 from jaxsct.levy.checks import check_count, check_range
+from jaxsct.levy.draws import bulk_key
 
 _ROUNDING = 0.1
 """A potential's tip is rounded off where it has risen by less than this many nats."""
@@ -24,6 +25,8 @@ _POWER_STEPS = 20
 
 
 class PosteriorImage(NamedTuple):
+    """The moments of each pixel that `sample_posterior` finds."""
+
     mean: Inexact[Array, "*image"]
     sd: Float[Array, "*image"]
     """The root mean square of the distance from the mean."""
@@ -48,12 +51,14 @@ def sample_posterior(
     key: PRNGKeyArray,
     samples: int = 2000,
 ) -> PosteriorImage:
-    """The moments of the law exp(-J(x) / T), where J is what `admm` minimises for the same first arguments.
+    """Estimate the posterior mean and SD of an image by sampling.
 
-    `noise_sd` is the root mean square of the noise, so T is its square for real data and half that for
-    complex data. `start` should be the minimiser. The chain is underdamped Langevin dynamics in the BAOAB
-    splitting, which is exact for Gaussian priors at any stable step. It runs `samples` steps, after a third
-    as many to settle. With a prior that is not convex it may stay near one mode.
+    The law is exp(-J(x) / T), where J is what `admm` minimises for the same first arguments. `noise_sd` is
+    the root mean square of the noise, so T is its square for real data and half that for complex data.
+
+    `start` should be the minimiser. The chain is underdamped Langevin dynamics in the BAOAB splitting,
+    which is exact for Gaussian priors at any stable step. It runs `samples` steps, after a third as many to
+    settle. With a prior that is not convex it may stay near one mode.
     """
     terms = as_terms(terms)
     check_range("noise_sd", noise_sd)
@@ -77,7 +82,7 @@ def _sample(
     key: Array,
     half: Array,
 ) -> PosteriorImage:
-    back = operator.adjoint(y)
+    back, key = operator.adjoint(y), bulk_key(key)
     start, terms = first_guess(start, back), terms_on_domain(terms, back)
     temperature = noise_sd**2 / (2 if any(map(jnp.iscomplexobj, jax.tree.leaves(y))) else 1)
     gain = jnp.mean(operator.gram_form(back).values)
@@ -134,5 +139,5 @@ def _largest_eigenvalue(multiply: Callable[[Array], Array], like: Array) -> Floa
     def power_step(_: Array, vector: Array) -> Array:
         return multiply(times(vector, jax.lax.rsqrt(energy(vector))))
 
-    probe = jax.random.normal(jax.random.key(0), like.shape, like.dtype)
+    probe = jax.random.normal(bulk_key(jax.random.key(0)), like.shape, like.dtype)
     return jnp.sqrt(energy(jax.lax.fori_loop(0, _POWER_STEPS, power_step, probe)))

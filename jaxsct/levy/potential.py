@@ -12,6 +12,7 @@ from jaxsct.inverse.arrays import ratio
 from jaxsct.inverse.potentials.base import Pointwise
 from jaxsct.levy import log_grid
 from jaxsct.levy.checks import real_array
+from jaxsct.levy.compiling import compiled
 from jaxsct.levy.density import DISTANCES, Frame
 from jaxsct.levy.noise import Noise, Step, as_step
 
@@ -19,7 +20,7 @@ _DISTANCES = log_grid.nodes(DISTANCES)
 
 
 class NoisePotential(Pointwise):
-    """weight times the sum of -log p(u), where p is the density of `noise` over a cell of size `step`.
+    """The potential `weight` times the sum of -log p(u), for the density p of `noise` in a cell of `step`.
 
     For a MAP estimate under Gaussian errors, the weight is their variance. The density is tabulated once,
     and each call of `prox` solves its problem at the nodes and interpolates. Complex coefficients, and with
@@ -34,7 +35,7 @@ class NoisePotential(Pointwise):
     def __init__(
         self, noise: Noise, weight: ArrayLike = 1.0, step: ScalarLike = 1.0, isotropic: bool = False
     ) -> None:
-        if is_concrete(atom := noise.atom(step)) and atom > 1e-6:
+        if is_concrete(atom := compiled(type(noise).atom, noise, as_step(step))) and float(atom) > 1e-6:
             raise InputError(
                 f"this noise is exactly constant with probability {float(atom):.3g}, so it has no "
                 "potential and its MAP estimate is degenerate; add a Gaussian noise to it, or use mmse"
@@ -53,6 +54,9 @@ class NoisePotential(Pointwise):
 
         It is read over a few nodes at a time, and only where the slope falls by more than its rounding.
         """
+        return compiled(NoisePotential._concavity, self)
+
+    def _concavity(self) -> Float[Array, ""]:
         points, ahead = _line(self.frame), 8
         fall = self.slopes[:-ahead] - self.slopes[ahead:]
         real = fall > 1e-2 * (jnp.abs(self.slopes[ahead:]) + 1 / self.frame.width)
@@ -146,7 +150,7 @@ def _calm_core(slopes: Float[Array, "2 nodes"], table: Float[Array, "2 nodes"]) 
     inside = np.arange(len(DISTANCES)) < edge[:, None]
     ends = jnp.take_along_axis(slopes, edge[:, None], axis=1)[:, 0]
     offsets = np.outer([-1, 1], _DISTANCES)
-    line = jnp.interp(offsets, jnp.asarray(_DISTANCES)[edge] * np.array([-1, 1]), ends)
+    line = jnp.interp(offsets, real_array(_DISTANCES)[edge] * np.array([-1, 1]), ends)
     noisy = (
         jnp.abs(jnp.diff(slopes, 2, axis=1)).max(where=inside[:, 2:], initial=0) > 0.1 * jnp.abs(ends).max()
     )

@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
 
 
 class Process(eqx.Module):
-    """The solution s of L s = w, for a white `noise` w and a whitening `operator` L, by default D.
+    """The process s that solves L s = w, for a white `noise` w and a whitening `operator` L, by default D.
 
     Samples lie at 0, step, 2 step, ... along each axis. For D and DxDy their law is exact. For other
     operators the noise is drawn on a grid `oversample` times finer (by default the operator's choice),
@@ -73,6 +73,7 @@ class Process(eqx.Module):
             pinned_terms(operator.order, operator.ndim, self.p)
 
     def sample(self, key: PRNGKeyArray, shape: Shape, step: float = 1.0) -> Grid:
+        """Draw one signal, image or volume."""
         layout = self._layout(as_shape(shape), step)
         self.noise.check_size(layout.cells, layout.volume)
         return _sample(self, key, layout)

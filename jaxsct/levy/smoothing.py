@@ -30,6 +30,8 @@ _BATCH = 64
 
 
 class Estimate(NamedTuple):
+    """The posterior of a process at each sample, as `mmse` finds it."""
+
     mean: Float[Array, " n"]
     sd: Float[Array, " n"]
     lower: Float[Array, " n"]

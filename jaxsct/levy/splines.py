@@ -39,9 +39,10 @@ class OperatorWavelet(NamedTuple):
 
 
 def operator_wavelet(operator: Whitening, shape: Shape, scale: int, step: float = 1.0) -> OperatorWavelet:
-    """The wavelet, centred on a grid, whose phi is the autocorrelation of a B-spline `scale` samples wide.
+    """The operator-like wavelet psi = L* phi and its smoothing kernel phi, centred on a grid.
 
-    For L = D it is Haar's. For any other phi, psi is `operator.adjoint(phi)`.
+    phi is the autocorrelation of a B-spline `scale` samples wide. For L = D the wavelet is Haar's. For any
+    other phi, psi is `operator.adjoint(phi)`.
     """
     sizes = as_shape(shape)
     check_count("scale", scale)

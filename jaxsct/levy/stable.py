@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
 
 from jaxsct.levy import log_grid
 from jaxsct.levy.checks import parameter, real_array
-from jaxsct.levy.noise import Noise, Step, fine_uniform
+from jaxsct.levy.draws import fine_uniform
+from jaxsct.levy.noise import Noise, Step
 
 _DISTANCES = log_grid.decades(-15, 12)
 _FREQUENCIES = log_grid.decades(-18, 16.7)
@@ -19,7 +20,7 @@ _RAY = np.exp(1j * np.pi / 8)
 
 
 class Gaussian(Noise):
-    """f(omega) = -(sd omega)² / 2. Its integral is Brownian motion."""
+    """Gaussian white noise, with the exponent -(sd omega)² / 2. Its integral is Brownian motion."""
 
     sd: Float[Array, ""]
 
@@ -49,9 +50,10 @@ class Gaussian(Noise):
 
 
 class SymmetricStable(Noise):
-    """f(omega) = -|scale omega| ** alpha, for 0 < alpha <= 2. Its integral is a Lévy flight.
+    """Symmetric stable white noise, with the exponent -|scale omega| ** alpha, for 0 < alpha <= 2.
 
-    alpha = 1 is the Cauchy noise, and alpha = 2 the Gaussian of variance 2 scale².
+    Its integral is a Lévy flight. alpha = 1 is the Cauchy noise, and alpha = 2 the Gaussian of variance
+    2 scale².
     """
 
     alpha: Float[Array, ""]
@@ -88,7 +90,7 @@ class SymmetricStable(Noise):
 
 
 class Cauchy(Noise):
-    """f(omega) = -|scale omega|: the stable noise of alpha = 1, whose density has a closed form."""
+    """Cauchy white noise, with the exponent -|scale omega|: the stable one of alpha = 1, in closed form."""
 
     scale: Float[Array, ""]
 

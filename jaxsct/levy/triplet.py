@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Complex, Float, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float, ScalarLike
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy import log_grid
 from jaxsct.levy.checks import check_range, parameter, real_array
+from jaxsct.levy.compiling import compiled
 from jaxsct.levy.noise import Noise
 
 _JUMPS = log_grid.decades(-12, 12)
@@ -22,7 +24,9 @@ _SIZES = log_grid.nodes(_JUMPS) * _HALF_STEP  # so that the compensator ends, at
 
 
 class LevyKhintchine(Noise):
-    """f(omega) = j drift omega - (sd omega)² / 2 + ∫ (exp(j a omega) - 1 - j a omega [|a| < 1]) v(a) da.
+    """The white noise of a Lévy-Khintchine triplet: a density of jumps, a drift and a Gaussian part.
+
+    f(omega) = j drift omega - (sd omega)² / 2 + ∫ (exp(j a omega) - 1 - j a omega [|a| < 1]) v(a) da.
 
     `jump_density` is v, a function of an array of jump sizes a. It is read at sizes from 1e-12 to 1e12, 2%
     apart, and taken to go on as a power law beyond. So it should be smooth away from 0: for jumps with
@@ -33,6 +37,8 @@ class LevyKhintchine(Noise):
     sd: Float[Array, ""]
     jump_rates: Float[Array, "2 sizes"]
     """The rate of jumps down and up at each size."""
+    endless: bool = eqx.field(static=True, repr=False)
+    """Whether the activity is known to be infinite."""
 
     def __init__(
         self, jump_density: Callable[[Any], Any], drift: ScalarLike = 0.0, sd: ScalarLike = 0.0
@@ -42,14 +48,18 @@ class LevyKhintchine(Noise):
         check_range("jump_density", rates, ends="[)")
         self.drift, self.sd = parameter("drift", drift, -math.inf), parameter("sd", sd, ends="[)")
         self.jump_rates = jnp.broadcast_to(rates, (2, len(_SIZES)))
-        if is_concrete(self.jump_rates) and not np.isfinite(self._rate_above + self._variance_below):
+        findings = _examine(self.jump_rates, self.sd)
+        integrable, self.endless = map(bool, findings) if is_concrete(findings) else (True, False)
+        if not integrable:
             raise InputError(
                 "jump_density must make min(a², 1) integrable: it must grow more slowly than |a| ** -3 "
                 "towards 0, and fall faster than 1 / |a| towards infinity"
             )
 
     def exponent(self, omega: ArrayLike) -> Complex[Array, "..."]:
-        omega = real_array(omega)
+        return compiled(LevyKhintchine._exponent, self, real_array(omega))
+
+    def _exponent(self, omega: Float[Array, "*shape"]) -> Complex[Array, "*shape"]:
         damping, velocity = self._tables()
         real = -jnp.abs(omega) * jnp.exp(log_grid.interpolate(damping, _FREQUENCIES, jnp.abs(omega)))
         velocity = log_grid.interpolate(velocity, _FREQUENCIES, jnp.minimum(jnp.abs(omega), 1e12))
@@ -57,13 +67,16 @@ class LevyKhintchine(Noise):
 
     @property
     def activity(self) -> ScalarLike:
-        total = self._rates.sum() + self._rate_above + log_grid.remainder(self._rates[::-1])
-        return jnp.where(self.sd > 0, jnp.inf, total)
+        return _activity(self._rates, self.sd)
+
+    @property
+    def is_never_zero(self) -> bool:
+        return self.endless
 
     @property
     def variance(self) -> Float[Array, ""]:
         energy = self._rates * _SIZES**2
-        return self.sd**2 + energy.sum() + self._variance_below + log_grid.remainder(energy)
+        return self.sd**2 + energy.sum() + _variance_below(self._rates) + log_grid.remainder(energy)
 
     @property
     def tail_index(self) -> ScalarLike:
@@ -74,14 +87,6 @@ class LevyKhintchine(Noise):
     @property
     def _rates(self) -> Float[Array, " sizes"]:
         return self.jump_rates.sum(axis=0)
-
-    @property
-    def _rate_above(self) -> Float[Array, ""]:
-        return log_grid.remainder(self._rates)
-
-    @property
-    def _variance_below(self) -> Float[Array, ""]:
-        return log_grid.remainder((self._rates * _SIZES**2)[::-1])
 
     def _tables(self) -> tuple[Float[Array, " frequencies"], Float[Array, " frequencies"]]:
         """The jumps' share of log(-Re f / omega) and of Im f / omega.
@@ -94,16 +99,34 @@ class LevyKhintchine(Noise):
             weights = rates * (_SIZES / log_grid.SPACING)
             return log_grid.transform(lambda t: kernel(t * _HALF_STEP), weights, _JUMPS, _FREQUENCIES)
 
-        rates, skew = self._rates.at[-1].add(self._rate_above), self.jump_rates[1] - self.jump_rates[0]
+        rates = self._rates.at[-1].add(log_grid.remainder(self._rates))
+        skew = self.jump_rates[1] - self.jump_rates[0]
         damping = integrate(
             lambda t: (1 - log_grid.taper(t) + 2 * np.sin(t / 2) ** 2 * log_grid.taper(t)) / t, rates
         )
-        damping += self._variance_below * log_grid.nodes(_FREQUENCIES) / 2
+        damping += _variance_below(self._rates) * log_grid.nodes(_FREQUENCIES) / 2
         velocity = integrate(lambda t: np.sin(t) * log_grid.taper(t) / t - (t < 1), skew)
-        small, large = jnp.split(skew * _SIZES, [-_JUMPS.start])
+        small, large = jnp.split(skew * real_array(_SIZES), [-_JUMPS.start])
         between = jnp.concatenate([jnp.cumsum(large)[::-1], jnp.zeros(1), -jnp.cumsum(small[::-1])])
         between = between[np.clip(np.asarray(_FREQUENCIES) + len(large), 0, len(between) - 1)]
         return jnp.log(jnp.maximum(damping, 1e-36)), velocity + between
+
+
+def _variance_below(rates: Float[Array, " sizes"]) -> Float[Array, ""]:
+    return log_grid.remainder((rates * _SIZES**2)[::-1])
+
+
+@jax.jit
+def _activity(rates: Float[Array, " sizes"], sd: Float[Array, ""]) -> Float[Array, ""]:
+    total = rates.sum() + log_grid.remainder(rates) + log_grid.remainder(rates[::-1])
+    return jnp.where(sd > 0, jnp.inf, total)
+
+
+@jax.jit
+def _examine(jump_rates: Float[Array, "2 sizes"], sd: Float[Array, ""]) -> tuple[Bool[Array, ""], ...]:
+    """Whether min(a², 1) is integrable, and whether the activity is infinite."""
+    rates = jump_rates.sum(axis=0)
+    return jnp.isfinite(log_grid.remainder(rates) + _variance_below(rates)), jnp.isinf(_activity(rates, sd))
 
 
 def is_levy_exponent(function: Callable[[Any], Any], tol: float = 1e-5) -> bool:

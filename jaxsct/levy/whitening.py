@@ -11,7 +11,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.checks import check_range, real_array
+from jaxsct.levy.compiling import compiled
 
 Origin = int | tuple[int, ...]
 Stencil = tuple[Float[np.ndarray, " taps"], Int[np.ndarray, "taps *axes"]]
@@ -44,14 +46,14 @@ class Whitening(eqx.Module):
 
     def discrete(self, samples: ArrayLike, step: float = 1.0) -> Grid:
         """L_d s: the generalised increments. The first `lag` along each axis reach outside the samples."""
-        return self._discrete(self._on_grid(samples, step), step)
+        return compiled(type(self)._discrete, self, *self._on_grid(samples, step))
 
     def apply(self, samples: ArrayLike, step: float = 1.0) -> Grid:
-        """L s."""
-        return self._apply(self._on_grid(samples, step), step)
+        """L s, by differences or in Fourier space."""
+        return compiled(type(self)._apply, self, *self._on_grid(samples, step))
 
     def adjoint(self, samples: ArrayLike, step: float = 1.0) -> Grid:
-        """L* phi."""
+        """L* phi, the adjoint of `apply`."""
         return transpose(lambda s: self.apply(s, step), real_array(samples))
 
     def inverse(self, samples: ArrayLike, step: float = 1.0, origin: Origin = 0, p: float = 2.0) -> Grid:
@@ -60,12 +62,12 @@ class Whitening(eqx.Module):
         Where L has a null space, the result and as many of its derivatives as need be vanish at the sample
         of index `origin`. The input counts as zero outside the grid.
         """
-        grid = self._on_grid(samples, step)
+        grid, step = self._on_grid(samples, step)
         origins = tuple(np.broadcast_to(origin, self.ndim).tolist())
         if not all(0 <= index < size for index, size in zip(origins, grid.shape, strict=True)):
             raise InputError(f"origin must be an index into the shape {grid.shape}, not {origin}")
         check_range("p", p)
-        return self._inverse(grid, step, origins, p)
+        return compiled(type(self)._inverse, self, grid, step, origins, float(p))
 
     def adjoint_inverse(
         self, samples: ArrayLike, step: float = 1.0, origin: Origin = 0, p: float = 2.0
@@ -111,14 +113,15 @@ class Whitening(eqx.Module):
         inside = (x >= 0) & (x < self.lag)
         return inside.all(axis=-1) if self.ndim > 1 else inside
 
-    def _on_grid(self, samples: ArrayLike, step: float) -> Grid:
+    def _on_grid(self, samples: ArrayLike, step: float) -> tuple[Grid, float]:
+        """Both, checked. The step is a plain number where it can be, as some filters are built from it."""
         check_range("step", step)
         grid = real_array(samples)
         if grid.ndim != self.ndim or not grid.size:
             raise InputError(
                 f"{type(self).__name__} acts on {self.ndim}-D arrays, not on the shape {grid.shape}"
             )
-        return grid
+        return grid, float(step) if is_concrete(step) else step
 
     def _points(self, x: ArrayLike) -> Float[Array, "... axes"]:
         x = real_array(x)

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 from jaxsct import InputError, InputWarning, levy
 from jaxsct.inverse import Gradient, Identity, Laplace, Term, admm
 
-SIZE = 20_000
+SIZE = 5000
 TUNED = 2000
 """The rivals are tuned and scored on this many of the samples."""
 

@@ -16,6 +16,7 @@ SIZE = 40
 """Every density is read at this many points, so that each noise compiles once."""
 NEAR = np.linspace(-5.85, 5.85, SIZE)
 FAR = np.append(0, np.geomspace(0.01, 300, SIZE - 1))
+OMEGA = np.geomspace(0.05, 8, 12)
 
 
 def gamma_jumps(a):
@@ -56,7 +57,7 @@ EXPONENTS = {
 @pytest.mark.parametrize("name", EXPONENTS)
 def test_samples_have_the_characteristic_function_at_any_step(name):
     make, exponent = EXPONENTS[name]
-    noise, omega = make(), np.geomspace(0.05, 8, 12)
+    noise, omega = make(), OMEGA
     own = eqx.filter_jit(type(noise).exponent)(noise, omega)
     np.testing.assert_allclose(own, exponent(omega), rtol=1e-3, atol=1e-5)
     for step in (0.05, 2.5):
@@ -118,6 +119,23 @@ def test_density(name):
     np.testing.assert_allclose(
         make().pdf(NEAR, step), expected(NEAR), rtol=2e-3, atol=1e-5 * (name == "triplet")
     )
+
+
+def test_discrete_jumps_have_a_density_once_anything_smooths_them():
+    """A triplet that is only Gaussian, in a sum within a sum."""
+    smooth = levy.LevyKhintchine(lambda a: 0 * a, sd=0.5)
+    up, down = (levy.CompoundPoisson(0.3, levy.Discrete([size])) for size in (1, -1))
+    jumps = np.arange(-15, 16)[:, None]
+    expected = np.sum(stats.skellam.pmf(jumps, 0.3, 0.3) * stats.norm.pdf(NEAR, jumps, 0.5), axis=0)
+    np.testing.assert_allclose((smooth + up + down).pdf(NEAR), expected, rtol=2e-3, atol=1e-5)
+    assert not (levy.LevyKhintchine(lambda a: np.exp(-(a**2))) + up).has_density
+
+
+def test_a_noise_that_has_run_in_single_precision_also_runs_in_double():
+    noise = gamma_noise()
+    noise.exponent(OMEGA)
+    with jax.enable_x64():
+        np.testing.assert_allclose(noise.exponent(OMEGA.copy()), -2 * np.log(1 - 1j * OMEGA), rtol=1e-3)
 
 
 def test_the_atom_is_kept_apart_from_the_density():

@@ -99,6 +99,22 @@ def test_bspline(operator, expected):
     np.testing.assert_allclose(jax.jit(operator.bspline)(X), expected, atol=2e-5)
 
 
+def test_greens_function_of_repeated_and_distant_poles():
+    x = np.append(X, np.geomspace(10, 1e4, 9))
+    repeated, stiff = levy.Differential(-0.5, -0.5, -0.5), levy.Differential(-300, -1e-3, 2)
+    np.testing.assert_allclose(repeated.green(x), (x > 0) * x**2 / 2 * np.exp(-x / 2), rtol=1e-5, atol=1e-30)
+    slow, fast = np.exp(-1e-3 * np.abs(x)) / (299.999 * -2.001), np.exp(-300 * np.abs(x)) / (299.999 * 302)
+    expected = np.where(x > 0, slow + fast, -np.exp(-2 * np.abs(x)) / (302 * 2.001))
+    np.testing.assert_allclose(stiff.green(x), expected, rtol=1e-5)
+
+
+def test_an_operator_compiles_once(count_compilations):
+    levy.Differential(-0.5).inverse(X)
+    with count_compilations() as compiled:
+        levy.Differential(-0.5).inverse(2 * X)
+    assert compiled == []
+
+
 def test_spline_is_whitened_to_its_knots_and_weights():
     spline = levy.Spline(levy.Differential(-0.5), [1.0, 2.5], [2.0, -3.0])
     expected = 2 * np.exp(-0.5 * (X - 1)) * (X > 1) - 3 * np.exp(-0.5 * (X - 2.5)) * (X > 2.5)

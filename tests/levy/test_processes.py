@@ -11,7 +11,7 @@ import scipy.fft
 from scipy import stats
 
 from jaxsct import InputError, levy
-from jaxsct.inverse import Dct, Wavelet
+from jaxsct.inverse import Dct, Identity, Wavelet
 
 KEY = jax.random.key(0)
 
@@ -130,6 +130,12 @@ def test_haar_suits_the_compound_poisson_process_and_the_dct_brownian_motion():
     assert dct[0, 0, 16] == pytest.approx(energies[:-16].sum() / energies.sum(), rel=1e-3)
     haar, dct = haar.mean(axis=1)[:, terms], dct.mean(axis=1)[:, terms]
     assert np.all(dct[0] < haar[0]) and np.all(haar[1] < dct[1])
+
+
+def test_k_term_error_has_a_gradient():
+    """Keeping the 4 of (3, 4) loses 9 / 25."""
+    gradient = jax.jit(jax.grad(lambda x: levy.k_term_error(x, Identity())[1]))(np.array([4.0, 3.0]))
+    np.testing.assert_allclose(gradient, np.array([-2 * 4 * 9, 2 * 3 * 16]) / 25**2, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
