@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Inexact, Int, ScalarLike
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int, ScalarLike
 
 from jaxsct.core.loop import Info, Result, iterate
-from jaxsct.inverse.arrays import squared
+from jaxsct.inverse.arrays import squared, times
 from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.operators.pointwise import Mask
@@ -37,57 +37,80 @@ class _Fit(NamedTuple):
         """What each coefficient saves, before γ, if it alone is set at its best value and not at 0."""
         return squared(penalty.pull(self.x + self.correlation))
 
-    def refit(self, support: Bool[Array, " *shape"], problem: Problem) -> "_Fit":
-        """A few sweeps of ADMM on (6.3.3). Later steps carry on from there, so it need not converge."""
+    def refit(self, support: Bool[Array, " *shape"], problem: Problem, sweeps: ArrayLike = _SWEEPS) -> "_Fit":
+        """A few sweeps of ADMM on (6.3.3). Later steps carry on from there, so it need not converge.
+
+        Each use of the operator compiles by itself, so one pass more of the loop finds the last residual.
+        """
         x, slab = jnp.where(support, self.x, 0), problem.penalty.slab()
         force = jnp.where(support, self.correlation - problem.penalty.imbalance(x, self.correlation), 0)
         first = AdmmState(x, (x,), (force,), jnp.full(1, _ADMM_PENALTY, x.real.dtype))
-        splitting = Splitting((slab,), _LinearStep(problem, support), first.penalties)
-        last = jax.lax.fori_loop(0, _SWEEPS, lambda _, state: advance(state, splitting, 1.0), first)
-        # A sweep ends with its linear step, so the sparse x is one prox further.
-        x = slab.potential.prox(last.x + last.multipliers[0] / _ADMM_PENALTY, 1 / _ADMM_PENALTY)
-        return _Fit.of(jnp.where(support, x, 0), problem)
+
+        def sweep(left: Array, carry: tuple[AdmmState, _Fit]) -> tuple[AdmmState, _Fit]:
+            state, last = carry[0], left == 0
+            # A sweep ends with its linear step, so the sparse x is one prox further.
+            target = state.x + times(state.multipliers[0], 1 / _ADMM_PENALTY)
+            sparse = jnp.where(support, slab.potential.prox(target, 1 / _ADMM_PENALTY), 0)
+            fit = _Fit.of(jnp.where(last, sparse, state.x), problem)
+            step = _LinearStep(problem.operator, support, fit.correlation, jnp.where(last, 0, _CG_STEPS))
+            return advance(state, Splitting((slab,), step, first.penalties), 1.0), fit
+
+        return jax.lax.fori_loop(-jnp.asarray(sweeps), 1, sweep, (first, self))[1]
 
 
 class _LinearStep(eqx.Module):
     """Conjugate gradients on (A_SᴴA_S + μI) x = A_Sᴴy + pull, from the previous x."""
 
-    problem: Problem
+    operator: Operator
     support: Bool[Array, " *shape"]
+    correlation: Inexact[Array, " *shape"]
+    """Aᴴ(y − Ax) at the previous x."""
+    steps: Int[Array, ""]
 
     def __call__(self, pull: Array, penalties: Array, previous: Array) -> Array:
-        operators = self.problem.operator @ Mask(self.support), Identity()
+        operators = self.operator @ Mask(self.support), Identity()
         system = NormalEquations(operators, [Diagonal(1.0)] * 2, jnp.append(1, penalties))
-        gap = self.support * _Fit.of(previous, self.problem).correlation + pull - penalties[0] * previous
+        gap = self.support * self.correlation + pull - penalties[0] * previous
         return jax.lax.fori_loop(
-            0, _CG_STEPS, lambda _, state: system.descend(state), system.begin(previous, gap)
+            0, self.steps, lambda _, state: system.descend(state), system.begin(previous, gap)
         ).x
+
+
+class _Descent(NamedTuple):
+    fit: _Fit
+    share: Float[Array, ""]
+    begun: Bool[Array, ""]
+    """An uncounted first step only finds the start's residual, which spares compiling the operator again."""
 
 
 def bulk_search(problem: Problem, start: Array, *, max_steps: int, tol: ScalarLike) -> Result[Array]:
     """Descend from the signal `start` until a step gains less than `tol` of the objective."""
-    fit = _Fit.of(start, problem)
-    result = iterate(_descend, (fit, jnp.array(_BOLDEST, float)), problem, max_steps=max_steps, tol=tol)
-    return result.with_value(result.value[0].x)
+    residual = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.residual, start))
+    blank = _Fit(start, residual, jnp.zeros_like(start))
+    state = _Descent(blank, jnp.array(_BOLDEST, float), jnp.array(False))
+    result = iterate(_descend, state, problem, max_steps=max_steps + 1, tol=tol)
+    return Result(result.value.fit.x, result.status, result.steps - 1, result.history[1:])
 
 
-def _descend(state: tuple[_Fit, Array], problem: Problem) -> tuple[tuple[_Fit, Array], Info]:
+def _descend(state: _Descent, problem: Problem) -> tuple[_Descent, Info]:
     """Make each move that saves at least a `share` of what the best of its kind does.
 
     The paper's bounds hold for one move alone. If together the moves go uphill, they are undone and the
     share rises, at last to 1.
     """
-    (fit, share), penalty = state, problem.penalty
+    (fit, share, begun), penalty = state, problem.penalty
     inside = fit.x != 0
     savings = jnp.where(inside, -1, 1) * (fit.gains(penalty) - penalty.gamma)
     best = jnp.where(inside, *(jnp.max(savings, where=side, initial=0) for side in (inside, ~inside)))
-    moves = (savings > 0) & (savings >= share * best)
-    trial = fit.refit(inside ^ moves, problem)
+    moves = begun & (savings > 0) & (savings >= share * best)
+    trial = fit.refit(inside ^ moves, problem, begun * _SWEEPS)
     before, after = (penalty.objective(each.x, each.residual) for each in (fit, trial))
-    better = after < before - slack(before)
+    before = jnp.where(begun, before, jnp.inf)
+    better = ~begun | (after < before - slack(before))
     progress = jnp.where(better, (before - after) / after, jnp.where(moves.any() & (share < 1), jnp.inf, 0))
     share = jnp.where(better, jnp.maximum(share / 2, _BOLDEST), jnp.minimum(2 * share, 1))
-    return (select(better, trial, fit), share), Info(jnp.where(better, after, before), progress)
+    state = _Descent(select(better, trial, fit), share, jnp.array(True))
+    return state, Info(jnp.where(better, after, before), progress)
 
 
 class _Path(NamedTuple):

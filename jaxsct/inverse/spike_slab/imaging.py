@@ -6,9 +6,10 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
 from jaxsct.core.loop import Result, finish
+from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.wavelets import Wavelet
 from jaxsct.inverse.solvers.problem import as_arrays
@@ -61,21 +62,28 @@ def _image(
 ) -> Result[Array]:
     basis, bands = dataclasses.replace(wavelet, spins=1), wavelet.bands(start.shape)
     detail = jnp.broadcast_to(bands > 0, start.shape)
-    norms = _band_norms(operator @ basis.H, y, jnp.broadcast_to(bands, start.shape), int(bands.max()) + 1)
+    shifts = jnp.asarray(wavelet._shifts(bands.ndim))
+    # In one loop, as each use of the transform compiles by itself.
+    images = (
+        jax.vmap(lambda pixels: _Shift(pixels)(start))(shifts),
+        probe(operator, y, jax.random.key(0))[None],
+    )
+    analysed = jax.lax.map(basis, jnp.concatenate(images))
+    norms = _band_norms(analysed[-1], jnp.broadcast_to(bands, start.shape), int(bands.max()) + 1)
 
-    def search(pixels: Int[Array, " axes"]) -> Result[Array]:
-        analysis = basis @ _Shift(pixels)
-        options = {"start": analysis(start), "column_norms": norms, "max_steps": max_steps, "tol": tol}
+    def search(spin: tuple[Int[Array, " axes"], Array]) -> Result[Array]:
+        analysis = basis @ _Shift(spin[0])
+        options = {"start": spin[1], "column_norms": norms, "max_steps": max_steps, "tol": tol}
         found = aadmm(operator @ analysis.H, y, lam=lam * detail, gamma=gamma * detail, **options)
         return found.with_value(analysis.adjoint(found.value))
 
-    each = jax.lax.map(search, jnp.asarray(wavelet._shifts(bands.ndim)))
+    each = jax.lax.map(search, (shifts, analysed[:-1]))
     return Result(each.value.mean(0), each.status.max(), each.steps[0], each.history[0])
 
 
 def _band_norms(
-    operator: Operator, y: Any, bands: Int[Array, " *shape"], count: int
+    probed: Inexact[Array, " *shape"], bands: Int[Array, " *shape"], count: int
 ) -> Float[Array, " *shape"]:
     """Columns of one band are shifts of each other, so a single white probe measures their length."""
-    power = jnp.bincount(bands.ravel(), probe(operator, y, jax.random.key(0)).ravel(), length=count)
+    power = jnp.bincount(bands.ravel(), squared(probed).ravel(), length=count)
     return jnp.sqrt(power / jnp.bincount(bands.ravel(), length=count))[bands]

@@ -42,7 +42,9 @@ def aadmm(
     max_steps: int | None = None,
     tol: float = 1e-5,
 ) -> Recovery:
-    """Minimise ‖y − Ax‖² + Σ λᵢ|xᵢ| + Σ ωᵢγᵢ, where ωᵢ = 0 forces xᵢ = 0, by searching over supports.
+    """Recover a sparse x from y = Ax + noise with a spike-and-slab prior, by a search over supports.
+
+    It minimises ‖y − Ax‖² + Σ λᵢ|xᵢ| + Σ ωᵢγᵢ, where ωᵢ is 0 or 1, and ωᵢ = 0 forces xᵢ = 0.
 
     Give `lam` and `gamma`; or any of the model's `sigma`, `lam` and `kappa`, and the rest are estimated.
     All but `sigma` may differ between coefficients. A matrix also takes a `y` with a signal in each column.
@@ -57,6 +59,8 @@ def aadmm(
     near the best support: by default 60 for up to 64 coefficients, and otherwise none.
     """
     operator, y, given = _arguments(operator, y, lam, gamma, sigma, kappa, column_norms, start)
+    if max_steps is not None and max_steps < 1:
+        raise InputError(f"max_steps must be at least 1, not {max_steps}")
     if rule is None:
         rule = "exact" if _is_small(operator) or capacity is not None or restarts is not None else "bulk"
     if rule == "bulk":
@@ -93,8 +97,9 @@ def icr(
     max_steps: int = 200,
     tol: float = 1e-3,
 ) -> Recovery:
-    """The objective of `aadmm`, by weighted ℓ1 problems in which ωᵢ is |xᵢ| over its running mean.
+    """Recover a sparse x by iterative convex refinement, the baseline of `aadmm`.
 
+    It approaches the same objective by weighted ℓ1 problems, in which ωᵢ is |xᵢ| over its running mean.
     It stops when a step changes x by less than `tol` of its length. Its objective can rise on the way.
     """
     operator, y, given = _arguments(operator, y, lam, gamma, sigma, kappa, column_norms)

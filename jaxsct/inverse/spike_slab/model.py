@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Inexact
+from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
 from jaxsct.inverse.arrays import energy, ratio, times
 from jaxsct.inverse.operators.base import Identity, Operator
@@ -62,6 +62,11 @@ def resolution(like: Array) -> float:
 def slack(objective: Float[Array, ""]) -> Float[Array, ""]:
     """Changes of the objective below this are rounding."""
     return resolution(objective) * (objective / 10 + resolution(objective))
+
+
+def cheapest(costs: Float[Array, " moves"]) -> Int[Array, ""]:
+    """`argmin` by two plain reductions, which a CPU runs several times faster than XLA's paired one."""
+    return jnp.where(costs > costs.min(), len(costs), jnp.arange(len(costs))).min()
 
 
 def select(condition: Array, chosen: Any, other: Any) -> Any:

@@ -23,13 +23,14 @@ def addition_costs(
     return jnp.where(novelty > 300 * jnp.finfo(novelty.dtype).eps, penalty.gamma - gain, jnp.inf)
 
 
-def toggle_costs(support: Support, penalty: Penalty, exact: bool = True) -> Float[Array, " coefficients"]:
-    """Of removing each member, |x|² · curvature − γ, and of adding each other coefficient.
+def removal_losses(support: Support, exact: bool = True) -> Float[Array, " slots"]:
+    """|x|² · curvature. A member that the inner solve has set to 0 gets −∞, so that it leaves first."""
+    return jnp.where(support.x == 0, -jnp.inf, squared(support.x) * (support.stiffness if exact else 1))
 
-    A member that the inner solve has set to 0 costs −∞, so that it leaves first.
-    """
-    loss = squared(support.x) * (support.stiffness if exact else 1)
-    removal = jnp.where(support.x == 0, -jnp.inf, loss)[support.slot] - penalty.gamma
+
+def toggle_costs(support: Support, penalty: Penalty, exact: bool = True) -> Float[Array, " coefficients"]:
+    """Of removing each member, which saves its γ, and of adding each other coefficient."""
+    removal = removal_losses(support, exact)[support.slot] - penalty.gamma
     addition = addition_costs(penalty, support.correlation, support.novelty, exact)
     return jnp.where(support.slot >= 0, removal, addition)
 

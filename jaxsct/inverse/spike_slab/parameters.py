@@ -13,7 +13,7 @@ from jaxsct.inverse.spike_slab.model import Penalty, resolution
 
 
 def thesis_gamma(sigma: ArrayLike, lam: ArrayLike, kappa: ArrayLike) -> Float[Array, " *shape"]:
-    """γ = 2σ² log(4σ²(1 − κ) / (λκ)), as in (6.3.2).
+    """The cost of a non-zero as the thesis has it in (6.3.2): γ = 2σ² log(4σ²(1 − κ) / (λκ)).
 
     It weighs the slab's density against the spike's probability, so it depends on the units of x.
     """

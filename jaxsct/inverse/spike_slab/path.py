@@ -12,10 +12,13 @@ from jaxtyping import Array, Bool, Float, Inexact
 
 from jaxsct.core.loop import Info, iterate
 from jaxsct.inverse.arrays import energy
-from jaxsct.inverse.spike_slab.model import Penalty, select, slack
-from jaxsct.inverse.spike_slab.moves import toggle_costs
+from jaxsct.inverse.spike_slab.model import Penalty, cheapest, select, slack
+from jaxsct.inverse.spike_slab.moves import addition_costs, removal_losses
 from jaxsct.inverse.spike_slab.parameters import Prior
 from jaxsct.inverse.spike_slab.support import Atoms, Support, toggle
+
+_LOOK_AHEAD = 0.3
+"""How far the path goes beyond the best size, as a share of the measurements which that size leaves over."""
 
 
 class _Path(NamedTuple):
@@ -44,18 +47,20 @@ def likeliest_on_path(
 def _step(path: _Path, data: tuple[Atoms, Prior]) -> tuple[_Path, Info]:
     (atoms, prior), support = data, path.support
     free = Penalty(jnp.zeros(len(atoms)), jnp.zeros(len(atoms)), prior.nonnegative)
-    costs, inside, size = toggle_costs(support, free), support.slot >= 0, support.used.sum()
+    losses = removal_losses(support)
     if prior.nonnegative:
-        costs = jnp.where(support.signal < 0, -costs - 1, costs)  # these leave first, the largest foremost
-    leaving, joining = (jnp.argmin(jnp.where(side, costs, jnp.inf)) for side in (inside, ~inside))
-    misfit = energy(support.residual)
-    back = (size > 0) & (misfit + costs[leaving] < 0.999 * path.misfits[size - 1])
-    horizon = jnp.minimum(1.5 * jnp.count_nonzero(path.best) + 0.35 * atoms.shape[1], len(support.x))
+        losses = jnp.where(support.x < 0, -losses - 1, losses)  # these leave first, the largest foremost
+    costs = jnp.where(support.slot < 0, addition_costs(free, support.correlation, support.novelty), jnp.inf)
+    leaving, joining = cheapest(jnp.where(support.used, losses, jnp.inf)), cheapest(costs)
+    misfit, size = energy(support.residual), support.used.sum()
+    back = (size > 0) & (misfit + losses[leaving] < 0.999 * path.misfits[size - 1])
+    found = jnp.count_nonzero(path.best)
+    horizon = jnp.minimum(found + _LOOK_AHEAD * (atoms.shape[1] - found), len(support.x))
     going = back | ((size < horizon) & (costs[joining] < -slack(misfit)))
 
-    change = jnp.where(back, 1 / support.stiffness[support.slot[leaving]], support.novelty[joining])
+    change = jnp.where(back, 1 / support.stiffness[leaving], support.novelty[joining])
     log_determinant = path.log_determinant + jnp.log(change)
-    support = toggle(support, atoms, free, jnp.where(back, leaving, joining))
+    support = toggle(support, atoms, free, jnp.where(back, support.members[leaving], joining))
     counts = going & (jnp.all(support.x >= 0) if prior.nonnegative else True)
     misfits = path.misfits.at[support.used.sum()].min(jnp.where(counts, energy(support.residual), jnp.inf))
     surprise = prior.surprise(support.signal, support.residual, log_determinant)

@@ -141,17 +141,19 @@ def _column_norms(operator: Operator, y: Any) -> Float[Array, " *shape"]:
         return _length(operator.matrix)
     keys = jax.random.split(jax.random.key(0), _PROBES)
     empty = jnp.zeros_like(operator.adjoint(y).real)
-    total = jax.lax.fori_loop(0, _PROBES, lambda i, total: total + probe(operator, y, keys[i]), empty)
+    total = jax.lax.fori_loop(
+        0, _PROBES, lambda i, total: total + squared(probe(operator, y, keys[i])), empty
+    )
     return jnp.sqrt(total / _PROBES)
 
 
-def probe(operator: Operator, y: Any, key: PRNGKeyArray) -> Float[Array, " *shape"]:
-    """|Aᴴz|² for random signs z in the shape of y. Its mean is the squared length of each column."""
+def probe(operator: Operator, y: Any, key: PRNGKeyArray) -> Inexact[Array, " *shape"]:
+    """Aᴴz for random signs z in the shape of y. Its mean square is the squared length of each column."""
     flat, unflatten = ravel_pytree(y)
     noise = jax.random.normal(key, flat.shape, flat.dtype)
     signs = jnp.sign(noise.real) + 1j * jnp.sign(noise.imag) if jnp.iscomplexobj(flat) else jnp.sign(noise)
     back = operator.adjoint(unflatten(signs))
-    return squared(back) / (2 if jnp.iscomplexobj(flat) and jnp.iscomplexobj(back) else 1)
+    return times(back, 0.5**0.5 if jnp.iscomplexobj(flat) and jnp.iscomplexobj(back) else 1)
 
 
 def _length(columns: Inexact[Array, "rows *columns"]) -> Float[Array, " *columns"]:

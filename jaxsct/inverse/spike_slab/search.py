@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from jaxsct.core.loop import Info, Result, Status, iterate
-from jaxsct.inverse.spike_slab.model import Penalty, select, slack
+from jaxsct.inverse.spike_slab.model import Penalty, cheapest, select, slack
 from jaxsct.inverse.spike_slab.moves import replacement_costs, toggle_costs
 from jaxsct.inverse.spike_slab.support import Atoms, Support, settle, toggle
 
@@ -69,7 +69,7 @@ class _Move(eqx.Module):
         spent = (walk.spent == _direction(support)) & (costs > -jnp.inf)
         costs = jnp.where(blocked | spent, jnp.inf, costs)
         queued = walk.queued & (costs < jnp.inf)
-        index = jnp.argmin(jnp.where(queued, -jnp.inf, costs))
+        index = cheapest(jnp.where(queued, -jnp.inf, costs))
         move = index, queued[index] | (costs[index] < worthwhile)
 
         def swap() -> tuple[Int[Array, ""], Bool[Array, ""]]:

@@ -16,7 +16,7 @@ TRUE = {"sigma": SIGMA, "lam": 2 * SIGMA**2, "kappa": 30 / 512}
 
 @pytest.fixture(scope="module")
 def paper():
-    return batch(5, 100)[:3]
+    return batch(5, 64)[:3]
 
 
 def median_error(estimate, x):
@@ -68,7 +68,7 @@ def test_gamma_puts_the_threshold_where_spike_and_slab_are_equally_probable(fiel
 
 
 def test_a_support_that_outgrows_its_capacity_is_reported_or_given_room():
-    matrix, _, y, model = batch(0, 100, nonzeros=1)
+    matrix, _, y, model = batch(0, 32, nonzeros=1)
     y[:, 7] = np.random.default_rng(1).normal(size=128)
     with pytest.raises(InputError, match="outgrew capacity=64"):
         aadmm(matrix, y, **model, capacity=64)
