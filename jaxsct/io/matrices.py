@@ -2,7 +2,9 @@
 
 import math
 import os
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,8 @@ MAX_ENTRIES = 2**28
 SUFFIXES = (".npy", ".mat", ".csv")
 
 _TEXT = (".csv", ".tsv", ".txt", ".dat")
-_NOT_NUMBERS = {"char", "cell", "struct", "object", "function", "function_handle", "opaque", "string"}
+_NUMBERS = re.compile(r"double|single|logical|sparse|u?int\d+")
+"""MATLAB's classes of numbers. Objects such as tables are stored as integers too."""
 
 
 def file_and_variable(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
@@ -73,18 +76,36 @@ def _read_matlab(path: Path, variable: str | None, usual_name: str | None) -> np
     import scipy.sparse
 
     if not h5py.is_hdf5(path):
-        shapes = {name: shape for name, shape, kind in scipy.io.whosmat(path) if kind not in _NOT_NUMBERS}
+        shapes = {name: shape for name, shape, kind in scipy.io.whosmat(path) if _NUMBERS.fullmatch(kind)}
         name = _chosen(path, shapes, variable, usual_name)
         array = scipy.io.loadmat(path, variable_names=[name], spmatrix=False)[name]
         return array.toarray() if scipy.sparse.issparse(array) else array
-    with h5py.File(path) as file:  # version 7.3, which reverses the axes
-        shapes = {
-            name: item.shape[::-1]
-            for name, item in file.items()
-            if isinstance(item, h5py.Dataset)
-            and np.bytes_(item.attrs.get("MATLAB_class", "")).decode() not in _NOT_NUMBERS
-        }
-        array = np.asarray(file[_chosen(path, shapes, variable, usual_name)]).T
+    with h5py.File(path) as file:
+        shapes = {name: shape for name, item in file.items() if (shape := _stored_shape(item))}
+        name = _chosen(path, shapes, variable, usual_name)
+        item: Any = file[name]
+        if isinstance(item, h5py.Dataset):
+            return _stored_values(item).T
+        _check_shape(path, (max(item[part].size for part in item),))
+        if "data" not in item:  # it has only zeros
+            return np.zeros(shapes[name])
+        parts = _stored_values(item["data"]), item["ir"][()].astype(int), item["jc"][()].astype(int)
+        array = scipy.sparse.csc_array(parts, shapes[name])
+        array.check_format()
+        return array.toarray()
+
+
+def _stored_shape(item: Any) -> tuple[int, ...] | None:
+    """Of a numeric variable of version 7.3, which reverses the axes and keeps a sparse matrix as a group."""
+    if not _NUMBERS.fullmatch(np.bytes_(item.attrs.get("MATLAB_class", "double")).decode()):
+        return None
+    if "MATLAB_sparse" in item.attrs:
+        return int(item.attrs["MATLAB_sparse"]), item["jc"].size - 1
+    return (0, 0) if item.attrs.get("MATLAB_empty") else getattr(item, "shape", ())[::-1]
+
+
+def _stored_values(dataset: Any) -> np.ndarray:
+    array = np.asarray(dataset)
     return array["real"] + 1j * array["imag"] if array.dtype.names else array
 
 
@@ -96,7 +117,7 @@ def _chosen(
     choices = [variable] if variable else usual or arrays
     if len(choices) != 1 or choices[0] not in shapes:
         held = ", ".join(f"{name} ({' x '.join(map(str, shape))})" for name, shape in shapes.items())
-        raise InputError(f"{path} holds {held or 'no full numeric array'}; name one as {path.name}:NAME")
+        raise InputError(f"{path} holds {held or 'no numeric array'}; name one as {path.name}:NAME")
     _check_shape(path, tuple(size for size in shapes[choices[0]] if size != 1))
     return choices[0]
 

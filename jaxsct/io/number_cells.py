@@ -18,7 +18,6 @@ _DECIMAL_COMMA = re.compile(r"[-+−]?\d+(,\d+)?([eE][-+]?\d+)?")
 _NO_TWO_INTEGERS = re.compile(r"[-−]0,.*|.*,0\d.*|.*[eE].*|[^,]*")
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[,.]\d{3}")
 _IMAGINARY = re.compile(r"(?<=[\d.])[ij]\)?$")
-_SPELLINGS = str.maketrans({"−": "-", ",": ".", "_": "?"})  # Python would read 1_0 as 10
 
 
 def read_cells(path: Path) -> tuple[list[Row], str]:
@@ -36,7 +35,7 @@ def read_cells(path: Path) -> tuple[list[Row], str]:
 
 def number(cell: str) -> float | complex | None:
     """1.5, 1,5 and the complex numbers of NumPy and MATLAB; None for anything else."""
-    text = cell.translate(_SPELLINGS)
+    text = cell.replace("−", "-").replace(",", ".").replace("_", "?")  # Python would read 1_0 as 10
     try:
         if text.endswith(("i", "j", ")")) and _IMAGINARY.search(text):
             return complex(text.replace("i", "j").replace(" ", "").replace("+-", "-"))

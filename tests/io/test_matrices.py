@@ -114,6 +114,45 @@ def test_matlab_7_3_reverses_the_axes(tmp_path):
     np.testing.assert_array_equal(read_matrix(tmp_path / "A.mat"), MATRIX * (1 - 1j))
 
 
+def write_sparse_7_3(file, name, matrix, rows=None):
+    group, matrix = file.create_group(name), scipy.sparse.csc_array(matrix)
+    group.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(rows or matrix.shape[0]))
+    group.update(data=matrix.data, ir=np.uint64(matrix.indices), jc=np.uint64(matrix.indptr))
+
+
+def test_matlab_7_3_keeps_a_sparse_matrix_as_a_group_and_a_table_as_integers(tmp_path):
+    path, sparse = tmp_path / "data.mat", MATRIX * (MATRIX > 1)
+    with h5py.File(path, "w", userblock_size=512) as file:
+        write_sparse_7_3(file, "Phi", sparse)
+        file["table"], file["empty"] = np.ones((6, 1), np.uint32), np.uint64([0, 3])
+        file["table"].attrs["MATLAB_class"], file["empty"].attrs["MATLAB_empty"] = np.bytes_("table"), 1
+    np.testing.assert_array_equal(read_matrix(path, "A"), sparse)
+    with h5py.File(path, "a") as file:
+        file["y"] = MATRIX[None, :, 0]
+        write_sparse_7_3(file, "A", 2 * sparse)
+    np.testing.assert_array_equal(read_matrix(path, "A"), 2 * sparse)
+
+
+def test_a_header_that_claims_too_much_is_refused(tmp_path):
+    with h5py.File(tmp_path / "A.mat", "w", userblock_size=512) as file:
+        file.create_dataset("full", (10**6, 10**5), float)
+        write_sparse_7_3(file, "tall", MATRIX, rows=10**12)
+        write_sparse_7_3(file, "short", MATRIX, rows=1)
+    np.lib.format.open_memmap(tmp_path / "A.npy", "w+", np.uint8, (2**15, 2**14))
+    with (tmp_path / "A.csv").open("wb") as file:
+        file.truncate(2**28 + 1)
+    causes = {
+        "mat:full": "entries",
+        "mat:tall": "entries",
+        "mat:short": "damaged",
+        "npy": "entries",
+        "csv": "MB",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(InputError, match=cause):
+            read_matrix(tmp_path / f"A.{name}")
+
+
 def test_huge_damaged_and_unknown_files_are_refused(tmp_path):
     scipy.io.savemat(tmp_path / "huge.mat", {"A": scipy.sparse.csc_array((10**6, 10**4))})
     np.save(tmp_path / "cube.npy", np.ones((2, 2, 2)))

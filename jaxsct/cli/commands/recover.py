@@ -81,28 +81,34 @@ def _solve_all(
     import numpy as np
 
     signals, lines, count = [], [], vectors.shape[1]
+    # Zero vectors, which take no time, make the blocks equal, as each new size would compile.
+    blocks = -(-count // _BLOCK)
+    padded = np.pad(vectors, [(0, 0), (0, -count % blocks)])
     # Files can hold more digits, and worse conditioning, than float32 bears.
     with jax.enable_x64(), terminal.progress() as progress:
         progress("Signals", 0, count)
-        for first in range(0, count, _BLOCK):
-            result = jax.device_get(solve(vectors[:, first : first + _BLOCK]))
+        for block in np.split(padded, blocks, axis=1):
+            result = jax.device_get(solve(block))
             signals.append(result.value)
-            lines += [
-                {"signal": str(first + at + 1), **_line(result, at)} for at in range(len(result.status))
-            ]
-            progress("Signals", len(lines), count)
-    return np.hstack(signals), lines
+            lines += _lines(result, len(lines) + 1)
+            progress("Signals", min(len(lines), count), count)
+    return np.hstack(signals)[:, :count], lines[:count]
 
 
-def _line(result: "Recovery", at: int) -> dict[str, str]:
+def _lines(result: "Recovery", first: int) -> list[dict[str, str]]:
     """A parameter that differs between coefficients is given by its median."""
     import numpy as np
 
     from jaxsct import Status
 
     numbers = {name: getattr(result, name) for name in ("objective", "sigma", "lam", "kappa", "gamma")}
-    return {
-        "nonzeros": str(np.count_nonzero(result.value[:, at])),
-        **{name: f"{np.median(value[..., at]):.4g}" for name, value in numbers.items() if value is not None},
-        "status": Status(int(result.status[at])).name.lower(),
-    }
+    medians = {name: np.median(np.atleast_2d(each), 0) for name, each in numbers.items() if each is not None}
+    return [
+        {
+            "signal": str(first + at),
+            "nonzeros": str(nonzeros),
+            **{name: f"{values[at]:.4g}" for name, values in medians.items()},
+            "status": Status(int(result.status[at])).name.lower(),
+        }
+        for at, nonzeros in enumerate(np.count_nonzero(result.value, axis=0))
+    ]
