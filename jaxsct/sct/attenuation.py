@@ -26,5 +26,14 @@ def electron_density(
 
     As in a planning system, the curve is linear between its points and level beyond its ends.
     """
-    calibration = jnp.asarray(calibration)
-    return jnp.interp(hu, calibration[:, 0], calibration[:, 1])
+    return _interpolate(jnp.asarray(hu), jnp.asarray(calibration))
+
+
+@jax.jit
+def _interpolate(hu: Float[Array, "*voxels"], table: Float[Array, "points 2"]) -> Float[Array, "*voxels"]:
+    """`jnp.interp`, whose search is a loop over whole volumes; unrolled, it fuses into one pass."""
+    knots, densities = table.T
+    widths = jnp.diff(knots)
+    slopes = jnp.diff(densities) / jnp.where(widths > 0, widths, 1)
+    piece = jnp.searchsorted(knots[1:-1], hu, side="right", method="scan_unrolled")
+    return densities[piece] + slopes[piece] * (jnp.clip(hu, knots[0], knots[-1]) - knots[piece])

@@ -112,17 +112,20 @@ def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np
     A volume that differs from the grid only in axis order, flips or rounding keeps its exact values.
     """
     volume = reorient(volume, grid.affine)
-    values = volume.data.astype(np.float32, copy=False)
     if volume.grid.matches(grid):
-        return values
+        return volume.data.astype(np.float32, copy=False)
     import SimpleITK as sitk
 
     # Both images stay in index space, where a sheared grid is no special case.
     to_source = np.linalg.solve(volume.affine, grid.affine)
     transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
+    values = volume.data if volume.data.dtype == np.int16 else volume.data.astype(np.float32, copy=False)
     source = sitk.GetImageFromArray(contiguous(values.T), isVector=False)
     size = [int(length) for length in grid.shape]
-    return sitk.GetArrayFromImage(sitk.Resample(source, size, transform, defaultPixelValue=outside)).T
+    result = sitk.Resample(
+        source, size, transform, defaultPixelValue=outside, outputPixelType=sitk.sitkFloat32
+    )
+    return sitk.GetArrayFromImage(result).T
 
 
 def to_axial(volume: Volume, *, outside: float, pixel: float | None = None) -> Volume:

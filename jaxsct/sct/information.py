@@ -1,11 +1,12 @@
-"""The mutual information of an MR and a CT as a smooth function of the CT's pose, and its maximum."""
+"""The mutual information of an MR and a CT as a smooth function of the CT's pose, and its maximum.
+
+It is NumPy with a gradient in closed form: a whole registration takes less time than JAX needs to compile it.
+"""
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize
 
 from jaxsct.sct.grids import Volume
@@ -13,24 +14,31 @@ from jaxsct.sct.grids import Volume
 BINS = 32
 _LEVER_MM = 60.0
 """A turn is measured as the distance that it moves a point this far out, so all six numbers are alike."""
+_GENERATORS = np.cross(np.eye(3), np.eye(3)[:, None])
+"""The matrices of the cross product with each axis."""
+_NEIGHBOURS = (BINS * np.arange(-1, 2)[:, None] + np.arange(-1, 2)).ravel()
+"""The nine cells of the joint histogram that a sample adds to, from the nearest one."""
+
+Values = Float[np.ndarray, " n"]
+Vectors = Float[np.ndarray, "3 n"]
 
 
 class Samples(NamedTuple):
-    points: Float[np.ndarray, "n 3"]
+    points: Vectors
     """In mm, in a frame whose origin is the centre of rotation."""
-    bins: Float[Array, "n bins"]
-    """The MR at each point, as its share in each bin of the histogram."""
+    values: Values
+    """The MR at each point, in units of bins."""
 
 
 class Lookup(NamedTuple):
-    """A CT in units of bins. Flat and padded, so that CTs of all shapes share one compiled program."""
-
-    values: Float[Array, " padded"]
-    shape: Int[np.ndarray, "3"]
+    values: Float[np.ndarray, "x y z"]
+    """A CT in units of bins, with its last voxel along each axis repeated."""
     to_index: Float[np.ndarray, "3 4"]
 
 
 class Match(NamedTuple):
+    """A pose of the CT, and how well it fits the MR."""
+
     pose: Float[np.ndarray, "4 4"]
     """From the samples' frame to the CT's world."""
     shared: float
@@ -39,19 +47,11 @@ class Match(NamedTuple):
     """The share of the samples that lie within the CT."""
 
 
-def lookup(ct: Volume, size: int) -> Lookup:
+def lookup(ct: Volume) -> Lookup:
     """Soft tissue gets most of the bins: fat and muscle differ little, but their borders are everywhere."""
     knots = np.array([-1000, -200, 200, 1200]), (BINS - 4) * np.array([0, 0.1, 0.55, 1]) + 1.5
-    values = np.zeros(size, np.float32)
-    values[: ct.data.size] = np.interp(ct.data.ravel(), *knots)
-    return Lookup(jnp.asarray(values), np.array(ct.grid.shape), np.linalg.inv(ct.affine)[:3])
-
-
-@jax.jit
-def in_bins(position: Float[Array | np.ndarray, " n"]) -> Float[Array, "n bins"]:
-    """A quadratic B-spline window, which makes the histogram differentiable."""
-    distance = jnp.abs(position[:, None] - jnp.arange(BINS))
-    return jnp.where(distance < 0.5, 0.75 - distance**2, 0.5 * jnp.maximum(1.5 - distance, 0) ** 2)
+    values = np.interp(ct.data, *knots).astype(np.float32)
+    return Lookup(np.pad(values, (0, 1), "edge"), np.linalg.inv(ct.affine)[:3])
 
 
 def maximise(
@@ -66,51 +66,78 @@ def maximise(
     start, scale = ct._replace(to_index=ct.to_index @ pose), mm * free
 
     def loss(steps: np.ndarray) -> tuple[float, np.ndarray]:
-        (shared, _), slope = _shared_and_slope(steps * scale, samples, start)
-        return -100 * float(shared), -100 * np.asarray(slope, float) * scale
+        match, slope = match_and_slope(steps * scale, samples, start)
+        return -100 * match.shared, -100 * slope * scale
 
     options = {"maxfun": 60, "ftol": tolerance, "gtol": 1e-3}
     bounds = [(-10, 10)] * 6  # a sliver of overlap scores well by chance, so the climb must stay near
     step = minimize(loss, np.zeros(6), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x * scale
-    (shared, (overlap, motion)), _ = _shared_and_slope(step, samples, start)
-    return Match(pose @ np.asarray(motion, float), float(shared), float(overlap))
+    match, _ = match_and_slope(step, samples, start)
+    return match._replace(pose=pose @ match.pose)
 
 
-def _motion(step: Float[Array, "6"]) -> Float[Array, "4 4"]:
-    """Three shifts and a turn, by the Cayley map, which is smooth at zero."""
-    half = step[3:] / (2 * _LEVER_MM)
-    cross = jnp.cross(jnp.eye(3), half)
-    turn = jnp.eye(3) + 2 * (cross + jnp.outer(half, half) - (half @ half) * jnp.eye(3)) / (1 + half @ half)
-    return jnp.eye(4).at[:3, :3].set(turn).at[:3, 3].set(step[:3])
+def match_and_slope(
+    step: Float[np.ndarray, "6"], samples: Samples, ct: Lookup
+) -> tuple[Match, Float[np.ndarray, "6"]]:
+    """The match after three shifts and a turn, and the gradient of its `shared` with respect to those.
+
+    The turn is the Cayley map R = (I - C)⁻¹ (I + C), which is smooth at zero: dR = (I - C)⁻¹ dC (I + R).
+    """
+    cross, motion = np.tensordot(step[3:] / (2 * _LEVER_MM), _GENERATORS, 1), np.eye(4)
+    inverse = np.linalg.inv(np.eye(3) - cross)
+    motion[:3, :3], motion[:3, 3] = inverse @ (np.eye(3) + cross), step[:3]
+    to_index = (ct.to_index @ motion).astype(np.float32)
+    index = to_index[:, :3] @ samples.points + to_index[:, 3:]
+    last = np.array(ct.values.shape, np.float32)[:, None] - 2
+    (values, value_slopes), (weights, weight_slopes) = _interpolate(ct, index, last), _fade(index, last)
+    shared, by_value, by_weight = _shared(samples.values, values, weights)
+    by_index = by_value * value_slopes + by_weight * weight_slopes
+    by_turn, by_shift = (
+        ct.to_index[:, :3].T @ each for each in (by_index @ samples.points.T, by_index.sum(1))
+    )
+    turns = inverse @ _GENERATORS @ (np.eye(3) + motion[:3, :3]) / (2 * _LEVER_MM)
+    match = Match(motion, shared, float(weights.sum()) / max(len(weights), 1))
+    return match, np.concatenate([by_shift, np.tensordot(turns, by_turn)])
 
 
-def _shared(step: Float[Array, "6"], samples: Samples, ct: Lookup) -> tuple[Array, tuple[Array, Array]]:
-    with jax.default_matmul_precision("highest"):
-        motion = _motion(step)
-        to_index = jnp.matmul(ct.to_index, motion)
-        values, weights = _interpolate(ct, to_index[:, :3] @ samples.points.T + to_index[:, 3:])
-        joint = samples.bins.T @ (in_bins(values) * weights[:, None]) + 1e-3
-    joint /= joint.sum()
-    entropies = _entropy(joint.sum(0)) + _entropy(joint.sum(1))
-    return 2 * (1 - _entropy(joint) / entropies), (weights.mean(), motion)
+def _shared(mr: Values, ct: Values, weights: Values) -> tuple[float, Values, Values]:
+    """2 (1 - H(MR, CT) / (H(MR) + H(CT))), and its derivatives by each sample's CT value and weight."""
+    (mr_bins, mr_shares, _), (ct_bins, ct_shares, ct_slopes) = _window(mr), _window(ct)
+    cells = BINS * mr_bins + ct_bins + _NEIGHBOURS[:, None]
+    counts = np.bincount(cells.ravel(), ((mr_shares * weights)[:, None] * ct_shares).ravel(), BINS**2) + 1e-3
+    joint = counts.reshape(BINS, BINS) / counts.sum()
+    surprise, apart = -np.log(joint), -np.log(joint.sum(0)) - np.log(joint.sum(1))[:, None]
+    entropy, entropies = (joint * surprise).sum(), (joint * apart).sum()
+    by_count = 2 * (entropy * apart / entropies - surprise) / (entropies * counts.sum())
+    by_share = (by_count.astype(np.float32).take(cells).reshape(3, 3, len(mr)) * mr_shares[:, None]).sum(0)
+    by_value, by_weight = (by_share * ct_slopes).sum(0) * weights, (by_share * ct_shares).sum(0)
+    return float(2 * (1 - entropy / entropies)), by_value, by_weight
 
 
-_shared_and_slope = jax.jit(jax.value_and_grad(_shared, has_aux=True))
+def _window(position: Values) -> tuple[Int[np.ndarray, " n"], Vectors, Vectors]:
+    """The nearest bin, and the values and slopes there and on either side of a quadratic B-spline."""
+    nearest = np.rint(position)
+    offset = position - nearest
+    before, after = offset - 0.5, offset + 0.5
+    shares = np.stack([0.5 * before**2, 0.75 - offset**2, 0.5 * after**2])
+    return nearest.astype(np.intp), shares, np.stack([before, -2 * offset, after])
 
 
-def _entropy(probabilities: Array) -> Array:
-    return -(probabilities * jnp.log(probabilities)).sum()
+def _interpolate(ct: Lookup, index: Vectors, last: Float[np.ndarray, "3 1"]) -> tuple[Values, Vectors]:
+    """Trilinear values, level beyond the edges, and their slope along each axis."""
+    within = np.minimum(np.maximum(index, 0), last)
+    below = np.floor(within)
+    (x, y, z), (_, rows, columns) = below.astype(np.intp), ct.values.shape
+    corners = np.tensordot([rows * columns, columns, 1], np.indices((2, 2, 2)), 1)
+    values, slopes = ct.values.take(corners[..., None] + ((x * rows + y) * columns + z)), []
+    for share in within - below:
+        slopes = [*(each[0] + share * (each[1] - each[0]) for each in slopes), values[1] - values[0]]
+        values = values[0] + share * slopes[-1]
+    return values, np.stack(slopes) * (within == index)
 
 
-def _interpolate(ct: Lookup, index: Float[Array, "3 n"]) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
-    """Trilinear values, and weights that fade over the CT's outermost voxel so that no sample jumps out."""
-    last = ct.shape[:, None] - 1
-    weights = jnp.clip(1 + jnp.minimum(index, last - index), 0, 1).prod(0)
-    index = jnp.clip(index, 0, last)
-    below = index.astype(int)
-    sides, fraction = jnp.stack([below, jnp.minimum(below + 1, last)], 1), index - below
-    x, y, z = sides[0][:, None, None], sides[1][:, None], sides[2]
-    values = ct.values[(x * ct.shape[1] + y) * ct.shape[2] + z]
-    for share in fraction:
-        values = values[0] + share * (values[1] - values[0])
-    return values, weights
+def _fade(index: Vectors, last: Float[np.ndarray, "3 1"]) -> tuple[Values, Vectors]:
+    """Weights that fade over the CT's outermost voxel, so that no sample jumps out, and their slopes."""
+    fades = np.clip(1 + np.minimum(index, last - index), 0, 1)
+    slopes = np.sign(last - 2 * index) * ((fades > 0) & (fades < 1))
+    return fades.prod(0), slopes * fades[[1, 2, 0]] * fades[[2, 0, 1]]

@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import fft, ndimage
 
+from jaxsct.sct.filters import smooth
 from jaxsct.sct.grids import Grid, Volume, centred_grid, reorient, resample, shrink
-from jaxsct.sct.information import BINS, Match, Samples, in_bins, lookup, maximise
-from jaxsct.sct.outline import fill_slices, signed_distance, smooth
+from jaxsct.sct.information import BINS, Match, Samples, lookup, maximise
+from jaxsct.sct.outline import fill_slices, signed_distance
 
 BODY_HU = -400.0
 _BLUR_MM = 1.5
@@ -52,7 +53,7 @@ def register_rigid(ct: Volume, mr: Volume, depth: Float[np.ndarray, "i j k"]) ->
         else:
             small, starts = _blurred(_crop(ct, samples, best.pose), level.mm), [best.pose]
             samples = _deep_in_ct(samples, shrink(small, 3.0), best.pose)
-        table = lookup(small, _CT_VOXELS)
+        table = lookup(small)
         matches = [maximise(start, samples, table, free, level.mm / 2, level.tolerance) for start in starts]
         best = max(matches, key=lambda match: match.shared * match.overlap**0.5)
     assert best is not None
@@ -87,7 +88,7 @@ def _samples(mr: Volume, body: Volume, frame: np.ndarray, level: _Level) -> Samp
     world = body.affine @ np.vstack([chosen.T, np.ones(count)])
     values = ndimage.map_coordinates(mr.data, np.linalg.solve(mr.affine, world)[:3], order=1, mode="nearest")
     position = np.interp(values, np.percentile(values, [0.5, 99.5]), [1.5, BINS - 2.5])
-    return Samples(np.linalg.solve(frame, world)[:3].T.astype(np.float32), in_bins(position))
+    return Samples(np.linalg.solve(frame, world)[:3].astype(np.float32), position.astype(np.float32))
 
 
 def _deep_in_ct(samples: Samples, ct: Volume, pose: np.ndarray) -> Samples:
@@ -95,12 +96,13 @@ def _deep_in_ct(samples: Samples, ct: Volume, pose: np.ndarray) -> Samples:
     rim = (np.array(ct.grid.shape) > 1).astype(int)
     depth = signed_distance(np.pad(fill_slices(ct.data > BODY_HU), np.c_[rim, rim]), ct.grid.spacing)
     depths = ndimage.map_coordinates(depth, (_indices(ct, samples, pose) + rim).T, order=1, mode="nearest")
-    return samples._replace(bins=samples.bins * (depths >= min(_CT_DEPTH_MM, depths.max() / 2))[:, None])
+    deep = depths >= min(_CT_DEPTH_MM, depths.max() / 2)
+    return Samples(samples.points.compress(deep, 1), samples.values[deep])
 
 
 def _indices(ct: Volume, samples: Samples, pose: np.ndarray) -> Float[np.ndarray, "n 3"]:
     to_index = np.linalg.solve(ct.affine, pose)
-    return samples.points @ to_index[:3, :3].T + to_index[:3, 3]
+    return samples.points.T @ to_index[:3, :3].T + to_index[:3, 3]
 
 
 def _crop(ct: Volume, samples: Samples, pose: np.ndarray) -> Volume:

@@ -131,6 +131,11 @@ def test_a_gzip_file_holds_no_temporary_name_and_is_repeatable(tmp_path):
     np.testing.assert_array_equal(nib.load(tmp_path / "a.nii.gz").dataobj, DATA)
 
 
+def test_a_metaimage_of_many_packed_pieces(tmp_path):
+    data = np.random.default_rng(0).integers(-(2**15), 2**15, (80, 70, 60), np.int16)
+    assert_is(read_volume(save_itk(tmp_path / "a.mha", data)), data, AXIAL)
+
+
 def test_metres_become_mm(tmp_path):
     image = nib.Nifti1Image(SCALAR, np.diag([1e-3, 1e-3, 1e-3, 1]) @ AXIAL)
     image.header.set_xyzt_units("meter", "sec")
@@ -177,9 +182,17 @@ def test_a_huge_claim_is_refused_from_the_header(tmp_path):
     (tmp_path / "huge.nrrd").write_text(
         "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 30000 30000 30000\nencoding: raw\n\nxx"
     )
+    (tmp_path / "huge.nii.gz").write_bytes(gzip.compress(header.binaryblock))
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match=f"{path.name} claims 30000 x 30000 x 30000"):
             read_volume(path)
+
+
+def test_packed_data_beyond_the_header_s_claim_is_refused(tmp_path):
+    path = save_itk(tmp_path / "long.mha", SCALAR)
+    path.write_bytes(path.read_bytes().replace(b"DimSize = 13 11 7", b"DimSize = 13 11 2"))
+    with pytest.raises(InputError, match=r"long\.mha is truncated or damaged"):
+        read_volume(path)
 
 
 def test_refusals_name_the_cause(tmp_path):

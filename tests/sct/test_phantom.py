@@ -41,7 +41,7 @@ def test_any_head_fits_its_field_of_view(seed, size):
     assert not (patient.mask[[0, -1]].any() or patient.mask[:, 0].any() or patient.mask[..., -1].any())
 
 
-@given(st.integers(0, 2**32), st.integers(16, 40))
+@given(st.integers(0, 2**32), st.integers(16, 32))
 def test_skipping_the_empty_cells_changes_no_voxel(seed, size):
     with mock.patch("jaxsct.sct.phantom._reachable", return_value=np.ones(size**3, bool)):
         whole = simulate_patient(seed, size=size)

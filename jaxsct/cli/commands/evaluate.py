@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import terminal
+from jaxsct.cli import options, terminal
 
 EXAMPLES = (
     "jaxsct evaluate predictions cohort --out scores",
@@ -22,9 +22,7 @@ def evaluate(
     synthrad: Annotated[
         int, typer.Option(help="The challenge whose HU range PSNR and SSIM use: 2023 or 2025.")
     ] = 2025,
-    ct_offset: Annotated[
-        float | None, typer.Option(help="Subtract this from CTs stored with an offset, usually 1024.")
-    ] = None,
+    ct_offset: options.CtOffset = None,
 ) -> None:
     """Score synthetic CTs against the true ones, and write a report with images."""
     from jaxsct.io import read_cohort

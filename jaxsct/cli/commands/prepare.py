@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import terminal
+from jaxsct.cli import options, terminal
 
 EXAMPLES = (
     "jaxsct prepare raw --out cohort",
@@ -30,9 +30,7 @@ def prepare(
     spacing: Annotated[
         float | None, typer.Option(help="Resample to cubic voxels of this many mm. By default the MR's grid.")
     ] = None,
-    ct_offset: Annotated[
-        float | None, typer.Option(help="Subtract this from CTs stored with an offset, usually 1024.")
-    ] = None,
+    ct_offset: options.CtOffset = None,
 ) -> None:
     """Turn scanner files into a cohort: register each CT to its MR, mask the body and draw an overlay."""
     from jaxsct.report.preparing import prepare_cohort
