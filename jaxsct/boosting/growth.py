@@ -142,7 +142,7 @@ def _search(
         put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
         counts = put(counts, take(counts) - moved)
         by_bin = take(counts).transpose(1, 2, 0, 3)
-        histogram = jax.lax.scan(lambda below, at: (below + at,) * 2, jnp.zeros_like(by_bin[0]), by_bin)[1]
+        _, histogram = jax.lax.scan(lambda run, at: (run + at, run + at), jnp.zeros_like(by_bin[0]), by_bin)
         return counts, moved_out(counts, first + block), jax.tree.map(put, splits, search(histogram))
 
     start = counts, moved_out(counts, 0), splits

@@ -103,10 +103,10 @@ def _open(path: Path, unpacker: type[gzip.GzipFile]) -> BufferedIOBase:
 def _affine(path: Path, header: Nifti1Header) -> np.ndarray:
     """The sform where there is one, else the qform, in mm."""
     # nibabel refuses a quaternion that rounding made too long, which the standard's own library shortens.
-    parts = "quatern_b", "quatern_c", "quatern_d"
-    if (length := math.hypot(*(header[part].item() for part in parts))) > 1:
-        for part in parts:
-            header[part] = header[part] / length
+    quaternion = {part: float(header[part]) for part in ("quatern_b", "quatern_c", "quatern_d")}
+    if (length := math.hypot(*quaternion.values())) > 1:
+        for part, value in quaternion.items():
+            header[part] = value / length
     affine = np.asarray(header.get_best_affine())
     if not header["sform_code"] and not header["qform_code"]:
         warnings.warn(f"{path} states no orientation or position", InputWarning, stacklevel=2)

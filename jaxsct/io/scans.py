@@ -166,7 +166,7 @@ def _padded(path: Path, array: np.ndarray) -> np.ndarray:
 
 
 def _first_set(path: Path, maps: np.ndarray, kspace: np.ndarray) -> np.ndarray:
-    if not any(block.any() for block in np.nditer(maps, ["external_loop", "buffered"])):  # stops early
+    if not any(np.any(block) for block in np.nditer(maps, ["external_loop", "buffered"])):  # stops early
         raise InputError(f"{path} holds only zeros")
     if maps.shape[4] > 1 and kspace.shape[4] == 1:
         warnings.warn(

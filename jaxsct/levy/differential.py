@@ -139,13 +139,13 @@ def _evolve(
     unit = 2.0 ** -math.ceil(math.log2(2 * np.abs(matrix.diagonal()).max() or 1))
     series = [np.linalg.matrix_power(unit * matrix, k) / math.factorial(k) for k in range(len(matrix) + 12)]
     units = jnp.minimum(time / unit, _BASE**_DIGITS * (1 - 2.0**-20))
-    whole, state = jnp.floor(units), 0
+    whole, state = jnp.floor(units), jnp.zeros_like(units)[..., None]
     for term in reversed(series):
         state = state * (units - whole)[..., None] + term @ start
     leap = np.sum(series, axis=0)
     for _ in range(_DIGITS):
         *table, leap = itertools.accumulate([np.eye(len(matrix)), *[leap] * _BASE], np.matmul)
         chosen = jnp.asarray(np.array(table))[(whole % _BASE).astype(int)]
-        state = sum(chosen[..., k] * state[..., k, None] for k in range(len(matrix)))
+        state = jnp.asarray(sum(chosen[..., k] * state[..., k, None] for k in range(len(matrix))))
         whole = jnp.floor(whole / _BASE)
     return state

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -53,6 +54,8 @@ def write_figure(
 
 def save_figure(path: str | os.PathLike[str], figure: Figure, dpi: int) -> None:
     """Noise does not pack, so a PNG's usual effort would take as long as the drawing, for little gain."""
-    options = {"pil_kwargs": {"compress_level": 1}} if Path(path).suffix.lower() == ".png" else {}
+    options: dict[str, Any] = (
+        {"pil_kwargs": {"compress_level": 1}} if Path(path).suffix.lower() == ".png" else {}
+    )
     with atomic_path(path) as partial:
         figure.savefig(partial, dpi=dpi, **options)

@@ -51,7 +51,7 @@ def within(mask: Mask, radius_mm: float, spacing: Spacing) -> Mask:
     A ball is a bundle of runs along the last axis. So the mask is stretched along that, packed eight voxels
     to the byte, and shifted to each run of that length.
     """
-    reach = np.minimum(radius_mm // spacing, np.array(mask.shape) - 1).astype(int)
+    reach = np.clip(radius_mm // spacing, 0, np.array(mask.shape) - 1).astype(int)
     offsets = np.mgrid[-reach[0] : reach[0] + 1, -reach[1] : reach[1] + 1, : reach[2] + 1].T
     lengths = (np.linalg.norm(offsets * spacing, axis=-1) < radius_mm).sum(0).T
     stretched, found = mask.copy(), np.zeros_like(np.packbits(mask, -1))

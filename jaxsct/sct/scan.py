@@ -17,7 +17,7 @@ _BRIGHTEST = 4.0
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A patient's normalised MR and its depth. Its axes run most nearly to the right, the front and the head."""
+    """A patient's normalised MR and depth. Its axes run most nearly to the right, the front and the head."""
 
     mr: Float[np.ndarray, "channels x y z"]
     """Normalised, from 0 to 4."""

@@ -19,7 +19,7 @@ def test_smoothing_is_a_gaussian_filter(shape, spacing, sd_mm, strides):
     np.testing.assert_allclose(smooth(image, sd_mm, spacing, strides), expected[::x, ::y, ::z], atol=1e-5)
 
 
-@given(SHAPES, SPACINGS, st.sampled_from([0.55, 2.31, 8.53]))
+@given(SHAPES, SPACINGS, st.sampled_from([-2.0, 0.55, 2.31, 8.53]))
 def test_growing_is_a_threshold_of_the_distance(shape, spacing, radius_mm):
     mask = np.random.default_rng(0).random(shape) < 0.002
     mask[0, -1, 0] = True

@@ -71,7 +71,7 @@ def _probe(like: np.ndarray) -> np.ndarray:
     """Random signs of unit power, the same each time. JAX's generator would take seconds to compile."""
     parts = 2 if np.iscomplexobj(like) else 1
     bits = np.random.default_rng(0).integers(2, size=parts * like.size, dtype=bool)
-    signs = (bits.astype(like.real.dtype) * 2 - 1) * parts**-0.5
+    signs = (bits.astype(np.finfo(like.dtype).dtype) * 2 - 1) * parts**-0.5
     return signs.view(like.dtype).reshape(like.shape)
 
 

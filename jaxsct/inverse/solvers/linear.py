@@ -54,7 +54,7 @@ def wiener(
 
 @jax.jit
 def _whitening(noise_sd: ArrayLike, spectrum: ArrayLike) -> Array:
-    return noise_sd / jnp.sqrt(jnp.maximum(spectrum, 1e-12 * jnp.max(spectrum)))
+    return jnp.divide(noise_sd, jnp.sqrt(jnp.maximum(spectrum, 1e-12 * jnp.max(spectrum))))
 
 
 @eqx.filter_jit

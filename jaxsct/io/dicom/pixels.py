@@ -59,7 +59,7 @@ def _decompressed(stored: bytes, syntax: str, layout: Layout, scratch: Path) -> 
 def _bare_header(syntax: str, layout: Layout) -> bytes:
     bare, encoded = Dataset(), io.BytesIO()
     bare.file_meta = FileMetaDataset()
-    bare.file_meta.TransferSyntaxUID = syntax
+    bare.file_meta.TransferSyntaxUID = uid.UID(syntax)
     bare.SOPClassUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
     bare.SOPInstanceUID = uid.generate_uid()
     bare.SamplesPerPixel, bare.PhotometricInterpretation = 1, "MONOCHROME2"
