@@ -1,5 +1,6 @@
 """What the imaging examples and benchmarks share: test images, simulated scans and the best weight."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -70,13 +71,15 @@ def with_best_weight(
     truth: np.ndarray,
     near: float,
     octaves: tuple[int, int] = (-4, 4),
+    within: float = 0.3,
 ) -> inv.Restored:
-    """The result of least error, which only a simulation can know."""
+    """The result of least error, which only a simulation can know, to `within` that many octaves."""
 
+    @functools.cache
     def run(octave: float) -> inv.Restored:
         return inv.restore(problem, solver, near * 2**octave)
 
     best = scipy.optimize.minimize_scalar(
-        lambda octave: -decibels(truth, run(octave).image), bounds=octaves, options={"xatol": 0.3}
+        lambda octave: -decibels(truth, run(octave).image), bounds=octaves, options={"xatol": within}
     )
     return run(best.x)

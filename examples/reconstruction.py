@@ -14,6 +14,8 @@ import numpy as np
 from jaxsct import inverse as inv
 
 SNR_DB = 30.0
+OCTAVES = {"gaussian": (-3, 7), "laplace": (-5, 2), "student": (-5, 1)}
+"""Where to look for the best weight, about the one that the noise suggests."""
 
 
 def spiral(image: np.ndarray) -> inv.Problem:
@@ -84,9 +86,12 @@ def main() -> None:
     for index, (title, truth, problem) in enumerate(experiments(options, t2), 1):
         images = {"start": problem.image(problem.start)}
         for prior in priors:
-            octaves = (-14, -4) if "no noise" in title else (-3, 7) if prior == "gaussian" else (-5, 3)
             solver, near = inv.Solver(inv.Prior(prior)), float(problem.noise_sd * problem.gain**0.5)
-            images[prior.capitalize()] = scenes.with_best_weight(problem, solver, truth, near, octaves).image
+            if "no noise" in title:  # the least weight is then the best
+                best = inv.restore(problem, solver, near / 2**10)
+            else:
+                best = scenes.with_best_weight(problem, solver, truth, near, OCTAVES[prior], within=0.7)
+            images[prior.capitalize()] = best.image
         scores = draw(options.out / f"reconstruction-{index}.png", title, truth, images)
         print(f"| {title} | {' | '.join(scores[1:])} |", flush=True)
     title = "T2 from a quarter of k-space"
