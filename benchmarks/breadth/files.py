@@ -245,14 +245,17 @@ def _export(kind: str, out: str, *options: object) -> None:
     @FEATURES.row(f"`jaxsct export {kind}`", f"jaxsct export {kind}")
     def job(large: bool, folder: Path) -> Job:
         size, home = _head(large, folder)
-        table = ["--calibration", _table(folder)] if kind == "density" else []
+        inputs = ["--calibration", _table(folder)] if kind == "density" else []
+        if kind == "dicom":
+            write_simulated_cohort(folder / "study", 1, size=16, dicom=True)
+            inputs = ["--mr", folder / "study" / _NAME, "--any-mr"]
         return Job(
             size,
-            Command(["jaxsct", "export", kind, home / "predictions", "--out", home / out, *options, *table]),
+            Command(["jaxsct", "export", kind, home / "predictions", "--out", home / out, *options, *inputs]),
         )
 
 
-_export("dicom", "series", "--position", "HFS")
+_export("dicom", "series")
 _export("attenuation", "mu.nii.gz")
 _export("density", "red.nii.gz")
 _export("drr", "drr.png", "--angle", 30)
