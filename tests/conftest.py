@@ -1,4 +1,5 @@
 import contextlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,15 @@ def pytest_configure(config):
     jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("jax")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
+    if jax.__version_info__ < (
+        0,
+        11,
+    ):  # its older code generator, which later versions lack, is twice as quick
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    with pytest.MonkeyPatch.context() as patch:  # the processes that tests start compile as users' do
+        patch.setenv("XLA_FLAGS", " ".join([os.environ.get("XLA_FLAGS", ""), *flags]))
+        jax.jit(abs)(0)
 
 
 @pytest.fixture(scope="session")

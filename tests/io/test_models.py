@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +37,20 @@ def summary(model):
 def test_a_released_model_opens_and_predicts_as_it_did(path):
     expected = json.loads((path.parent / "predictions.json").read_text())[path.stem]
     np.testing.assert_allclose(summary(read_model(path)), expected, atol=2)
+
+
+def test_three_devices_predict_what_one_does():
+    script = """
+import json, sys, jax
+from tests.io.test_models import read_model, summary
+jax.config.update("jax_disable_most_optimizations", True)
+print(json.dumps([summary(read_model(path)).tolist() for path in sys.argv[1:]]))
+"""
+    paths = [path for path in STORED if path.stem in ("gated", "hmm", "rgmm")]
+    three = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", script, *paths], env=three, cwd=root)
+    np.testing.assert_allclose(json.loads(printed), [summary(read_model(path)) for path in paths], atol=0.1)
 
 
 def rewritten(path, change):

@@ -105,6 +105,25 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path):
         train(TRAINING[:2], settings, checkpoint=checkpoint)
 
 
+def test_a_large_sample_is_first_fitted_roughly_and_resumes_after_that(tmp_path, monkeypatch):
+    def interrupt(stage, done, total):
+        if stage == "Fitting" and done:
+            raise KeyboardInterrupt
+
+    direct = quick_score(fitted("gmm").predict(NEW), NEW)["mae"]
+    monkeypatch.setattr("jaxsct.sct.mixture_training._GLIMPSE_VOXELS", 4000)
+    settings, checkpoint, seen = settings_for("gmm"), CheckpointFile(tmp_path / "checkpoint", 0), []
+    whole = train(TRAINING, settings, progress=lambda *report: seen.append(report)).predict(NEW)
+    steps = {stage: done for stage, done, _ in seen}
+    assert steps["Fitting"] < steps["Fitting roughly"]
+    assert quick_score(whole, NEW)["mae"] < 1.1 * direct
+
+    with pytest.raises(KeyboardInterrupt):
+        train(TRAINING, settings, progress=interrupt, checkpoint=checkpoint)
+    resumed = train(TRAINING, settings, checkpoint=checkpoint).predict(NEW)
+    np.testing.assert_array_equal(resumed.estimate, whole.estimate)
+
+
 def test_a_cohort_on_disk_gives_the_same_model():
     spilled = train(TRAINING, settings_for("gated"), cache_bytes=0)
     np.testing.assert_array_equal(spilled.predict(NEW).estimate, fitted("gated").predict(NEW).estimate)
