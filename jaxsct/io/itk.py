@@ -1,7 +1,9 @@
 """MetaImage and NRRD, through SimpleITK."""
 
+import contextlib
 import math
 import os
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,8 @@ from jaxsct.sct.grids import RAS_TO_LPS, Volume, contiguous
 
 _ZLIB_OR_GZIP = 32 + 15
 _PACKED_BYTES = 2**18
+_NRRD_LOCK = threading.Lock()
+"""ITK's NRRD library keeps its errors in one unguarded global list, which two damaged files would corrupt."""
 
 
 def read_shape(path: Path) -> tuple[int, ...]:
@@ -28,7 +32,10 @@ def read(path: Path) -> Volume:
     axes = np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing()
     affine[:space, :space], affine[:space, 3] = axes[:space, :space], header.GetOrigin()[:space]
     values = _inflate_metaimage(path, header) if _library(path) == "MetaImageIO" else None
-    values = sitk.GetArrayFromImage(header.Execute()) if values is None else values
+    if values is None:
+        with _turn(path):
+            image = header.Execute()
+        values = sitk.GetArrayFromImage(image)
     # ITK's arrays have the axes in reverse, but keep a voxel's components last.
     data = np.moveaxis(values.reshape(*_shape(header)[-2::-1], -1).T, 0, -1)
     return Volume(data, RAS_TO_LPS @ affine)
@@ -92,9 +99,14 @@ def _open(path: Path) -> sitk.ImageFileReader:
     header = sitk.ImageFileReader()
     header.SetImageIO(_library(path))
     header.SetFileName(str(path))
-    header.ReadImageInformation()
+    with _turn(path):
+        header.ReadImageInformation()
     check_size(path, (*header.GetSize(), header.GetNumberOfComponents()))
     return header
+
+
+def _turn(path: Path) -> contextlib.AbstractContextManager[object]:
+    return _NRRD_LOCK if _library(path) == "NrrdImageIO" else contextlib.nullcontext()
 
 
 def _library(path: Path) -> str:

@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import nibabel as nib
 import numpy as np
@@ -170,6 +171,23 @@ def test_damage_inside_packed_data_is_refused(tmp_path, name):
     path.write_bytes(content)
     with pytest.raises(InputError, match=name):
         read_volume(path)
+
+
+def test_damaged_nrrd_files_side_by_side_each_keep_their_cause(tmp_path, capfd):
+    write_volume(tmp_path / "a.nrrd", Volume(SCALAR, AXIAL))
+    paths = [tmp_path / f"{lost}.nrrd" for lost in (200, 400, 600, 800)]
+    for path in paths:
+        path.write_bytes((tmp_path / "a.nrrd").read_bytes()[: -int(path.stem)])
+
+    def cause(path):
+        with pytest.raises(InputError) as refusal:
+            read_volume(path)
+        return str(refusal.value)
+
+    with ThreadPoolExecutor(4) as pool:
+        causes = list(pool.map(cause, paths * 100))
+    assert causes == [cause(path) for path in paths] * 100
+    assert not capfd.readouterr().err
 
 
 def test_a_huge_claim_is_refused_from_the_header(tmp_path):
