@@ -48,6 +48,24 @@ def test_transfer_syntaxes(tmp_path, syntax):
     np.testing.assert_array_equal(read_volume(tmp_path).data[..., 0].T, expected)
 
 
+@pytest.mark.parametrize(("bits", "form"), [(8, "OB"), (8, "OW"), (32, "OW")])
+def test_big_endian_pixels_of_other_widths(tmp_path, bits, form):
+    image = pydicom.dcmread(SAMPLES / "MR_small_bigendian.dcm")
+    values = (np.arange(64 * 64).reshape(64, 64) % 251).astype(f">u{bits // 8}")
+    image.update({"BitsAllocated": bits, "BitsStored": bits, "HighBit": bits - 1, "PixelRepresentation": 0})
+    stored = values.reshape(-1, 2)[:, ::-1] if (bits, form) == (8, "OW") else values
+    image.add_new("PixelData", form, stored.tobytes())
+    image.save_as(tmp_path / "a.dcm")
+    np.testing.assert_array_equal(read_volume(tmp_path).data[..., 0].T, values)
+
+
+def test_a_count_of_frames_with_a_decimal_point(tmp_path):
+    (path,) = save_series(tmp_path, CT[..., 3:4], modality="CT", NumberOfFrames="001").values()
+    path.write_bytes(path.read_bytes().replace(b"IS\4\0" + b"001 ", b"IS\4\0" + b"1.0 "))
+    assert b"IS\4\0" + b"1.0 " in path.read_bytes()
+    np.testing.assert_array_equal(read_volume(path).data, CT[..., 3:4])
+
+
 def test_bits_beyond_those_stored_are_ignored_and_the_sign_is_kept(tmp_path):
     (path,) = save_series(tmp_path, CT[..., 3:4], modality="CT").values()
     twelve_bits = (CT[..., 3].T & 0x0FFF | 0x2000).astype("<u2")

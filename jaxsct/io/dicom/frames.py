@@ -131,7 +131,7 @@ def _file_frames(path: Path, *_version: int) -> tuple[Frame, ...]:
             return ()
         if lacking := [keyword for keyword in _LAYOUT if not header.get(keyword)]:
             raise InputError(f"{path} lacks {lacking[0]}")
-        count = int(_first(header, "NumberOfFrames") or 0) or 1
+        count = int(float(_first(header, "NumberOfFrames") or 0)) or 1  # some writers give "1.0"
         layout = Layout(count, *(int(header[keyword][0]) for keyword in _LAYOUT))
         check_size(path, (layout.columns, layout.rows, count))
         groups = header.get(_PER_FRAME) or ({},)

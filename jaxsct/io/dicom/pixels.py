@@ -27,7 +27,10 @@ def stored_values(images: Iterable[Image]) -> Iterator[Integer[np.ndarray, "fram
         for path, place, layout in images:
             count = layout.frames * layout.rows * layout.columns
             with reading(path):
-                stored = read_pixel_data(path, place, count * layout.bits_allocated // 8).value or b""
+                element = read_pixel_data(path, place, count * layout.bits_allocated // 8)
+                stored = element.value or b""
+                if (place.syntax, element.VR, layout.bits_allocated) == (uid.ExplicitVRBigEndian, "OW", 8):
+                    stored = np.frombuffer(stored, np.uint16).byteswap().tobytes()  # two pixels to a word
                 if place.syntax in uid.UncompressedTransferSyntaxes:
                     values = _unpacked(path, stored, place.syntax, layout, count)
                 else:
@@ -38,7 +41,7 @@ def stored_values(images: Iterable[Image]) -> Iterator[Integer[np.ndarray, "fram
 
 def _unpacked(path: Path, stored: bytes, syntax: str, layout: Layout, count: int) -> np.ndarray:
     big_endian, bits = syntax == uid.ExplicitVRBigEndian, layout.bits_allocated
-    if bits not in ((16,) if big_endian else (8, 16, 32)) or not 0 < layout.bits_stored <= bits:
+    if bits not in (8, 16, 32) or not 0 < layout.bits_stored <= bits:
         raise InputError(f"{path} stores {layout.bits_stored} of {bits} bits a pixel, which is not supported")
     if 8 * len(stored) < count * bits:
         raise InputError(f"{path} is truncated: it ends before the pixels that its header claims")
