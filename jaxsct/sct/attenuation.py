@@ -36,4 +36,5 @@ def _interpolate(hu: Float[Array, "*voxels"], table: Float[Array, "points 2"]) -
     widths = jnp.diff(knots)
     slopes = jnp.diff(densities) / jnp.where(widths > 0, widths, 1)
     piece = jnp.searchsorted(knots[1:-1], hu, side="right", method="scan_unrolled")
-    return densities[piece] + slopes[piece] * (jnp.clip(hu, knots[0], knots[-1]) - knots[piece])
+    within = densities[piece] + slopes[piece] * (jnp.clip(hu, knots[0], knots[-1]) - knots[piece])
+    return jnp.where(hu >= knots[-1], densities[-1], within)  # a table may end in a step

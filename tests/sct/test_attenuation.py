@@ -28,7 +28,7 @@ def test_density_follows_the_table_and_can_be_differentiated():
     np.testing.assert_allclose(
         electron_density(np.array([-1024, -500, 500, 3000]), table), [0, 0.5, 1.25, 1.5]
     )
-    steps = np.array([[-1000, 0], [-1000, 0], [0, 1], [0, 1.02], [50, 1.05], [900, 1.5], [900, 1.5]])
+    steps = np.array([[-1000, 0], [-1000, 0], [0, 1], [0, 1.02], [50, 1.05], [900, 1.5], [900, 1.52]])
     hu = np.linspace(-1100, 1000, 43)
     for rows in steps, steps[[0, -1]]:
         np.testing.assert_allclose(electron_density(hu, rows), np.interp(hu, *rows.T), atol=1e-6)
