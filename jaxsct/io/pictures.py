@@ -22,6 +22,8 @@ _FORMATS = {
 }
 _NOT_SPACE = "SCT"
 """tifffile's letters for colours, channels and time."""
+_NARROWEST_COLOUR_ARRAY = 16
+"""An array with fewer columns than this is sooner a volume, such as a 3 x 3 x 3 PSF, than a colour image."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +161,7 @@ def _read_tiff(path: Path) -> Picture:
         pages = [each for each in file.series if (each.shape, each.dtype) == (series.shape, series.dtype)]
         check_size(path, (len(pages), *series.shape))
         kinds = tifffile.PHOTOMETRIC
-        # ImageJ's palettes only tint the values that were measured.
+        # ImageJ's palettes, inverted ones too, only tint the values that were measured.
         if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) and not file.is_imagej:
             return _as_colours(path, series.dtype, len(file.pages) > 1)
         if page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
@@ -169,7 +171,6 @@ def _read_tiff(path: Path) -> Picture:
             if data.size != len(pages) * series.size:
                 raise InputError(f"{path} cannot be read as it is compressed; save it plain or with Deflate")
             data = np.moveaxis(data, -1, -3) if series.axes.endswith("SYX") else data
-        data = ~data if page.photometric == kinds.MINISWHITE and data.dtype.kind in "bu" else data
         data, axes = data.reshape(len(pages), *series.shape), "Q" + series.axes
         data, axes = (data, axes) if len(pages) > 1 else (data[0], series.axes)
         kept = {
@@ -184,7 +185,11 @@ def _read_tiff(path: Path) -> Picture:
             "metadata": kept,
         }
         picture = Picture(data, axes, tiff_options=options)
-        return _without_alpha(picture) if page.photometric == kinds.RGB or any(page.extrasamples) else picture
+        if page.photometric == kinds.RGB or any(page.extrasamples):
+            picture = _without_alpha(picture)
+        # By the tag itself, as tifffile reports the same for a file that has none.
+        inverted = page.tags.valueof("PhotometricInterpretation") == kinds.MINISWHITE and not file.is_imagej
+        return replace(picture, data=~picture.data) if inverted and data.dtype.kind in "bu" else picture
 
 
 def _as_colours(path: Path, dtype: np.dtype, stack: bool) -> Picture:
@@ -198,6 +203,8 @@ def _write_tiff(path: Path, data: np.ndarray, picture: Picture) -> None:
     import tifffile
 
     axes = picture.axes
+    if "S" in axes and data.shape[axes.index("S")] == 1:
+        data, axes = data.squeeze(axes.index("S")), axes.replace("S", "")
     if axes.replace("S", "")[-2:] != "YX":  # from NIfTI, whose first two axes are the plane
         data, axes = np.moveaxis(data, (0, 1), (-2, -1)), axes[2:] + "YX"
     colour = "S" in axes and data.shape[axes.index("S")] in (3, 4)
@@ -224,7 +231,7 @@ def _read_nifti(path: Path) -> Picture:
 def _read_npy(path: Path) -> Picture:
     data = np.atleast_2d(read_array(path))
     check_size(path, data.shape)
-    if data.ndim > 2 and data.shape[-1] in (1, 3, 4):  # colours last, as every imaging library has them
+    if data.ndim > 2 and data.shape[-1] in (1, 3, 4) and data.shape[-2] >= _NARROWEST_COLOUR_ARRAY:
         return _without_alpha(Picture(data, ("T" * data.ndim + "ZYXS")[-data.ndim :]))
     return Picture(data, ("T" * data.ndim + "ZYX")[-data.ndim :])
 

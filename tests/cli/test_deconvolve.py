@@ -87,7 +87,7 @@ def test_the_student_prior_beats_total_variation_on_flat_patches():
         (BLURRED, "airy", "out.npy", "neither a file"),
         (BLURRED, PSF * 0, "out.npy", "positive sum"),
         (BLURRED, np.fft.ifftshift(np.pad(PSF, 8)), "out.npy", "origin must be at its centre"),
-        (BLURRED, np.ones((5, 5, 5)), "out.npy", "extends along 3 axes"),
+        (BLURRED, np.ones((3, 3, 3)), "out.npy", "extends along 3 axes"),
         (BLURRED * np.nan, "disk:3", "out.npy", "real and finite"),
         (BLURRED * 1j, "disk:3", "out.npy", "real and finite"),
         (BLURRED, "disk:3", "out.png", "cannot hold float64"),

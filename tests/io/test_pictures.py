@@ -51,6 +51,23 @@ def test_a_tiff_whose_numbers_are_not_intensities_looks_the_same(tmp_path, mode,
     )
 
 
+def test_white_at_zero_inverts_neither_alpha_nor_what_imagej_measured(tmp_path):
+    path, grey = tmp_path / "in.tif", BYTES[..., 0]
+    tifffile.imwrite(path, BYTES[..., :2], photometric="miniswhite", extrasamples=["unassalpha"])
+    picture = read_picture(path)
+    np.testing.assert_array_equal([picture.data[..., 0], picture.alpha[..., 0]], [255 - grey, BYTES[..., 1]])
+    tifffile.imwrite(path, grey, photometric="miniswhite", description="ImageJ=1.54", metadata=None)
+    np.testing.assert_array_equal(read_picture(path).data, grey)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((9, 16, 3), "YXS"), ((9, 16, 1), "YXS"), ((9, 5, 3), "ZYX")])
+def test_an_array_has_its_colours_last_unless_it_is_as_narrow_as_a_psf(tmp_path, shape, axes):
+    np.save(tmp_path / "in.npy", values := np.random.default_rng(0).random(shape))
+    write_picture(tmp_path / "out.tif", picture := read_picture(tmp_path / "in.npy"))
+    assert picture.axes == axes
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.tif"), values.squeeze())
+
+
 def test_a_header_that_claims_too_much_is_refused(tmp_path):
     side = 40_000
     tifffile.imwrite(tmp_path / "big.tif", BYTES[..., 0], metadata=None)
