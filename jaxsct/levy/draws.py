@@ -10,6 +10,11 @@ def bulk_key(key: PRNGKeyArray) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
 
 
+def ordinary_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """A key for a user's code, as some of JAX's samplers, such as `poisson`, take no other kind."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
+
+
 def fine_uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> tuple[Float[Array, "..."], Bool[Array, "..."]]:
     """A uniform number in (0, 1) and a fair coin.
 

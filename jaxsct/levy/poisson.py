@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Complex, Float, Inexact, PRNGKeyArray, S
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.checks import check_range, parameter, real_array
-from jaxsct.levy.draws import fine_uniform
+from jaxsct.levy.draws import fine_uniform, ordinary_key
 from jaxsct.levy.noise import Law, Noise, Shape, Step, as_shape
 from jaxsct.levy.stable import Gaussian
 
@@ -72,6 +72,7 @@ class CompoundPoisson(Noise):
         """
         cells = math.prod(shape)
         batch, expected = min(max(cells, 64), 2**14), self.rate * step * cells
+        ours = isinstance(self.amplitude, Noise | Uniform | Discrete)
 
         def time_left(state: tuple[Array, ...]) -> Float[Array, ""]:
             index, lag, _ = state
@@ -80,6 +81,7 @@ class CompoundPoisson(Noise):
         def add_batch(state: tuple[Array, ...]) -> tuple[Array, ...]:
             index, lag, noise = state
             wait_key, place_key, amplitude_key = jax.random.split(jax.random.fold_in(key, index), 3)
+            amplitude_key = amplitude_key if ours else ordinary_key(amplitude_key)
             arrivals = jnp.cumsum(-jnp.log1p(-fine_uniform(wait_key, (batch,))[0]))
             amplitudes = jnp.where(
                 arrivals < time_left(state), self.amplitude.sample(amplitude_key, batch), 0

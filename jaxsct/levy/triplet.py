@@ -37,8 +37,9 @@ class LevyKhintchine(Noise):
     sd: Float[Array, ""]
     jump_rates: Float[Array, "2 sizes"]
     """The rate of jumps down and up at each size."""
-    endless: bool = eqx.field(static=True, repr=False)
-    """Whether the activity is known to be infinite."""
+    endless: float = eqx.field(repr=False)
+    """1.0 if the activity is known to be infinite. It is a leaf, so that any two triplets can be stacked, and
+    a plain number, so that `filter_jit` still sees it."""
 
     def __init__(
         self, jump_density: Callable[[Any], Any], drift: ScalarLike = 0.0, sd: ScalarLike = 0.0
@@ -49,7 +50,7 @@ class LevyKhintchine(Noise):
         self.drift, self.sd = parameter("drift", drift, -math.inf), parameter("sd", sd, ends="[)")
         self.jump_rates = jnp.broadcast_to(rates, (2, len(_SIZES)))
         findings = _examine(self.jump_rates, self.sd)
-        integrable, self.endless = map(bool, findings) if is_concrete(findings) else (True, False)
+        integrable, self.endless = map(float, findings) if is_concrete(findings) else (1.0, 0.0)
         if not integrable:
             raise InputError(
                 "jump_density must make min(a², 1) integrable: it must grow more slowly than |a| ** -3 "
@@ -71,7 +72,7 @@ class LevyKhintchine(Noise):
 
     @property
     def is_never_zero(self) -> bool:
-        return self.endless
+        return isinstance(self.endless, float) and self.endless == 1
 
     @property
     def variance(self) -> Float[Array, ""]:

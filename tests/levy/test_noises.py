@@ -131,6 +131,27 @@ def test_discrete_jumps_have_a_density_once_anything_smooths_them():
     assert not (levy.LevyKhintchine(lambda a: np.exp(-(a**2))) + up).has_density
 
 
+def test_triplets_of_finite_and_infinite_activity_can_be_stacked():
+    noises = [levy.LevyKhintchine(lambda a: np.exp(-(a**2)), sd=sd) for sd in (0, 2)]
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *noises)
+    variances = jax.jit(jax.vmap(lambda noise: noise.variance))(stacked)
+    np.testing.assert_allclose(variances, np.sqrt(np.pi) / 2 + np.array([0, 4]), rtol=1e-4)
+
+
+def test_a_law_of_ones_own_may_use_any_sampler_of_jax():
+    class Counts(levy.Law):
+        mean = variance = 2.0
+
+        def characteristic(self, omega):
+            return jnp.exp(2 * jnp.expm1(1j * omega))
+
+        def sample(self, key, shape=()):
+            return jax.random.poisson(key, 2.0, shape).astype(float)
+
+    cells = levy.CompoundPoisson(3.0, Counts()).sample(jax.random.PRNGKey(0), 4000)
+    assert (cells.mean(), cells.var()) == pytest.approx((6, 18), rel=0.1)
+
+
 def test_a_noise_that_has_run_in_single_precision_also_runs_in_double():
     noise = gamma_noise()
     noise.exponent(OMEGA)
