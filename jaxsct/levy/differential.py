@@ -136,7 +136,10 @@ def _evolve(
 
     Only the diagonal sets the unit, as the rest is nilpotent.
     """
-    unit = 2.0 ** -math.ceil(math.log2(2 * np.abs(matrix.diagonal()).max() or 1))
+    if not matrix.diagonal().any():  # a polynomial, which would outgrow the tables
+        terms = (np.linalg.matrix_power(matrix, k) @ start / math.factorial(k) for k in range(len(matrix)))
+        return jnp.asarray(sum(term * time[..., None] ** k for k, term in enumerate(terms)))
+    unit = 2.0 ** -math.ceil(math.log2(2 * np.abs(matrix.diagonal()).max()))
     series = [np.linalg.matrix_power(unit * matrix, k) / math.factorial(k) for k in range(len(matrix) + 12)]
     units = jnp.minimum(time / unit, _BASE**_DIGITS * (1 - 2.0**-20))
     whole, state = jnp.floor(units), jnp.zeros_like(units)[..., None]

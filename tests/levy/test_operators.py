@@ -108,6 +108,11 @@ def test_greens_function_of_repeated_and_distant_poles():
     np.testing.assert_allclose(stiff.green(x), expected, rtol=1e-5)
 
 
+def test_greens_function_of_an_integrator_is_a_power_at_any_distance():
+    np.testing.assert_allclose(levy.Differential(0, 0).green(np.array([-1, 3, 1e10])), [0, 3, 1e10])
+    np.testing.assert_allclose(levy.Differential(*[0] * 6).green(2.0), 2**5 / 120, rtol=1e-6)
+
+
 def test_an_operator_compiles_once(count_compilations):
     levy.Differential(-0.5).inverse(X)
     with count_compilations() as compiled:
