@@ -24,7 +24,7 @@ _POWER_STEPS = 15
 class Nufft(Operator):
     """The Fourier transform at any frequencies, to about a relative `accuracy`.
 
-    y(k) = √weights(k) · Σₙ x(n) exp(−2πi k · (n − N // 2) / N) / √(Π N), as in BART and SigPy.
+    y(k) = √weights(k) · Σₙ x(n) exp(−2πi k · (n − N // 2) / N) / √(Π N), as in SigPy and, for even N, BART.
     `trajectory[..., d]` is the frequency along image axis d in cycles per field of view, so that on
     integers this is `Fourier`. Leading axes of x, such as coils, are kept. AᴴA is a convolution, which
     `gram` applies by two FFTs of twice the size, without gridding.
