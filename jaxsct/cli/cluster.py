@@ -39,9 +39,9 @@ def joined(coordinator: str | None, processes: int | None, process_id: int | Non
         return
     except (InputError, NumericalError, OSError) as error:
         terminal.error(str(error))
-    except jax.errors.JaxRuntimeError as error:
-        cause = str(error).splitlines()[0]
-        terminal.error(last_words.LOST if "gloo" in cause.lower() else cause)
+    except Exception as error:  # a broken exchange is a JaxRuntimeError or a ValueError, by where it happens
+        cause = str(error).partition("\n")[0]
+        terminal.error(last_words.LOST if "gloo" in cause.lower() else f"{type(error).__name__}: {cause}")
     # An orderly exit would wait for the others, which are waiting for this one or are gone.
     sys.stderr.flush()
     os._exit(1)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxsct.cli import cluster, last_words
 from jaxsct.io import read_model
 from jaxsct.io.simulated import write_simulated_cohort
 
@@ -27,6 +28,7 @@ def workers(tmp_path):
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         command = [sys.executable, "-m", "jaxsct", *arguments, "--coordinator", address, "--processes", "2"]
         environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+        environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         for index in "01":
             output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
             started.append(subprocess.Popen([*command, "--process-id", index], env=environment, **output))
@@ -58,6 +60,15 @@ def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(wor
     assert not (tmp_path / "shared.checkpoint").exists()
     for many, one in zip(*(jax.tree.leaves(read_model(path)) for path in (shared, alone)), strict=True):
         np.testing.assert_allclose(many, one, rtol=2e-3, atol=2e-3 * np.abs(one).max())
+
+
+@pytest.mark.parametrize("kind", [ValueError, jax.errors.JaxRuntimeError])
+def test_any_broken_exchange_is_one_line(kind, monkeypatch, capsys):
+    monkeypatch.setattr(cluster, "_initialise", lambda *_: None)
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    with pytest.raises(SystemExit, match="1"), cluster.joined("127.0.0.1:1", 2, 0):
+        raise kind("UNKNOWN: Gloo AllGather failed: Connection closed by peer\nat pair.cc")
+    assert capsys.readouterr().err == f"error: {last_words.LOST}\n"
 
 
 @pytest.mark.parametrize(
