@@ -29,7 +29,7 @@ def timed(work: Callable[[], Any] | Command) -> tuple[float, float, float]:
         cold, warm = (measure_command(*work.words) for _ in range(2))
         return cold.seconds, warm.seconds, max(cold.peak_gb, warm.peak_gb)
     cold, warm, _ = measure(work, 1)
-    if warm < 0.3:
+    if warm < 1:
         warm = min(warm, *measure(work, 2)[:2])
     return cold, warm, gigabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 

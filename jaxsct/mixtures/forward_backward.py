@@ -99,7 +99,7 @@ def _checked(
             "initial and log_likelihoods need the shapes [classes] and [steps, classes],"
             f" not {list(first.shape)} and {list(given.shape)}"
         )
-    if is_concrete(given) and not (np.asarray(given) < np.inf).all():
+    if is_concrete(given) and not np.asarray(given).max() < np.inf:
         raise InputError("log_likelihoods holds NaN or +infinity")
     check_distributions(first, "the initial distribution")
     flags = jnp.zeros(len(given), bool) if starts is None else jnp.asarray(starts, bool)

@@ -149,12 +149,24 @@ def fit_gated(
     if batch < 1:
         raise InputError(f"a batch needs at least one voxel, not {batch}")
     count, batch = len(voxels.values), min(batch, len(voxels.values))
-    rows = jnp.resize(jax.random.permutation(key, count), (batch, -(-count // batch)))
+    rows = _shuffled(key, count, batch, steps)
     weights = jnp.asarray(voxels.weights)[rows]
     values = jnp.where(weights[..., None] > 0, jnp.asarray(voxels.values)[rows], 0)
     step, batches = GradientStep(optimiser), Batches(values[..., 0], values[..., 1:], weights)
     result = iterate(step, step.begin(model), batches, max_steps=steps, tol=0, name="training the gate")
     return result.with_value(result.value.model)
+
+
+@jax.jit(static_argnums=(1, 2, 3))
+def _shuffled(key: PRNGKeyArray, count: int, batch: int, steps: int) -> Int[Array, "batch batches"]:
+    """Each batch takes one voxel from each of `batch` stretches, and a round of batches takes them all.
+
+    A permutation of all the voxels would take longer than the training.
+    """
+    stretch, (order_key, shift_key) = -(-count // batch), jax.random.split(key)
+    order = jax.random.permutation(order_key, stretch)[:steps]
+    within = (order + jax.random.randint(shift_key, (batch, 1), 0, stretch)) % stretch
+    return (stretch * jnp.arange(batch)[:, None] + within) % count
 
 
 def _class_crps(law: Predictive, ct: Float[Array, " voxels"]) -> Float[Array, " voxels"]:

@@ -15,7 +15,7 @@ from jaxtyping import Array, PyTree, Shaped
 from jaxsct.core.blocks import BlockStep, RunningSum, pad_rows, scan_blocks, step_shapes
 from jaxsct.core.loop import Info, iterate
 
-_SHORTEST_LANE = 1024
+_SHORTEST_LANE = 256
 _WARM_UP_STEPS = 96
 
 

@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import jaxsct
 from jaxsct import GatedMixture, LinearGaussian
+from jaxsct.mixtures.gated import _shuffled
 
 
 def test_any_module_is_a_gate_and_known_parameters_are_recovered(key):
@@ -28,3 +29,9 @@ def test_any_module_is_a_gate_and_known_parameters_are_recovered(key):
     np.testing.assert_allclose(model.gate.weight[1] - model.gate.weight[0], [3, 0], atol=0.2)
     true = (1 - share) * stats.norm.pdf(ct, means[0], 0.5) + share * stats.norm.pdf(ct, means[1], 1)
     assert abs(model.log_likelihood(data) - np.log(true).sum()) < 20
+
+
+def test_a_round_of_batches_takes_every_voxel_and_a_short_run_spreads_over_all(key):
+    assert set(np.ravel(_shuffled(key, 1003, 50, 1000)).tolist()) == set(range(1003))
+    few = np.asarray(_shuffled(key, 100_000, 50, 4))
+    assert len(np.unique(few)) == 200 and (few // 2000 == np.arange(50)[:, None]).all()
