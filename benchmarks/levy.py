@@ -1,16 +1,14 @@
 """Stable densities against SciPy, drawing processes, and denoising them. All signals are simulated."""
 
-import tempfile
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
 import scipy.fft
 from scipy import stats
 
-from benchmarks.timing import measure, measure_command, options, print_table
+from benchmarks.timing import measure, options, print_table
 from jaxsct import levy
 from jaxsct.inverse import Convolution, Gradient, Laplace, Term, admm, disk_psf, shepp_logan
 
@@ -82,17 +80,7 @@ def posterior() -> Iterator[list[object]]:
         yield [f"{size}²", timing.first, timing.best, float(effective), *errors, covered]
 
 
-def command() -> Iterator[list[object]]:
-    """The second run of each, which finds its compiled programs in the cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        for words in ("levy --size 1000", "field --size 2048"):
-            run = "jaxsct", "simulate", "process", *words.split(), "--out", Path(folder) / "samples.npy"
-            yield [words, *[measure_command(*run) for _ in range(2)][1]]
-
-
 SECTIONS = {
-    # First, as a child's peak memory is never below that of this process.
-    "command": (command, ["jaxsct simulate process", "s", "peak GB"]),
     "density": (density, ["alpha", "first call, s", "ms", "SciPy, ms", "times faster", "relative error"]),
     "draws": (draws, ["process", "first call, s", "s", "SciPy, s"]),
     "denoise": (denoise, ["estimator and samples", "first call, s", "s", "µs a sample"]),
