@@ -10,7 +10,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.imaging.weight import choose_weight, first_weight
-from jaxsct.inverse.imaging.workers import side_by_side
+from jaxsct.inverse.workers import side_by_side
 
 
 class Restored(NamedTuple):

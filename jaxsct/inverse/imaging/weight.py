@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxsct.inverse.arrays import energy, inner
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import NOISE_FLOOR, Problem
-from jaxsct.inverse.imaging.workers import side_by_side
+from jaxsct.inverse.workers import side_by_side
 
 _OCTAVES = range(-12, 9)
 _NOISELESS_OCTAVE = -9

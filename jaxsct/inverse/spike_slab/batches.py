@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 from jaxtyping import Array, Inexact
 
 from jaxsct.inverse.spike_slab.scaling import Recovery
+from jaxsct.inverse.workers import side_by_side
 
 _MOST_SIGNALS = 16
 
@@ -21,12 +21,10 @@ def across_cores(solve: Callable[[Array], Recovery], y: Inexact[Array, "measurem
     count, cores = y.shape[1], os.cpu_count() or 1
     width = min(_MOST_SIGNALS, -(-count // cores))
     padded = np.pad(np.asarray(y), [(0, 0), (0, -count % width)])
-    double = jax.dtypes.canonicalize_dtype(float) == np.float64
+    columns = np.split(padded, padded.shape[1] // width, 1)
 
     def run(part: np.ndarray) -> Recovery:
-        with jax.enable_x64(double):  # each thread has its own setting
-            return jax.device_get(solve(jax.device_put(part)))
+        return jax.device_get(solve(jax.device_put(part)))
 
-    with ThreadPoolExecutor(cores) as pool:
-        parts = list(pool.map(run, np.split(padded, padded.shape[1] // width, 1)))
+    parts = list(side_by_side(run, columns, columns[0].size, most_threads=cores))
     return jax.device_put(jax.tree.map(lambda *arrays: np.concatenate(arrays, -1)[..., :count], *parts))

@@ -12,12 +12,16 @@ import numpy as np
 Task = TypeVar("Task")
 Value = TypeVar("Value")
 
-_MOST_THREADS = 8
 _MOST_ENTRIES_AT_ONCE = 2**23
 
 
 def side_by_side(
-    solve: Callable[[Task], Value], tasks: Sequence[Task], entries: int, *, spread: bool = False
+    solve: Callable[[Task], Value],
+    tasks: Sequence[Task],
+    entries: int,
+    *,
+    spread: bool = False,
+    most_threads: int = 8,
 ) -> Iterator[Value]:
     """`map(solve, tasks)`, on the caller's device or, with `spread`, each on the next free local one.
 
@@ -28,7 +32,7 @@ def side_by_side(
     devices = [jax.config.values["jax_default_device"]]
     if spread and devices == [None]:
         devices += jax.local_devices()[1:]
-    threads = min(os.cpu_count() or 1, _MOST_THREADS, _MOST_ENTRIES_AT_ONCE // entries)
+    threads = min(os.cpu_count() or 1, most_threads, _MOST_ENTRIES_AT_ONCE // entries)
     places, double = SimpleQueue(), jax.dtypes.canonicalize_dtype(float) == np.float64
     for device in devices * max(1, threads // len(devices)):
         places.put(device)
