@@ -14,14 +14,14 @@ from benchmarks.timing import options, print_table
 from jaxsct.core.progress import silently
 from jaxsct.io import read_cohort
 from jaxsct.sct import Model, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
-from jaxsct.sct.cases import read_cases
-from jaxsct.sct.features import local_features, variance_floor
-from jaxsct.sct.journal import Journal
-from jaxsct.sct.mixture_training import fit_mixtures
+from jaxsct.sct.features.local import local_features, variance_floor
+from jaxsct.sct.methods.mixture_training import fit_mixtures
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate
-from jaxsct.sct.shelf import Shelf
-from jaxsct.sct.training import train_on
+from jaxsct.sct.training.cases import read_cases
+from jaxsct.sct.training.checkpoint import Journal
+from jaxsct.sct.training.spill_cache import Shelf
+from jaxsct.sct.training.train import train_on
 
 SCORES = "mae", "me", "mae_bone", "mae_dense_bone", "dice_bone", "coverage"
 HEADER = "Method", "MAE", "Mean error", "Bone MAE", "Dense bone MAE", "Bone Dice", "Coverage"

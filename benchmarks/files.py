@@ -11,9 +11,9 @@ from scipy.spatial.transform import Rotation
 from benchmarks.breadth._scans import itk_registration
 from benchmarks.timing import measure, options, print_table
 from jaxsct.io import Volume, read_cohort
-from jaxsct.sct.grids import Grid, centred_grid, resample
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.preparation import prepare_patient
+from jaxsct.volumes.grids import Grid, centred_grid, resample
 
 MOTIONS_A_LIMB = 3
 

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.timing import measure, measure_command, options, print_table
 from examples import _imaging as scenes
 from jaxsct import inverse as inv
-from jaxsct.io.arrays import read_array, write_array
+from jaxsct.io.formats.arrays import read_array, write_array
 
 Rows = Iterator[tuple[object, ...]]
 TUNED = "pics -S -m -u 0.03 -C 4 -i 8 -R T:6:0:0.005"

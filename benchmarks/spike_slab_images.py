@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.timing import measure, measure_command, options, print_table
 from jaxsct.inverse import Fourier, Prior, Solver, mri_problem, restore, shepp_logan, variable_density_mask
-from jaxsct.io.arrays import read_array
+from jaxsct.io.formats.arrays import read_array
 
 SIZE, ACCELERATION, NOISE = 256, 4.0, 0.01
 SOLVERS = [Solver(Prior(potential, "wavelet")) for potential in ("laplace", "spike-slab")]

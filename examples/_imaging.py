@@ -8,7 +8,7 @@ import scipy.ndimage
 import scipy.optimize
 
 from jaxsct import inverse as inv
-from jaxsct.io.pictures import read_picture
+from jaxsct.io.formats.pictures import read_picture
 
 
 def grey(path: Path) -> np.ndarray:

@@ -8,10 +8,10 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 from jaxsct.io import Volume, read_volume
-from jaxsct.io.dicom import frames
+from jaxsct.io.formats.dicom import frames
 from jaxsct.sct import Patient, SyntheticCT, simulate_patient
-from jaxsct.sct.grids import RAS_TO_LPS
 from jaxsct.sct.phantom import FIELD_OF_VIEW_MM
+from jaxsct.volumes.grids import RAS_TO_LPS
 
 
 def simulated_ct(shape: tuple[int, ...]) -> Volume:

@@ -230,7 +230,7 @@ def _table(folder: Path) -> Path:
     peer="NumPy",
 )
 def curves(large: bool, folder: Path) -> Job:
-    from jaxsct.sct.bilinear import Bilinear
+    from jaxsct.sct.physics.bilinear import Bilinear
 
     size, ct = _ct(large)
     hu, table = np.ascontiguousarray(ct.data.T, np.float32), _table(folder)

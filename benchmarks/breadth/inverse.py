@@ -13,8 +13,8 @@ import scipy.ndimage
 from benchmarks.breadth.features import Command, Job, Table
 from examples import _imaging as scenes
 from jaxsct import inverse as inv
-from jaxsct.io.arrays import write_array
-from jaxsct.io.pictures import write_png
+from jaxsct.io.formats.arrays import write_array
+from jaxsct.io.formats.pictures import write_png
 
 FEATURES = Table()
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import last_words, terminal
+from jaxsct.cli import native_log, terminal
 from jaxsct.core.errors import InputError, NumericalError
 
 _PANEL = "Several devices and hosts"
@@ -41,7 +41,7 @@ def joined(coordinator: str | None, processes: int | None, process_id: int | Non
         terminal.error(str(error))
     except Exception as error:  # a broken exchange is a JaxRuntimeError or a ValueError, by where it happens
         cause = str(error).partition("\n")[0]
-        terminal.error(last_words.LOST if "gloo" in cause.lower() else f"{type(error).__name__}: {cause}")
+        terminal.error(native_log.LOST if "gloo" in cause.lower() else f"{type(error).__name__}: {cause}")
     # An orderly exit would wait for the others, which are waiting for this one or are gone.
     sys.stderr.flush()
     os._exit(1)
@@ -74,7 +74,7 @@ def _filter_native_log() -> None:
     """Python's own messages and progress bars still go straight to the terminal."""
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     reading, writing = os.pipe()
-    subprocess.Popen([sys.executable, "-I", last_words.__file__], stdin=reading, start_new_session=True)
+    subprocess.Popen([sys.executable, "-I", native_log.__file__], stdin=reading, start_new_session=True)
     os.dup2(writing, 2)
     os.close(reading)
     os.close(writing)

@@ -7,7 +7,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.prefetch import one_ahead
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io.atomic import check_outputs
-from jaxsct.io.cohort import Cohort
+from jaxsct.io.cohort.lazy import Cohort
 from jaxsct.io.predictions import Format, prediction_files, write_prediction
 from jaxsct.sct.model import Model
 from jaxsct.sct.settings import Estimate

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jaxsct.core.errors import InputError
-from jaxsct.sct.grids import MAX_VOXELS
+from jaxsct.volumes.grids import MAX_VOXELS
 
 
 def check_size(path: Path, shape: Sequence[int]) -> None:

@@ -22,11 +22,12 @@ from jaxsct import boosting, mixtures
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.limits import reading
-from jaxsct.sct import estimators, guard
-from jaxsct.sct.evidence import Evidence
+from jaxsct.sct import guard
+from jaxsct.sct.features.stencil import Stencil
+from jaxsct.sct.methods import estimators
+from jaxsct.sct.methods.tempering import Evidence
 from jaxsct.sct.model import Model
 from jaxsct.sct.settings import Settings
-from jaxsct.sct.stencil import Stencil
 
 FORMAT = "jaxsct model"
 FORMAT_VERSION = "1"

@@ -14,13 +14,13 @@ import numpy as np
 
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.atomic import atomic_path
-from jaxsct.io.dicom.files import dicom_files, is_dicom
+from jaxsct.io.cohort.patients import count_invalid, lacks_air, read_scalar, to_grid
+from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
+from jaxsct.io.formats.volumes import volume_stem, write_volume
 from jaxsct.io.limits import reading
-from jaxsct.io.patients import count_invalid, lacks_air, read_scalar, to_grid
-from jaxsct.io.volumes import volume_stem, write_volume
-from jaxsct.sct.grids import Grid, Volume
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.grids import Grid, Volume
 
 Format = Literal["nifti", "metaimage"]
 _SUFFIXES = {"nifti": ".nii.gz", "metaimage": ".mha"}

@@ -7,8 +7,8 @@ from jaxtyping import Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path, check_outputs
-from jaxsct.io.matrices import write_matrix
-from jaxsct.io.pictures import Picture, write_picture
+from jaxsct.io.formats.pictures import Picture, write_picture
+from jaxsct.io.tables.matrices import write_matrix
 
 _TABLES, _IMAGES = (".npy", ".mat", ".csv"), (".tif", ".tiff", ".nii", ".nii.gz")
 _SUFFIXES = {1: (*_TABLES, ".png"), 2: (*_TABLES, *_IMAGES, ".png"), 3: (".npy", ".mat", *_IMAGES)}

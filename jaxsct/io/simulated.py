@@ -9,10 +9,10 @@ import numpy as np
 from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io.atomic import atomic_path, check_outputs
-from jaxsct.io.volumes import write_volume
-from jaxsct.sct.grids import Volume
+from jaxsct.io.formats.volumes import write_volume
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.phantom import patient_name, simulate_cohort
+from jaxsct.volumes.grids import Volume
 
 _LABEL = "SIMULATED.txt"
 
@@ -43,7 +43,7 @@ def write_simulated_cohort(
     for index in range(patients):
         progress("Simulating", index, patients)
         if dicom:
-            from jaxsct.io.dicom.simulated import write_scans
+            from jaxsct.io.simulated_dicom import write_scans
 
             write_scans(
                 folder / patient_name(index + 1), cohort[index], np.random.default_rng([seed, index, 1])

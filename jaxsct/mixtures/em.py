@@ -12,9 +12,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.core.tracing import is_concrete
-from jaxsct.mixtures.gaussian import has_voxels
+from jaxsct.mixtures.emissions.gaussian import has_voxels
 from jaxsct.mixtures.mixture import Mixture
-from jaxsct.mixtures.prior import Blocks, Expectation
+from jaxsct.mixtures.priors.base import Blocks, Expectation
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
 _TREND_STEPS = 10

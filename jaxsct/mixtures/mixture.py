@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.errors import InputError
 from jaxsct.lattice import Lattice
-from jaxsct.mixtures.emission import Emission
+from jaxsct.mixtures.emissions.base import Emission
 from jaxsct.mixtures.predictive import Predictive
-from jaxsct.mixtures.prior import LabelPrior
+from jaxsct.mixtures.priors.base import LabelPrior
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
 

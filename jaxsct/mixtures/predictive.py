@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
-from jaxsct.mixtures.truncated import LOG_ROOT_TAU, truncated_normal
+from jaxsct.mixtures.emissions.truncated import LOG_ROOT_TAU, truncated_normal
 
 PerClass = Float[Array, "classes #voxels"]
 PerVoxel = Float[Array, " voxels"]

@@ -22,7 +22,7 @@ from jaxsct.core.loop import Result, drive
 from jaxsct.core.prefetch import one_ahead
 from jaxsct.mixtures.em import State, checked, conclude, reported
 from jaxsct.mixtures.mixture import Mixture
-from jaxsct.mixtures.prior import Blocks, Expectation
+from jaxsct.mixtures.priors.base import Blocks, Expectation
 from jaxsct.mixtures.voxels import Voxels, bucket
 
 Keep = Callable[[Any], Callable[[], Any]]

@@ -16,13 +16,13 @@ from jaxsct.core.limits import MAX_CLASSES
 from jaxsct.core.loop import Result, finish
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.em import fit
-from jaxsct.mixtures.gaussian import Gaussian
-from jaxsct.mixtures.independent import Independent
+from jaxsct.mixtures.emissions.gaussian import Gaussian
+from jaxsct.mixtures.emissions.skew_normal import SkewNormal
 from jaxsct.mixtures.kmeans import kmeans
-from jaxsct.mixtures.markov import Markov
 from jaxsct.mixtures.mixture import Mixture
-from jaxsct.mixtures.potts import STRONGEST_FIELD, Potts
-from jaxsct.mixtures.skew_normal import SkewNormal
+from jaxsct.mixtures.priors.independent import Independent
+from jaxsct.mixtures.priors.markov import Markov
+from jaxsct.mixtures.priors.potts import STRONGEST_FIELD, Potts
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
 _SAMPLE = 2**15

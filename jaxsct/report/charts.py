@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from jaxsct.sct.tally import HU_EDGES, LEVELS, Errors, Spread
+from jaxsct.sct.metrics.voxel_sums import HU_EDGES, LEVELS, Errors, Spread
 
 _FEWEST_VOXELS = 20
 """A bin with fewer shows only noise."""

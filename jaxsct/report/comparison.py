@@ -6,10 +6,10 @@ from pathlib import Path
 from jaxsct.core.progress import Progress
 from jaxsct.report.page import Report
 from jaxsct.report.tables import Table, write_csv
-from jaxsct.sct.crossval import Comparison
 from jaxsct.sct.metrics import summarise
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate
+from jaxsct.sct.training.crossval import Comparison
 
 _SHOWN = {"mae": "MAE", "mae_bone": "Bone", "mae_dense_bone": "Dense", "me": "Bias", "dice_bone": "Dice"}
 

@@ -9,7 +9,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.prefetch import one_ahead
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io.atomic import check_outputs
-from jaxsct.io.cohort import Cohort
+from jaxsct.io.cohort.lazy import Cohort
 from jaxsct.io.predictions import prediction_finder, read_found, read_notes
 from jaxsct.report.page import Report
 from jaxsct.report.tables import Table

@@ -10,8 +10,8 @@ from jaxsct.report.figure import save_figure
 from jaxsct.report.planes import Views
 from jaxsct.sct.metrics import scored_voxels
 from jaxsct.sct.patient import BONE_HU, Patient
-from jaxsct.sct.registration import BODY_HU
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.registration import BODY_HU
 
 _PANEL_INCHES = 4.5
 

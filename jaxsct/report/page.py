@@ -16,10 +16,10 @@ from jaxsct.report.planes import Views
 from jaxsct.report.slices import encode_slices, palettes
 from jaxsct.report.tables import Table, format_cell, write_csv
 from jaxsct.sct.metrics import TISSUES, add_up, ceiling_hu, evaluate, summarise
+from jaxsct.sct.metrics.similarity import FLOOR_HU
+from jaxsct.sct.metrics.voxel_sums import HU_EDGES, Errors, Spread
 from jaxsct.sct.patient import Patient
-from jaxsct.sct.similarity import FLOOR_HU
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.sct.tally import HU_EDGES, Errors, Spread
 
 _PICTURE_BYTES = 23_000_000
 _PICTURE_BYTES_A_PATIENT = 4_000_000

@@ -5,11 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsct.sct.grids import Volume, reorient
-from jaxsct.sct.outline import thinned
 from jaxsct.sct.patient import Patient
-from jaxsct.sct.strides import bounding_box, slice_sums
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.grids import Volume, reorient
+from jaxsct.volumes.memory_order import bounding_box, slice_sums
+from jaxsct.volumes.outline import thinned
 
 STYLES = {
     "CT": ("gray", (-1000.0, 1500.0)),

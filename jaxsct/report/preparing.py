@@ -8,11 +8,17 @@ from typing import Any, NamedTuple
 
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.core.progress import Progress, silently
-from jaxsct.io.channels import list_channels
-from jaxsct.io.cohort import list_patients
-from jaxsct.io.layout import PatientFiles
-from jaxsct.io.patients import load_unregistered
-from jaxsct.io.prepared import check_replaceable, fingerprints, is_complete, read_record, write_prepared
+from jaxsct.io.cohort.channels import list_channels
+from jaxsct.io.cohort.layout import PatientFiles
+from jaxsct.io.cohort.lazy import list_patients
+from jaxsct.io.cohort.patients import load_unregistered
+from jaxsct.io.cohort.prepared import (
+    check_replaceable,
+    fingerprints,
+    is_complete,
+    read_record,
+    write_prepared,
+)
 from jaxsct.report.overlay import write_overlay
 from jaxsct.sct.preparation import prepare_patient
 

@@ -16,7 +16,7 @@ from matplotlib import colormaps
 from PIL import Image
 
 from jaxsct.report.planes import STYLES, Plane, Views
-from jaxsct.sct.strides import slice_sums
+from jaxsct.volumes.memory_order import slice_sums
 
 _CT_LEVELS = ((-1000, -200, -40, 120, 300, 2000), (0, 40, 70, 150, 175, 255))
 """HU and their grey levels: 2 HU a level in soft tissue, where windows are narrow."""

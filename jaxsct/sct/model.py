@@ -10,15 +10,15 @@ from jaxtyping import Array, Float, Int
 
 from jaxsct.core.errors import InputError
 from jaxsct.mixtures import Predictive
-from jaxsct.sct.estimators import Estimator
+from jaxsct.sct.features.inputs import Inputs, chunk_size
 from jaxsct.sct.guard import Guard, signature
-from jaxsct.sct.inputs import Inputs, chunk_size
-from jaxsct.sct.intervals import Tails, interval
+from jaxsct.sct.methods.estimators import Estimator
+from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
 from jaxsct.sct.patient import AIR_HU, BONE_HU, Patient
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate, Settings
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.sct.tally import CAVITY_HU
+from jaxsct.sct.training.intervals import Tails, interval
 
 _OUTPUT_RANGE_HU = (-1024.0, 3071.0)
 """What a 12-bit CT can hold."""

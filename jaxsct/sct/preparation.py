@@ -7,10 +7,10 @@ from jaxtyping import Bool, Float
 from scipy import ndimage
 
 from jaxsct.core.errors import InputError
-from jaxsct.sct.grids import Grid, Volume, centred_grid, resample, shrink
 from jaxsct.sct.patient import AIR_HU, Patient
-from jaxsct.sct.registration import BODY_HU, register_rigid
 from jaxsct.sct.scan import Scan
+from jaxsct.volumes.grids import Grid, Volume, centred_grid, resample, shrink
+from jaxsct.volumes.registration import BODY_HU, register_rigid
 
 _BIAS_VOXELS = 6000
 _SKIN_BAND_MM = 8.0

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.sct.grids import Volume, centred_grid, to_axial
 from jaxsct.sct.patient import AIR_HU
+from jaxsct.volumes.grids import Volume, centred_grid, to_axial
 
 
 def radiograph(

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from jaxsct.core.errors import InputError
-from jaxsct.sct.grids import Volume, reorient
-from jaxsct.sct.outline import depth_below_outline, thinned
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Settings
+from jaxsct.volumes.grids import Volume, reorient
+from jaxsct.volumes.outline import depth_below_outline, thinned
 
 _BRIGHTEST = 4.0
 

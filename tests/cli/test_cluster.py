@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsct.cli import cluster, last_words
+from jaxsct.cli import cluster, native_log
 from jaxsct.io import read_model
 from jaxsct.io.simulated import write_simulated_cohort
 
@@ -68,7 +68,7 @@ def test_any_broken_exchange_is_one_line(kind, monkeypatch, capsys):
     monkeypatch.setattr(os, "_exit", sys.exit)
     with pytest.raises(SystemExit, match="1"), cluster.joined("127.0.0.1:1", 2, 0):
         raise kind("UNKNOWN: Gloo AllGather failed: Connection closed by peer\nat pair.cc")
-    assert capsys.readouterr().err == f"error: {last_words.LOST}\n"
+    assert capsys.readouterr().err == f"error: {native_log.LOST}\n"
 
 
 @pytest.mark.parametrize(

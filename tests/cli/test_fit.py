@@ -59,7 +59,7 @@ def test_crossval_scores_each_patient_and_refits_the_best(cli, cohort, tmp_path)
 
 
 def test_auto_chooses_the_classes_by_cross_validation(cli, cohort, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxsct.sct.crossval._CLASS_GRID", ("1", "5"))
+    monkeypatch.setattr("jaxsct.sct.training.crossval._CLASS_GRID", ("1", "5"))
     run = cli("fit", cohort, "--out", tmp_path / "model", "--method", "gmm", "--classes", "auto", *QUICK)
     assert run.status == 0 and read_model(tmp_path / "model").settings.classes == 5
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from jaxsct.io import read_volume
-from jaxsct.sct.grids import Grid, resample
 from jaxsct.sct.phantom import simulate_patient
+from jaxsct.volumes.grids import Grid, resample
 from tests.io.scanner import save_enhanced, save_itk, save_nifti, save_series, turned
 
 

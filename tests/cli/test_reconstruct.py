@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from jaxsct import inverse as inv
-from jaxsct.io.arrays import read_array, write_array
+from jaxsct.io.formats.arrays import read_array, write_array
 
 SHAPE = (31, 36)
 RANDOM = np.random.default_rng(0)

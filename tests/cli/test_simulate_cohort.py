@@ -3,8 +3,8 @@ import pytest
 
 from jaxsct import InputError
 from jaxsct.io import read_cohort
-from jaxsct.sct.grids import Volume, reorient
 from jaxsct.sct.phantom import simulate_cohort
+from jaxsct.volumes.grids import Volume, reorient
 
 
 def simulate(cli, out, *options):

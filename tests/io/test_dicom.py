@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from jaxsct import InputError, InputWarning
 from jaxsct.io import read_volume
-from jaxsct.io.dicom.frames import read_frames
+from jaxsct.io.formats.dicom.frames import read_frames
 from tests.io.scanner import AXIAL, OBLIQUE, positions, rigid, save_enhanced, save_series, small_patient
 
 pytestmark = pytest.mark.filterwarnings("error::jaxsct.InputWarning")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from jaxsct import InputError
 from jaxsct.core.errors import InputWarning
-from jaxsct.io.matrices import read_matrix, write_matrix
+from jaxsct.io.tables.matrices import read_matrix, write_matrix
 
 MATRIX = np.array([[1.5, -2, 0.25], [4, 5e-3, 6]])
 

@@ -6,7 +6,7 @@ import tifffile
 from PIL import Image
 
 from jaxsct import InputError
-from jaxsct.io.pictures import Picture, read_picture, write_picture
+from jaxsct.io.formats.pictures import Picture, read_picture, write_picture
 
 VALUES = np.random.default_rng(0).integers(0, 2**16, (5, 7, 4)).astype(np.uint16)
 BYTES = VALUES.astype(np.uint8)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jaxsct import InputError, InputWarning
-from jaxsct.io.arrays import read_array, write_array
-from jaxsct.io.scans import read_scan
+from jaxsct.io.formats.arrays import read_array, write_array
+from jaxsct.io.mri.scans import read_scan
 
 RANDOM = np.random.default_rng(0)
 # Slices, coils, readout (twofold oversampled) and lines.

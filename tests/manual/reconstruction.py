@@ -3,7 +3,7 @@ import scipy.ndimage
 from PIL import Image
 
 from jaxsct import inverse as inv
-from jaxsct.io.arrays import write_array
+from jaxsct.io.formats.arrays import write_array
 
 
 def prepare(folder):

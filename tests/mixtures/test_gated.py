@@ -6,7 +6,7 @@ from scipy import special, stats
 
 import jaxsct
 from jaxsct import GatedMixture, LinearGaussian
-from jaxsct.mixtures.gated import _shuffled
+from jaxsct.mixtures.priors.gated import _shuffled
 
 
 def test_any_module_is_a_gate_and_known_parameters_are_recovered(key):

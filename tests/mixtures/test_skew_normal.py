@@ -5,7 +5,7 @@ from scipy import integrate, linalg, stats
 
 import jaxsct
 from jaxsct import Independent, InputError, Mixture, SkewNormal
-from jaxsct.mixtures.truncated import truncated_normal
+from jaxsct.mixtures.emissions.truncated import truncated_normal
 
 WEIGHTS = np.array([0.2, 0.3, 0.5])
 SKEWS = np.array([[-2.5, 0.5], [0.5, 3.0], [3.0, -1.0]])

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from jaxsct import InputError
-from jaxsct.sct.attenuation import attenuation_511, electron_density
+from jaxsct.sct.physics.attenuation import attenuation_511, electron_density
 
 
 @pytest.mark.parametrize(("kvp", "bone"), [(80, 0.1354), (120, 0.1491), (140, 0.1536), (90, 0.1392)])

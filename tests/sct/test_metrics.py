@@ -10,10 +10,10 @@ from skimage.metrics import structural_similarity
 
 from jaxsct import InputError
 from jaxsct.sct.metrics import evaluate, quick_score, score, summarise
+from jaxsct.sct.metrics.voxel_sums import LEVELS
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.phantom import simulate_patient
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.sct.tally import LEVELS
 
 
 def pair(truth, estimate, mask=None, spacing=(1, 1, 1), **uncertainty):

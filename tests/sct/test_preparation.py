@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from jaxsct.io import read_cohort
-from jaxsct.sct.grids import Grid, Volume, resample
 from jaxsct.sct.phantom import simulate_patient
 from jaxsct.sct.preparation import prepare_patient
+from jaxsct.volumes.grids import Grid, Volume, resample
 from tests.io.scanner import positions, rigid, turned
 
 

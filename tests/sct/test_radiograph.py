@@ -5,8 +5,8 @@ import pytest
 from scipy import ndimage
 
 from jaxsct import InputError
-from jaxsct.sct.grids import Volume
 from jaxsct.sct.radiograph import radiograph
+from jaxsct.volumes.grids import Volume
 from tests.io.scanner import AXIAL, OBLIQUE, positions
 
 SHAPE, RADIUS = (60, 46, 30), 18

@@ -5,9 +5,9 @@ import pytest
 
 from jaxsct import InputError
 from jaxsct.sct import Patient, Scan, Settings
-from jaxsct.sct.context import Context, context_features
-from jaxsct.sct.features import local_features
-from jaxsct.sct.stencil import Stencil, map_names
+from jaxsct.sct.features.context import Context, context_features
+from jaxsct.sct.features.local import local_features
+from jaxsct.sct.features.stencil import Stencil, map_names
 
 
 def ball(shape, spacing, contrast=lambda x, radius: 1.0):

@@ -41,8 +41,8 @@ def deconvolve(
     """Remove a known blur from an image, with a sparse prior."""
     from jaxsct.inverse import Prior, Problem, Solver, deconvolution_problem
     from jaxsct.io.atomic import check_outputs
-    from jaxsct.io.pictures import check_holds, read_picture, write_picture
-    from jaxsct.io.psf import read_psf
+    from jaxsct.io.formats.pictures import check_holds, read_picture, write_picture
+    from jaxsct.io.mri.psf import read_psf
 
     imaging.check_positive(weight=weight, noise_sd=noise_sd)
     solver = Solver(Prior(prior, transform, wavelet, spins, nonnegative), max_steps, tol)

@@ -51,7 +51,7 @@ def fit(
         from jaxsct.io.atomic import check_outputs
         from jaxsct.io.models import CheckpointFile
         from jaxsct.sct import train
-        from jaxsct.sct.crossval import choose_classes
+        from jaxsct.sct.training.crossval import choose_classes
 
         patients = read_cohort(cohort, ct_offset=ct_offset)
         checkpoint = CheckpointFile(out.parent / f"{out.name}.checkpoint")

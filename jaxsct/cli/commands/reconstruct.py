@@ -59,9 +59,9 @@ def reconstruct(
 ) -> None:
     """Reconstruct MR images from undersampled k-space, Cartesian or not, with a sparse prior."""
     from jaxsct.inverse import Prior, Solver
-    from jaxsct.io.arrays import array_files
     from jaxsct.io.atomic import check_outputs
-    from jaxsct.io.scans import image_files, read_scan
+    from jaxsct.io.formats.arrays import array_files
+    from jaxsct.io.mri.scans import image_files, read_scan
 
     imaging.check_positive(weight=weight, noise_sd=noise_sd)
     solver = Solver(Prior(prior, transform, wavelet, spins), max_steps, tol)

@@ -52,8 +52,13 @@ def recover(
     """Recover sparse signals with a spike-and-slab prior. Parameters that you leave out are estimated."""
     from jaxsct.inverse import aadmm, icr
     from jaxsct.io.atomic import check_outputs
-    from jaxsct.io.matrices import file_and_variable
-    from jaxsct.io.measurements import read_measurements, read_per_coefficient, recovery_files, write_recovery
+    from jaxsct.io.tables.matrices import file_and_variable
+    from jaxsct.io.tables.measurements import (
+        read_measurements,
+        read_per_coefficient,
+        recovery_files,
+        write_recovery,
+    )
 
     priors, outputs = {"lam": lam, "kappa": kappa, "gamma": gamma}, recovery_files(out)
     inputs = [file_and_variable(text)[0] for text in (matrix, measurements, *priors.values()) if text]

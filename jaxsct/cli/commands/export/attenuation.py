@@ -18,8 +18,8 @@ def attenuation(
     ] = None,
 ) -> None:
     """An attenuation map at 511 keV for PET/MR, in 1/cm (Carney et al., 2006)."""
-    from jaxsct.io.volumes import Volume, write_volume
-    from jaxsct.sct.bilinear import Bilinear
+    from jaxsct.io.formats.volumes import Volume, write_volume
+    from jaxsct.sct.physics.bilinear import Bilinear
 
     ct = load(source, out).volume
     if kvp is None:

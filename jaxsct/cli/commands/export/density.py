@@ -19,8 +19,8 @@ def density(
     """Electron density relative to water, from your calibration table."""
     import numpy as np
 
-    from jaxsct.io.calibration import read_calibration
-    from jaxsct.io.volumes import Volume, write_volume
+    from jaxsct.io.formats.volumes import Volume, write_volume
+    from jaxsct.io.tables.calibration import read_calibration
 
     table = read_calibration(calibration)
     ct = load(source, out, calibration).volume

@@ -27,7 +27,7 @@ def dicom(
     ] = False,
 ) -> None:
     """An axial DICOM CT series for a planning system, marked as derived and synthetic."""
-    from jaxsct.io.dicom.export import write_ct_series
+    from jaxsct.io.formats.dicom.export import write_ct_series
 
     sct = load(source)
     written = write_ct_series(

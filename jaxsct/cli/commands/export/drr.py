@@ -30,7 +30,7 @@ def drr(
     from PIL import Image
 
     from jaxsct.io.atomic import atomic_path
-    from jaxsct.io.volumes import check_writable, write_volume
+    from jaxsct.io.formats.volumes import check_writable, write_volume
     from jaxsct.sct.radiograph import radiograph
 
     is_picture = out.suffix.lower() == ".png"

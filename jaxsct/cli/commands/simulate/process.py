@@ -81,8 +81,8 @@ def process(
     import jax
     import numpy as np
 
+    from jaxsct.core.checks import check_range
     from jaxsct.io.samples import check_samples_file, write_samples
-    from jaxsct.levy.checks import check_range
 
     check_samples_file(out, shape)
     check_range("--step", step, 1e-12, 1e12, "[]")

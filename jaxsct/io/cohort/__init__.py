@@ -1,0 +1,1 @@
+"""Cohorts on disk: which files are whose, and reading them as patients."""

@@ -1,0 +1,102 @@
+"""A cohort on disk, as a sequence that loads a patient when it is asked for."""
+
+import functools
+import os
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import overload
+
+from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.io.cohort.channels import choose_channels, list_channels
+from jaxsct.io.cohort.layout import PatientFiles, find_patients
+from jaxsct.io.cohort.patients import load_patient
+from jaxsct.io.cohort.prepared import read_record
+from jaxsct.io.formats.dicom.files import is_dicom
+from jaxsct.io.formats.volumes import volume_stem
+from jaxsct.sct.patient import Patient
+
+
+@dataclass(frozen=True)
+class Cohort(Sequence[Patient]):
+    """The patients on disk, as a sequence that `read_cohort` makes.
+
+    It holds no voxels: every index reads the patient's files again. A slice is a smaller cohort.
+    """
+
+    path: Path
+    patients: tuple[PatientFiles, ...]
+    channels: tuple[str, ...]
+    with_ct: bool
+    ct_offset: float | None = None
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(patient.name for patient in self.patients)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every input, whether or not it is read."""
+        return self.path, *(path for patient in self.patients for _, path in patient.volumes)
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    @overload
+    def __getitem__(self, index: int) -> Patient: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Cohort": ...
+    def __getitem__(self, index: int | slice) -> "Patient | Cohort":
+        if isinstance(index, slice):
+            return replace(self, patients=self.patients[index])
+        files = self.patients[index]
+        chosen = choose_channels(files.name, list_channels(files, self.channels), self.channels)
+        ct = files.find("ct") if self.with_ct else None
+        channels = dict(zip(self.channels, chosen, strict=True))
+        return load_patient(files.name, channels, ct, files.find("mask"), self.ct_offset)
+
+
+def read_cohort(
+    path: str | os.PathLike[str],
+    *,
+    ct: bool = True,
+    channels: Sequence[str] | None = None,
+    ct_offset: float | None = None,
+) -> Cohort:
+    """The patients of a cohort's folder, of one patient's folder or of a CSV manifest.
+
+    Args:
+        ct: Whether patients come with their CT. If so, one who lacks the CT or a channel is refused here.
+            If not, no CT is opened and, given `channels`, a bad patient raises only when it is indexed.
+        channels: The MR channels to read, in order. By default all, sorted by name.
+        ct_offset: What to subtract from those CTs that are stored with an offset that no header states.
+    """
+    path = Path(path)
+    patients = tuple(list_patients(path))
+    if ct or channels is None:
+        present = [list_channels(patient, channels) for patient in patients]
+        counts = Counter(tuple(each) for each in present)
+        channels = channels or max(counts, key=lambda names: (len(names), counts[names]))
+        if not channels:
+            raise InputError(f"{path} holds no MR: expected volumes whose names begin with mr")
+        for patient, each in zip(patients, present, strict=True) if ct else ():
+            choose_channels(patient.name, each, channels)
+            _check_ct(patient)
+    return Cohort(path, patients, tuple(channels), ct, ct_offset)
+
+
+def list_patients(path: Path) -> list[PatientFiles]:
+    if path.is_file() and not volume_stem(path) and not is_dicom(path):
+        from jaxsct.io.cohort.manifest import read_manifest
+
+        return read_manifest(path)
+    return find_patients(path)
+
+
+def _check_ct(patient: PatientFiles) -> None:
+    if patient.find("ct") is None:
+        raise InputError(f"patient {patient.name} has no CT: expected a volume named ct")
+    for flag in read_record(patient.folder).get("flags", ()) if patient.folder else ():
+        warnings.warn(f"patient {patient.name} is poorly registered: {flag}", InputWarning, stacklevel=3)

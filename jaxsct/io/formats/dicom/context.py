@@ -1,0 +1,123 @@
+"""Whose an exported series is: the patient, study and frame of reference that it takes from the MR."""
+
+import contextlib
+import re
+import warnings
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from pydicom import config, dcmread, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.dataset import Dataset
+from pydicom.valuerep import validate_value
+
+from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.io.formats.dicom.files import dicom_files
+from jaxsct.io.formats.dicom.roles import sort_series
+from jaxsct.io.formats.dicom.series import Stack, read_stack
+from jaxsct.io.limits import reading
+from jaxsct.volumes.grids import Grid, Volume
+
+_IDENTITY = "PatientName", "PatientID", "StudyInstanceUID", "FrameOfReferenceUID"
+"""Copied even if malformed: these tie the series to the MR."""
+_REQUIRED = (
+    *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
+    *("ReferringPhysicianName", "PatientPosition", "PositionReferenceIndicator", "Laterality"),
+)
+"""Present in every CT image, but may be empty."""
+_OPTIONAL = "IssuerOfPatientID", "StudyDescription", "PatientAge"
+_CHOICES = {"PatientSex": ("M", "F", "O"), "Laterality": ("L", "R")}
+
+
+def read_header(path: Path) -> Dataset:
+    with reading(path):
+        return dcmread(path, stop_before_pixels=True, force=True)
+
+
+def new_context(name: str) -> Dataset:
+    image, now = _blank(), datetime.now()
+    image.StudyDate, image.StudyTime, image.StudyID = f"{now:%Y%m%d}", f"{now:%H%M%S}", "1"
+    set_text(image, PatientName=name.replace("=", " "), PatientID=name)
+    return image
+
+
+def context_of(path: Path, ct: Volume | None) -> Dataset:
+    """From the MR series at `path` that `ct` was made from, or from any if that is None."""
+    mr, image = read_header(_matching_file(path, ct)), _blank()
+    copied = {keyword: str(mr.get(keyword) or "") for keyword in _IDENTITY + _REQUIRED + _OPTIONAL}
+    for keyword in _IDENTITY[2:]:
+        if not copied[keyword]:
+            message = f"{path} has no {keyword}, so the CT gets a new one and is not tied to it"
+            warnings.warn(message, InputWarning, stacklevel=3)
+    set_text(image, **{key: text for key, text in copied.items() if text and _worth_copying(key, text)})
+    image.SeriesNumber = 1000 + abs(int(mr.get("SeriesNumber") or 0)) % 10**6
+    return image
+
+
+def set_text(image: Dataset, **values: str) -> None:
+    """Set single values, and the oldest character set that holds all text, since more systems know it."""
+    for keyword, text in values.items():
+        limit = {"LO": 64, "PN": 64 * (text.count("=") + 1), "LT": 10240}.get(dictionary_VR(keyword))
+        plain = re.sub(r"[\\\x00-\x1f]", " ", text)
+        setattr(image, keyword, plain[:limit])
+    texts = "".join(str(element.value) for element in image)
+    image.SpecificCharacterSet = "ISO_IR 100" if ord(max(texts)) < 256 else "ISO_IR 192"
+
+
+def _blank() -> Dataset:
+    image = Dataset()
+    for keyword in _IDENTITY + _REQUIRED:
+        setattr(image, keyword, "")
+    image.StudyInstanceUID, image.FrameOfReferenceUID = uid.generate_uid(None), uid.generate_uid(None)
+    image.SeriesNumber = 1000
+    return image
+
+
+def _worth_copying(keyword: str, text: str) -> bool:
+    """Anonymisers leave words in dates and codes, for which a strict importer would refuse the series."""
+    if keyword in _IDENTITY:
+        return True
+    with contextlib.suppress(ValueError):
+        validate_value(dictionary_VR(keyword), text, config.RAISE)
+        return text in _CHOICES.get(keyword, (text,))
+    return False
+
+
+def _matching_file(path: Path, ct: Volume | None) -> Path:
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    series = sort_series(path, list(dicom_files(path)) if path.is_dir() else [path], "mr")
+    if not series:
+        raise InputError(f"{path} holds no DICOM MR series to take the patient and study from")
+    problems = []
+    for _, file in series:
+        try:
+            stack = read_stack(file)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if ct is None or not (difference := _difference(ct, stack)):
+            return file
+        problems.append(
+            f"the CT was not made from the MR in {path}: {difference}. If it is the right patient and the "
+            "CT lies in the MR's coordinates, use --any-mr"
+        )
+    raise InputError(problems[0])
+
+
+def _difference(ct: Volume, mr: Stack) -> str | None:
+    """One protocol can give two patients the same field of view, so the frame is compared where known."""
+    if len({ct.frame, mr.slices[0][0].series.frame_digest} - {None}) > 1:
+        return "that is another examination, with another frame of reference"
+    return None if _same_field(ct.grid, mr.grid) else f"the CT has {ct.grid}, and the MR {mr.grid}"
+
+
+def _same_field(ct: Grid, mr: Grid) -> bool:
+    """Whether the CT has the MR's voxels, or its centre, axes and size as `prepare --spacing` leaves them."""
+    to_mr = np.linalg.solve(mr.affine, ct.affine)
+    corners = np.linalg.solve(mr.affine[:3, :3], (ct.corners - mr.affine[:3, 3]).T)
+    margin = np.abs(to_mr[:3, :3]).sum(1) + 0.5
+    parallel = np.count_nonzero(np.abs(to_mr[:3, :3]) > 1e-3) == 3
+    centred = np.linalg.norm(ct.centre - mr.centre) < 0.1
+    return bool(parallel and centred and (np.abs(np.ptp(corners, axis=1) + 1 - mr.shape) < margin).all())

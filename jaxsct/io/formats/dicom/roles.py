@@ -1,0 +1,59 @@
+"""Telling MR from CT, and one patient from another, by headers alone."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxsct.core.errors import InputError
+from jaxsct.io.formats.dicom.files import dicom_files, named_ct
+from jaxsct.io.formats.dicom.frames import Frame, read_frames
+from jaxsct.io.formats.dicom.series import main_plane
+
+SYNTHETIC = "SYNTHETIC"
+"""In the ImageType of an exported series, which must never be taken for the patient's real CT."""
+
+
+def sort_series(folder: Path, files: Sequence[Path], role: str) -> tuple[tuple[str, Path], ...]:
+    """A name and one file for each `mr` or `ct` series among the files.
+
+    The only MR series is named `mr`, and one of several `mr_<its description>`.
+    """
+    series = defaultdict(list)
+    for frame in read_frames(file for file in files if role == "ct" or not named_ct(file)):
+        if frame.series.modality == role.upper() and SYNTHETIC not in frame.contrast.kind:
+            series[frame.series.uid].append(frame)
+    found = [frames for each in series.values() if (frames := main_plane(each))]
+    if len({frames[0].series.patient for frames in found}) > 1:
+        raise InputError(f"{folder} holds the DICOM files of several patients; give each their own folder")
+    alone = role == "ct" or len(found) == 1
+    return tuple(
+        (_file_name(frames) or (role if alone else _described(frames)), frames[0].path) for frames in found
+    )
+
+
+def same_patient(folders: Sequence[Path]) -> bool:
+    """Whether the folders hold one patient's series: one ID and, as IDs are often blanked, one MR study."""
+    try:
+        firsts = [_first_frame(folder) for folder in folders]
+    except InputError:  # to be raised again when that folder is read, at no cost to the others
+        return False
+    series = [frame.series for frame in firsts if frame]
+    studies = {each.study for each in series if each.modality == "MR"}
+    return len({each.patient for each in series}) == 1 and len(studies) == 1
+
+
+def _first_frame(folder: Path) -> Frame | None:
+    return next((frame for file in dicom_files(folder) for frame in read_frames([file])), None)
+
+
+def _file_name(frames: list[Frame]) -> str | None:
+    """A series in one file, such as `mr_t1.dcm`, is named as any other volume."""
+    path = frames[0].path
+    named = frames[0].series.modality == "MR" and re.fullmatch(r"mr_\w+", path.stem.lower())
+    return named[0] if named and all(frame.path == path for frame in frames) else None
+
+
+def _described(frames: list[Frame]) -> str:
+    words = re.findall(r"[^\W_]+", frames[0].series.description.lower())
+    return "_".join(words if words[:1] == ["mr"] else ["mr", *words])

@@ -1,0 +1,121 @@
+"""NIfTI-1 and -2, as one file or a header and image pair."""
+
+import gzip
+import math
+import re
+import warnings
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+from isal import igzip
+from nibabel.nifti1 import Nifti1Header, Nifti1Image
+from nibabel.nifti2 import Nifti2Header, Nifti2Image
+
+from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.io.limits import check_size
+from jaxsct.volumes.grids import Grid, Volume, contiguous
+
+_CHUNK_BYTES = 2**20
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
+"""By NIfTI's codes for metres and microns."""
+
+
+def read_shape(path: Path) -> tuple[int, ...]:
+    return _header(path, repair=False).get_data_shape()
+
+
+def read(path: Path) -> Volume:
+    header = _header(path, repair=True)
+    data = _stored_values(_of_pair(path, ".hdr", ".img"), header)
+    slope, intercept = header.get_slope_inter()
+    if slope is not None and (slope, intercept) != (1, 0):
+        data = data.astype(np.result_type(data, np.float32))
+        data *= slope
+        data += intercept
+    description = header["descrip"].tobytes().partition(b"\0")[0].decode("latin-1")
+    kvp, frame = (re.search(each, description) for each in (r"kVp=(\d+\.?\d*)", r"frame=([0-9a-f]{16})"))
+    return Volume(data, _affine(path, header), float(kvp[1]) if kvp else None, frame[1] if frame else None)
+
+
+def write(path: Path, volume: Volume) -> None:
+    kind = Nifti1Image if max(volume.data.shape) < 2**15 else Nifti2Image
+    image = kind(contiguous(volume.data.T).T, volume.affine, dtype=volume.data.dtype)
+    image.set_sform(volume.affine, "scanner")
+    image.set_qform(volume.affine, "scanner")
+    if not np.allclose(image.get_qform(), volume.affine, atol=1e-4):  # a qform cannot hold a shear
+        image.set_qform(None, "unknown")
+    image.header.set_xyzt_units("mm")
+    notes = f"kVp={volume.kvp:g}" if volume.kvp else "", f"frame={volume.frame}" if volume.frame else ""
+    image.header["descrip"] = " ".join(notes).strip()
+    packed = path.suffix.lower() == ".gz"
+    # No name goes into gzip's header: it would be the temporary one, and archivers unpack to it.
+    with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else file as stream:
+        image.to_stream(stream)
+
+
+def _header(path: Path, *, repair: bool) -> Nifti1Header:
+    # ISA-L would fetch half a megabyte of each file, which is slow for a large cohort on a network.
+    with _open(_of_pair(path, ".img", ".hdr"), gzip.GzipFile) as stream:
+        start = stream.read(Nifti2Header.sizeof_hdr)
+    for kind in Nifti2Header, Nifti1Header:
+        if kind.may_contain_header(start):
+            header = kind(start[: kind.sizeof_hdr], check=repair)
+            check_size(path, header.get_data_shape())
+            return header
+    raise InputError(f"{path} has no NIfTI header: it is truncated, or in another format such as Analyze")
+
+
+def _stored_values(path: Path, header: Nifti1Header) -> np.ndarray:
+    """Read straight into the array, a piece at a time, so that a volume is never in memory twice."""
+    data = np.empty(header.get_data_shape()[::-1], header.get_data_dtype())
+    raw = data.reshape(-1).view(np.uint8)
+    first = header.single_vox_offset if header["magic"] == header.single_magic else 0
+    with _open(path, igzip.IGzipFile) as stream:
+        stream.seek(max(header.get_data_offset(), first))
+        for start in range(0, raw.size, _CHUNK_BYTES):
+            piece = raw[start : start + _CHUNK_BYTES]
+            if stream.readinto(piece.data) < piece.size:
+                raise InputError(f"{path} is truncated: it ends before the voxels that its header claims")
+        stream.read(1)  # gzip checks its length and checksum only on reaching the end
+    return data.T
+
+
+def _of_pair(path: Path, given: str, wanted: str) -> Path:
+    """The other file of a header and image pair, if `path` is the `given` one, in any case or packing."""
+    stem = path.name.lower().removesuffix(".gz")
+    if not stem.endswith(given):
+        return path
+    other = stem.removesuffix(given) + wanted
+    for sibling in sorted(path.parent.iterdir()):
+        if sibling.name.lower().removesuffix(".gz") == other:
+            return sibling
+    raise InputError(f"{path} needs {other} beside it")
+
+
+def _open(path: Path, unpacker: type[gzip.GzipFile]) -> BufferedIOBase:
+    """Browsers unpack a download and keep its `.gz`, so the name does not decide."""
+    with path.open("rb") as stream:
+        packed = stream.read(2) == b"\x1f\x8b"
+    return unpacker(path, "rb") if packed else path.open("rb")
+
+
+def _affine(path: Path, header: Nifti1Header) -> np.ndarray:
+    """The sform where there is one, else the qform, in mm."""
+    # nibabel refuses a quaternion that rounding made too long, which the standard's own library shortens.
+    quaternion = {part: float(header[part]) for part in ("quatern_b", "quatern_c", "quatern_d")}
+    if (length := math.hypot(*quaternion.values())) > 1:
+        for part, value in quaternion.items():
+            header[part] = value / length
+    affine = np.asarray(header.get_best_affine())
+    if not header["sform_code"] and not header["qform_code"]:
+        warnings.warn(f"{path} states no orientation or position", InputWarning, stacklevel=2)
+    elif header["sform_code"] and header["qform_code"]:
+        shape = (*header.get_data_shape(), 1, 1)[:3]
+        qform = np.asarray(header.get_qform())
+        gap = np.abs(Grid(shape, affine).corners - Grid(shape, qform).corners).max()
+        if gap > 0.25:  # a quaternion in float32 is itself good to only 0.1 mm across a volume
+            message = f"{path}: its qform and sform disagree by {gap:.3g} mm; using the sform"
+            warnings.warn(message, InputWarning, stacklevel=2)
+    scale = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    return np.diag([scale, scale, scale, 1.0]) @ affine

@@ -1,0 +1,1 @@
+"""Raw MRI scans, their trajectories, and point-spread functions."""

@@ -1,0 +1,81 @@
+"""A simulated head as two scanners would save it: for trying `prepare` and `export` without patients."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import uid
+from pydicom.dataset import Dataset
+from scipy.spatial.transform import Rotation
+
+from jaxsct.io.atomic import atomic_folder
+from jaxsct.io.formats.dicom.context import new_context
+from jaxsct.io.formats.dicom.encoding import slice_files
+from jaxsct.sct.patient import AIR_HU, Patient
+from jaxsct.sct.phantom import REPETITION_MS, SEQUENCES
+from jaxsct.volumes.grids import Volume, to_axial
+
+_SHIFT_MM, _TURN_DEGREES = 10.0, 5.0
+_COUCH_HU, _COUCH_MM = 300, 8.0
+_EVERY_IMAGE = {"Manufacturer": "Simulated", "PatientPosition": "HFS", "AcquisitionNumber": 1}
+_CT = {
+    "SOPClassUID": uid.CTImageStorage,
+    "Modality": "CT",
+    "KVP": 120,
+    "RescaleIntercept": 0,
+    "RescaleSlope": 1,
+}
+_MR = {
+    "SOPClassUID": uid.MRImageStorage,
+    "Modality": "MR",
+    "ScanningSequence": "GR",
+    "SequenceVariant": "SP",
+    "ScanOptions": "",
+    "MRAcquisitionType": "3D",
+    "RepetitionTime": REPETITION_MS,
+    "EchoTrainLength": 1,
+}
+
+
+def write_scans(folder: Path, patient: Patient, rng: np.random.Generator) -> None:
+    """A series of two echoes for each flip angle, and the CT in a study and a frame of its own."""
+    series: dict[str, list[tuple[dict[str, Any], Volume]]] = {}
+    for index, (flip, echo_ms) in enumerate(SEQUENCES.values()):
+        tags = _MR | {"FlipAngle": flip, "EchoTime": echo_ms}
+        volume = to_axial(Volume(patient.mr[..., index], patient.affine), outside=0)
+        series.setdefault(f"mr_flip{flip:g}", []).append((tags, volume))
+    series["ct"] = [(_CT, _on_the_couch(patient, rng))]
+    for name in series:  # an interrupted run then leaves no mixture of two heads
+        shutil.rmtree(folder / name, ignore_errors=True)
+    studies = {"mr": new_context(patient.name), "ct": new_context(patient.name)}
+    for number, (name, echoes) in enumerate(series.items(), 1):
+        _write_series(folder / name, studies[name[:2]], number, echoes)
+
+
+def _on_the_couch(patient: Patient, rng: np.random.Generator) -> Volume:
+    assert patient.ct is not None
+    shift, axis = (each / np.linalg.norm(each) for each in rng.normal(size=(2, 3)))
+    motion = np.eye(4)
+    motion[:3, :3] = Rotation.from_rotvec(_TURN_DEGREES * axis, degrees=True).as_matrix()
+    motion[:3, 3] = _SHIFT_MM * shift
+    ct = to_axial(Volume(patient.ct, motion @ patient.affine), outside=AIR_HU)
+    back = np.flatnonzero((ct.data > 0).any((0, 2)))[-1] + 1
+    ct.data[:, back : back + int(np.ceil(_COUCH_MM / ct.grid.spacing[1]))] = _COUCH_HU
+    return ct
+
+
+def _write_series(
+    folder: Path, image: Dataset, number: int, echoes: Iterable[tuple[dict[str, Any], Volume]]
+) -> None:
+    image.SeriesInstanceUID, image.SeriesNumber = uid.generate_uid(None), number
+    image.SeriesDescription, image.ImageType = folder.name, ["ORIGINAL", "PRIMARY", "AXIAL"]
+    with atomic_folder(folder) as partial:
+        for echo, (tags, volume) in enumerate(echoes):
+            for keyword, value in (_EVERY_IMAGE | tags).items():
+                setattr(image, keyword, value)
+            stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
+            first = 1 + echo * volume.grid.shape[2]
+            for instance, content in enumerate(slice_files(image, stored, first), first):
+                (partial / f"IM{instance:04}.dcm").write_bytes(content)

@@ -1,0 +1,1 @@
+"""Tables of text and numbers: spreadsheets, matrices and calibration curves."""

@@ -1,0 +1,105 @@
+"""The files of `jaxsct recover`: a matrix and its measurements in, signals and their supports out."""
+
+import csv
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Inexact
+
+from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.io.atomic import atomic_path
+from jaxsct.io.tables.matrices import MAX_ENTRIES, SUFFIXES, file_and_variable, read_matrix, write_matrix
+
+Layout = Literal["columns", "rows"]
+Source = str | os.PathLike[str]
+
+
+class Measurements(NamedTuple):
+    matrix: Inexact[np.ndarray, "measurements coefficients"]
+    vectors: Inexact[np.ndarray, "measurements signals"]
+    layout: Layout | None
+    """How the file held its vectors, and so how the signals are written; None for a single axis."""
+
+
+def read_measurements(
+    matrix_file: Source, vectors_file: Source, layout: Layout | None = None
+) -> Measurements:
+    """The vectors are the columns or the rows of their file, whichever are as long as the matrix is tall."""
+    matrix = read_matrix(matrix_file, "A")
+    if matrix.ndim != 2:
+        raise InputError(f"{matrix_file} is not a matrix: it has the shape {matrix.shape}")
+    rows, columns = matrix.shape
+    vectors = read_matrix(vectors_file, "y", rows)
+    table, layout = vectors.reshape(len(vectors), -1), layout if vectors.ndim == 2 else None
+    ways: dict[Layout, np.ndarray] = {"columns": table, "rows": table.T}
+    fits: list[Layout] = [way for way in ways if len(ways[way]) == rows and layout in (None, way)]
+    if not fits:
+        where = f" with vectors in {layout}" if layout else ""
+        hint = "; the matrix may be transposed" if columns in table.shape else ""
+        raise InputError(
+            f"{matrix_file} is {_size(matrix)}, so a measurement vector has {rows} values, "
+            f"but {vectors_file} is {_size(table)}{where}{hint}"
+        )
+    if len(fits) > 1 and rows > 1:
+        raise InputError(f"{vectors_file} is {_size(table)}: say --vectors columns or --vectors rows")
+    if (count := table.size // rows) > (most := MAX_ENTRIES // columns):
+        raise InputError(f"{vectors_file} holds {count:,} vectors; split it into files of at most {most:,}")
+    _check_columns(matrix_file, matrix)
+    return Measurements(matrix, ways[fits[0]], fits[0] if vectors.ndim == 2 else None)
+
+
+def read_per_coefficient(option: str, text: str | None, count: int) -> np.ndarray | None:
+    """An option that is one number, or a file with a number for each column of the matrix."""
+    if text is None:
+        return None
+    try:
+        return np.array(float(text))
+    except ValueError:
+        if not file_and_variable(text)[0].is_file():
+            raise InputError(f"--{option} {text} is neither a number nor a file") from None
+    values = read_matrix(text, option, count).squeeze()
+    if values.shape != (count,) or values.dtype.kind == "c":
+        raise InputError(f"--{option} {text} must hold {count} real numbers, not the shape {values.shape}")
+    return values
+
+
+def recovery_files(out: Path) -> tuple[Path, Path, Path]:
+    """Those of the signals, of their supports, and of a line about each."""
+    if out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"cannot write {out}: its name must end in one of {', '.join(SUFFIXES)}")
+    return out, out.with_stem(f"{out.stem}_support"), out.with_name(f"{out.stem}_summary.csv")
+
+
+def write_recovery(
+    out: Path,
+    signals: Inexact[np.ndarray, "coefficients signals"],
+    layout: Layout | None,
+    lines: Sequence[Mapping[str, str]],
+) -> None:
+    signals_file, support_file, summary_file = recovery_files(out)
+    signals = signals[:, 0] if layout is None else signals.T if layout == "rows" else signals
+    write_matrix(signals_file, signals, "x")
+    write_matrix(support_file, signals != 0, "support")
+    with atomic_path(summary_file) as partial, partial.open("w", newline="") as stream:
+        csv.writer(stream).writerows([lines[0], *(line.values() for line in lines)])
+
+
+def _check_columns(source: Source, matrix: np.ndarray) -> None:
+    zero = np.flatnonzero(~matrix.any(0)) + 1
+    if len(zero) == matrix.shape[1]:
+        raise InputError(f"{source} holds only zeros")
+    if len(zero):
+        listed = ", ".join(map(str, zero[:10])) + ", ..." * (len(zero) > 10)
+        warnings.warn(
+            f"{source} does not measure its zero columns ({listed}); their coefficients are 0",
+            InputWarning,
+            3,
+        )
+
+
+def _size(array: np.ndarray) -> str:
+    return " x ".join(map(str, array.shape))

@@ -1,0 +1,203 @@
+"""The posterior of a Lévy process given noisy samples: forward-backward on a lattice that follows them."""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
+
+from jaxsct.core.checks import check_count, parameter
+from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.tracing import is_concrete
+from jaxsct.levy.estimators.bridges import POOLS, Side, bridge
+from jaxsct.levy.estimators.observations import Observations, levy_noise
+from jaxsct.levy.estimators.transitions import Moves, convolve
+from jaxsct.levy.noises.base import Noise
+from jaxsct.levy.processes.process import Process
+from jaxsct.mixtures.chains.forward_backward import Posterior, forward_backward
+
+MAX_POINTS = 2048
+MAX_VALUES = 2**30
+"""Samples times `points`."""
+_WINDOW = 12
+"""The width of a sample's window, in noise SDs. The truth lies outside it twice in a billion times."""
+_EXACT_GAPS = 32
+_BATCH = 64
+
+
+class Estimate(NamedTuple):
+    """The posterior of a process at each sample, as `mmse` finds it."""
+
+    mean: Float[Array, " n"]
+    sd: Float[Array, " n"]
+    lower: Float[Array, " n"]
+    upper: Float[Array, " n"]
+    """With `lower`, the central credible interval at each sample."""
+    log_likelihood: Float[Array, ""]
+    """Of the observed samples given the first. It is differentiable in the noise and in `noise_sd`."""
+
+
+class _Gaps(NamedTuple):
+    """The distinct numbers of steps to a known neighbour, and each sample's indices into them."""
+
+    lengths: Float[np.ndarray, " distinct"]
+    since_previous: Int[np.ndarray, " n"]
+    to_before: Int[np.ndarray, " n"]
+    to_after: Int[np.ndarray, " n"]
+    missing: Int[np.ndarray, " missing"]
+
+    @staticmethod
+    def of(seen: Observations) -> "_Gaps":
+        index = np.arange(len(seen.known))
+        gaps = np.abs([np.diff(seen.before, prepend=seen.before[0]), index - seen.before, seen.after - index])
+        # Long gaps are rounded by at most 1.6%, which bounds the number of laws to tabulate.
+        unit = 2 ** np.log2(np.maximum(gaps / _EXACT_GAPS, 1)).astype(int)
+        lengths, which = np.unique(np.maximum(np.round(gaps / unit) * unit, 1), return_inverse=True)
+        since_previous, to_before, to_after = which.reshape(gaps.shape)
+        missing = _padded(np.flatnonzero(~seen.known))
+        return _Gaps(_padded(lengths), since_previous, to_before, to_after, missing)
+
+
+def mmse(
+    prior: Noise | Process,
+    samples: ArrayLike,
+    noise_sd: ScalarLike,
+    *,
+    step: ScalarLike = 1.0,
+    observed: ArrayLike | None = None,
+    level: ScalarLike = 0.9,
+    points: int = 128,
+) -> Estimate:
+    """The posterior mean, SD and credible band of a Lévy process, from samples with Gaussian errors.
+
+    `prior` is the process or its noise; where it starts is taken as unknown. Samples that are NaN, or false
+    in `observed`, are missing; under `jit` or `vmap` only `observed` can say so. Each sample has a window of
+    `points` values, on one lattice so that staying put is a move. Time and memory are linear in the samples.
+    """
+    noise, seen = levy_noise(prior, "mmse"), Observations.of(samples, noise_sd, observed)
+    step, level = parameter("step", step), parameter("level", level, 0, 1)
+    check_count("points", points, 2 * POOLS)
+    if points % POOLS or points > MAX_POINTS:
+        raise InputError(f"points must be a multiple of {POOLS}, and the limit is {MAX_POINTS}, not {points}")
+    if (values := len(seen.known) * points) > MAX_VALUES:
+        raise InputError(f"samples times points is {values:.3g}, and the limit is {MAX_VALUES:.3g}")
+    estimate, at_edge, cells = _estimate(noise, seen, _Gaps.of(seen), step, level, points)
+    if is_concrete(at_edge, cells):
+        _warn(np.asarray(at_edge), np.asarray(cells), points)
+    return estimate
+
+
+@eqx.filter_jit
+def _estimate(
+    noise: Noise, seen: Observations, gaps: _Gaps, step: Array, level: Array, points: int
+) -> tuple[Estimate, Float[Array, " n"], Float[Array, " n"]]:
+    """Also each sample's probability at its window's edges, and its SD in cells."""
+    cell = jax.lax.stop_gradient(seen.noise_sd) * (_WINDOW / points)
+    moves = Moves.of(noise, step * gaps.lengths, cell)
+    centres, lattice = jnp.round(seen.values / cell), jnp.arange(points) - points // 2
+    errors = ((seen.values - centres * cell)[:, None] - lattice * cell) / seen.noise_sd
+    log_likelihoods = -(errors**2) / 2 - jnp.log(math.sqrt(2 * math.pi) * seen.noise_sd)
+    log_likelihoods = jnp.where(seen.known[:, None], log_likelihoods, 0)
+    chain = _smooth(moves, seen, gaps, centres, log_likelihoods)
+    edges = jnp.append(lattice, points // 2) - 0.5
+    mean, sd, lower, upper = jax.vmap(_summarise, (None, 0, None))(edges, chain.marginals, level)
+    spread = jnp.stack([sd, lower, upper])
+    if len(gaps.missing):
+        spread = spread.at[:, gaps.missing].set(
+            _in_gaps(moves, seen, gaps, centres, log_likelihoods, chain, level)
+        )
+    mean, lower, upper = ((centres + each) * cell for each in (mean, *spread[1:]))
+    total = chain.log_likelihood + jnp.log(points * cell)
+    estimate = Estimate(seen.interpolate(mean, noise.mean * step), spread[0] * cell, lower, upper, total)
+    at_edge = (chain.filtered + chain.marginals)[:, :: points - 1].max(axis=1)
+    return estimate, jnp.where(seen.known, at_edge, 0), spread[0]
+
+
+def _smooth(
+    moves: Moves, seen: Observations, gaps: _Gaps, centres: Array, log_likelihoods: Array
+) -> Posterior:
+    """The chain stands still at a missing sample, and crosses the whole gap at the next known one."""
+    points = log_likelihoods.shape[1]
+    shifts = jnp.diff(centres, prepend=centres[0])
+    logs = jax.vmap(moves.log_kernel, (0, 0, None))(jnp.asarray(gaps.since_previous), shifts, points)
+    moving = jnp.diff(seen.before, prepend=seen.before[0]) > 0
+    peaks = jax.lax.stop_gradient(jnp.where(moving, logs.max(axis=1), 0))
+    kernels = jnp.where(
+        moving[:, None], jnp.exp((logs - peaks[:, None]).clip(-80, 0.1)), jnp.arange(1 - points, points) == 0
+    )
+    chain = forward_backward(
+        np.full(points, 1 / points), lambda law, index: convolve(kernels[index], law), log_likelihoods
+    )
+    return chain._replace(log_likelihood=chain.log_likelihood + peaks.sum())
+
+
+def _in_gaps(
+    moves: Moves,
+    seen: Observations,
+    gaps: _Gaps,
+    centres: Array,
+    log_likelihoods: Array,
+    chain: Posterior,
+    level: Array,
+) -> Float[Array, "3 missing"]:
+    """The SD and the band, in cells from the window's centre."""
+
+    def summarise(index: Int[Array, ""]) -> Float[Array, " 3"]:
+        left, right = jnp.asarray(seen.before)[index], jnp.asarray(seen.after)[index]
+        # The later samples' likelihood is the posterior with the earlier ones' prediction divided out.
+        later = (
+            chain.marginals[right]
+            / chain.filtered[right].clip(1e-30)
+            * jax.nn.softmax(log_likelihoods[right])
+        )
+        before = Side(chain.filtered[left], jnp.zeros(()), jnp.asarray(gaps.to_before)[index], left < index)
+        shift = centres[right] - centres[left]
+        after = Side(later / later.sum(), shift, jnp.asarray(gaps.to_after)[index], right > index)
+        return jnp.stack(_summarise(*bridge(moves, before, after), level)[1:])
+
+    batch = 8 if len(gaps.missing) > 8 and chain.filtered.shape[1] <= 256 else None
+    return jax.lax.map(summarise, gaps.missing, batch_size=batch).T
+
+
+def _summarise(
+    edges: Float[Array, " cells+1"], masses: Float[Array, " cells"], level: Array
+) -> tuple[Array, ...]:
+    middles, widths = (edges[1:] + edges[:-1]) / 2, jnp.diff(edges)
+    mean, below = jnp.sum(masses * middles), jnp.cumsum(masses) - masses
+
+    def quantile(probability: Array) -> Float[Array, ""]:
+        cell = jnp.sum(below < probability) - 1
+        return edges[cell] + widths[cell] * ((probability - below[cell]) / masses[cell].clip(1e-30)).clip(
+            0, 1
+        )
+
+    return (
+        mean,
+        jnp.sqrt(jnp.sum(masses * (middles - mean) ** 2)),
+        quantile((1 - level) / 2),
+        quantile((1 + level) / 2),
+    )
+
+
+def _padded(values: np.ndarray) -> np.ndarray:
+    """To one of few lengths, so that a new pattern of missing samples seldom compiles."""
+    unit = max(2 ** len(values).bit_length() // 8, _BATCH if len(values) > 8 else 1)
+    return np.resize(values, -(-len(values) // unit) * unit)
+
+
+def _warn(at_edge: np.ndarray, cells: np.ndarray, points: int) -> None:
+    if at_edge.max() > 0.05:
+        message = (
+            f"sample {at_edge.argmax()} lies more than {_WINDOW // 2} noise SDs from where the prior puts "
+            "it, so the estimate near it is cut short; noise_sd is too small, or the prior has too few jumps"
+        )
+        warnings.warn(message, InputWarning, stacklevel=3)
+    if np.median(cells) < 0.5:
+        message = (
+            f"the posterior is narrower than the lattice, so the bands are too wide; raise points={points}"
+        )
+        warnings.warn(message, InputWarning, stacklevel=3)

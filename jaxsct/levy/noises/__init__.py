@@ -1,0 +1,1 @@
+"""White Lévy noises: their exponents, densities, samples and fits."""

@@ -1,0 +1,1 @@
+"""Whitening operators, their inverses and their splines."""

@@ -1,0 +1,1 @@
+"""Sparse processes, as filtered white noise, and their statistics."""

@@ -1,0 +1,1 @@
+"""Inference in hidden Markov chains, from an array of log-likelihoods."""

@@ -1,0 +1,1 @@
+"""The distribution of a voxel's values within each class."""

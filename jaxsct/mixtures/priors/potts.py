@@ -1,0 +1,217 @@
+"""Labels that form a Potts field: the hidden Markov random field of thesis sections 3.3 and 6.1.2."""
+
+import dataclasses
+import math
+from typing import ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxsct.core.blocks import block_size, from_blocks, sum_blocks
+from jaxsct.core.errors import InputError
+from jaxsct.core.limits import MAX_CLASSES
+from jaxsct.lattice import Lattice
+from jaxsct.mixtures.emissions.base import Density
+from jaxsct.mixtures.priors.base import (
+    Blocks,
+    Expectation,
+    LabelPrior,
+    as_floats,
+    floats_per_voxel,
+    normalise,
+    to_logits,
+)
+from jaxsct.mixtures.priors.potts_sweeps import (
+    Field,
+    Labels,
+    PerClass,
+    arrange_by_coding,
+    gibbs,
+    label_voxels,
+    mean_field,
+)
+from jaxsct.mixtures.voxels import Voxels
+
+_CURVATURE_VOXELS = 2**15
+"""The information only scales the step, so it is taken on about this many voxels."""
+STRONGEST_FIELD = 30.0
+"""The bound on a logit. Without one, the estimate is infinite for a class that never borders another."""
+
+
+class PseudoLikelihood(NamedTuple):
+    """Derivatives of each coding's expected log pseudo-likelihood (3.3.5) in the free parameters."""
+
+    gradient: Float[Array, "codings parameters"]
+    information: Float[Array, "codings parameters parameters"]
+    weight: Float[Array, " codings"]
+    neighbours: Float[Array, " codings"]
+    """The size of a full neighbourhood, summed like `weight`."""
+
+
+class Potts(LabelPrior):
+    """P(class k | neighbours) ∝ exp(a_k + b_k n_k), where n_k neighbours have class k (3.3.4).
+
+    A posterior is estimated by Gibbs sampling when a key is given, and otherwise by mean field.
+    A voxel's weight is the power of its likelihood, and one of weight 0 is no one's neighbour.
+    """
+
+    trend: Float[Array, " classes"] = eqx.field(converter=as_floats)
+    """a; a fit keeps the first at 0."""
+    dependence: Float[Array, " classes"] = eqx.field(converter=as_floats)
+    """b."""
+    sweeps: int = eqx.field(static=True, default=5)
+    """Of the sampler in each step of a fit."""
+    posterior_sweeps: int = eqx.field(static=True, default=20)
+    """Averaged for a posterior, after a quarter as many to settle. Mean field runs only that quarter."""
+    strongest: float = eqx.field(static=True, default=STRONGEST_FIELD)
+    """A fit keeps b times the size of the neighbourhood below this."""
+    samples: ClassVar[bool] = True
+
+    @classmethod
+    def from_weights(cls, weights: Float[Array, " classes"]) -> Self:
+        """The field that is the independent prior of these weights."""
+        return cls(jnp.insert(to_logits(jnp.maximum(weights, 1e-6)), 0, 0), jnp.zeros_like(weights))
+
+    @property
+    def classes(self) -> int:
+        return self.trend.shape[-1]
+
+    def check(self) -> None:
+        if self.trend.shape != self.dependence.shape or self.classes > MAX_CLASSES:
+            raise InputError(
+                f"a Potts field needs a trend and a dependence for each of at most {MAX_CLASSES} classes"
+            )
+
+    @property
+    def _field(self) -> Field:
+        return Field(self.trend, self.dependence)
+
+    def _arrange(self, voxels: Voxels) -> tuple[Blocks, Int[Array, " voxels"]]:
+        if voxels.lattice is None:
+            raise InputError("a random field needs to know each voxel's neighbours: use Voxels.from_volume")
+        per_coding = -(-len(voxels.values) // (4 * voxels.lattice.codings))
+        size = block_size(per_coding, floats_per_voxel(voxels, self.classes))
+        values, weights, lattice = jax.tree.map(jnp.asarray, (voxels.values, voxels.weights, voxels.lattice))
+        return arrange_by_coding(values, weights, lattice, size)
+
+    def arrange(self, voxels: Voxels) -> Blocks:
+        return self._arrange(voxels)[0]
+
+    def start(self, density: Density, blocks: Blocks) -> Labels:
+        return self._likeliest(_log_likelihoods(density, blocks), blocks)
+
+    def _likeliest(self, log_likelihoods: PerClass, blocks: Blocks) -> Labels:
+        return label_voxels(log_likelihoods.argmax(1), blocks.weights)
+
+    def expect(
+        self, density: Density, blocks: Blocks, warm: Labels, key: PRNGKeyArray
+    ) -> tuple[Expectation, Labels]:
+        """The stand-in for the log-likelihood is that of each voxel given its neighbours' labels."""
+        log_likelihoods = _log_likelihoods(density, blocks)
+        labels, marginals = gibbs(self._field, log_likelihoods, blocks, warm, key, self.sweeps)
+        stride = min(max(blocks.weights.size // _CURVATURE_VOXELS, 1), 32) | 1
+
+        def term(inputs: tuple[Blocks, Array, Array]) -> Expectation:
+            block, log_likelihoods, marginals = inputs
+            counts = self._field.counts(labels, block.links.neighbours)
+            logits = self._field.logits(counts)
+            posterior, evidence = normalise(logits + log_likelihoods)
+            present = block.weights > 0
+            weighted, free = posterior * present, self.unconstrained()
+            weight = present.sum(dtype=posterior.dtype)
+            derivatives = PseudoLikelihood(
+                jax.grad(self._pseudo_likelihood)(free, counts, weighted),
+                -stride
+                * jax.hessian(self._pseudo_likelihood)(free, counts[:, ::stride], weighted[:, ::stride]),
+                weight,
+                weight * len(block.links.neighbours),
+            )
+            return Expectation(
+                (present * (evidence - normalise(logits)[1])).sum(),
+                density.statistics(block.values, marginals * block.weights),
+                jax.tree.map(lambda sums: jnp.tensordot(block.links.coding, sums, 0), derivatives),
+            )
+
+        return sum_blocks(term, (blocks, log_likelihoods, marginals)), labels
+
+    def _pseudo_likelihood(self, free: Array, counts: Array, posterior: Array) -> Float[Array, ""]:
+        logits = self.with_unconstrained(free)._field.logits(counts)
+        return (posterior * logits).sum() - (posterior.sum(0) * normalise(logits)[1]).sum()
+
+    def maximise(self, expectation: Expectation) -> Self:
+        """The EM-gradient step η + I⁻¹∇ of (6.1.6), taken for each coding and averaged.
+
+        Newton's step is only good while the logits change little, and unguarded it is what makes
+        this fit unstable. So each parameter is damped in proportion to its gradient: none then moves
+        a logit by much more than 1, and near the optimum the damping vanishes.
+        """
+        gradient, information, weight, neighbours = expectation.prior
+        is_trend, free = np.arange(2 * self.classes - 1) < self.classes - 1, self.unconstrained()
+        reach = jnp.where(is_trend, 1, neighbours.sum() / weight.sum())
+        bounds = jnp.where(is_trend, STRONGEST_FIELD, self.strongest) / reach
+        diagonal = jnp.diagonal(information, axis1=1, axis2=2)
+        damping = jnp.abs(gradient) * reach / 2 + 1e-4 * diagonal + 1e-7 * weight.sum()
+        # A parameter that presses on its bound is held still, or the others would count on its moving.
+        damping *= jnp.where(free * jnp.sign(gradient.sum(0)) > 0.999 * bounds, 1e9, 1)
+        steps = jnp.linalg.solve(information + jax.vmap(jnp.diag)(damping), gradient[..., None])[..., 0]
+        free += (steps * weight[:, None]).sum(0) / weight.sum()
+        return self.with_unconstrained(jnp.clip(free, -bounds, bounds))
+
+    def split(self, donor: Int[Array, ""], emptied: Int[Array, ""]) -> Self:
+        trend = self.trend.at[jnp.stack([donor, emptied])].set(self.trend[donor] - math.log(2))
+        dependence = self.dependence.at[emptied].set(self.dependence[donor])
+        return dataclasses.replace(self, trend=trend - trend[0], dependence=dependence)
+
+    def log_likelihood(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
+        raise InputError(
+            "a random field's likelihood is intractable; its fit's history holds a pseudo-likelihood"
+        )
+
+    def posterior(
+        self, density: Density, voxels: Voxels, key: PRNGKeyArray | None
+    ) -> Float[Array, "voxels classes"]:
+        blocks, places = self._arrange(voxels)
+        log_likelihoods, settling = _log_likelihoods(density, blocks), max(self.posterior_sweeps // 4, 1)
+        if key is None:
+            return mean_field(self._field, log_likelihoods, blocks, settling)[places]
+        labels = self._likeliest(log_likelihoods, blocks)
+        settling_key, sweeping_key = jax.random.split(key)
+        labels, _ = gibbs(self._field, log_likelihoods, blocks, labels, settling_key, settling)
+        _, marginals = gibbs(
+            self._field, log_likelihoods, blocks, labels, sweeping_key, self.posterior_sweeps
+        )
+        return from_blocks(marginals)[places]
+
+    def sample(self, key: PRNGKeyArray, where: int | Lattice, sweeps: int = 200) -> Int[Array, " voxels"]:
+        """The labels after so many Gibbs sweeps, from independent ones."""
+        if not isinstance(where, Lattice):
+            raise InputError(
+                "a random field is sampled on a lattice, such as Voxels.from_volume(...).lattice"
+            )
+        blocks, places = self._arrange(
+            Voxels(jnp.zeros((len(where.sites), 1), self.trend.dtype), None, where)
+        )
+        start_key, key = jax.random.split(key)
+        labels = label_voxels(
+            jax.random.categorical(start_key, self.trend, shape=blocks.weights.shape), blocks.weights
+        )
+        nothing_seen = jnp.zeros_like(blocks.values) * self.trend[:, None]
+        return (
+            gibbs(self._field, nothing_seen, blocks, labels, key, sweeps)[0]
+            .reshape(-1)[places]
+            .astype(jnp.int32)
+        )
+
+    def unconstrained(self) -> Float[Array, " 2*classes-1"]:
+        return jnp.concatenate([self.trend[1:] - self.trend[0], self.dependence])
+
+    def with_unconstrained(self, parameters: Float[Array, " 2*classes-1"]) -> Self:
+        trend, dependence = jnp.split(jnp.pad(parameters, (1, 0)), 2)
+        return dataclasses.replace(self, trend=trend, dependence=dependence)
+
+
+def _log_likelihoods(density: Density, blocks: Blocks) -> PerClass:
+    return jax.lax.map(lambda block: block.tempered(density), blocks)

@@ -1,0 +1,1 @@
+"""What the methods are told about a patient's voxels."""

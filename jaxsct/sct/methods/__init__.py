@@ -1,0 +1,1 @@
+"""The methods that estimate CT from MR."""

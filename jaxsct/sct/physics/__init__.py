@@ -1,0 +1,1 @@
+"""From HU to attenuation, electron density and range."""

@@ -1,0 +1,1 @@
+"""From a cohort to a model: read, prepare, features, train, calibrate."""

@@ -1,0 +1,50 @@
+"""What an unfinished fit has done so far, so that it can go on after an interruption."""
+
+import hashlib
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, Protocol, TypeVar
+
+import jax
+import numpy as np
+
+from jaxsct.core.cluster import gather
+from jaxsct.core.loop import Result
+from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.cases import Case
+
+_Tree = TypeVar("_Tree")
+
+
+class Checkpoint(Protocol):
+    """Where a journal is kept. The fingerprint tells one cohort and settings from any other."""
+
+    def load(self, fingerprint: str) -> dict[str, np.ndarray]: ...
+    def save(self, arrays: dict[str, np.ndarray], fingerprint: str) -> None: ...
+
+
+class Journal:
+    """The state of each stage of a fit. Of several processes, only the first touches the checkpoint."""
+
+    def __init__(self, checkpoint: Checkpoint | None, cases: Sequence[Case], settings: Settings) -> None:
+        digests = f"{version('jaxsct')} {settings}".encode() + b"".join(case.digest for case in cases)
+        self._fingerprint = hashlib.sha256(digests).hexdigest()
+        self._checkpoint = checkpoint if jax.process_index() == 0 else None
+        saved = self._checkpoint.load(self._fingerprint) if self._checkpoint else {}
+        names, *arrays = gather({jax.process_index(): [np.array(list(saved), str), *saved.values()]})[0]
+        self._arrays = dict(zip(names.tolist(), arrays, strict=True))
+
+    def restore(self, stage: str, like: _Tree) -> Result[_Tree] | None:
+        """The stage's result so far. Its value has the structure of `like`."""
+        leaf: Any = 0
+        structure = jax.tree.structure(Result(like, leaf, leaf, leaf))
+        if f"{stage} 0" not in self._arrays:
+            return None
+        leaves = [self._arrays[f"{stage} {index}"] for index in range(structure.num_leaves)]
+        return jax.tree.unflatten(structure, jax.device_put(leaves))
+
+    def record(self, stage: str, result: Result) -> None:
+        if self._checkpoint is not None:
+            for index, leaf in enumerate(jax.tree.leaves(result)):
+                self._arrays[f"{stage} {index}"] = np.asarray(leaf, order="C")
+            self._checkpoint.save(self._arrays, self._fingerprint)

@@ -1,0 +1,1 @@
+"""Grids, resampling, filters, outlines and registration. Nothing here knows of patients."""

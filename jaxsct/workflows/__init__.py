@@ -1,0 +1,1 @@
+"""What each command does, with files in and files out, callable from Python."""
