@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.timing import options, print_table
 from jaxsct.io import read_model
-from jaxsct.io.simulated import write_simulated_cohort
 from jaxsct.sct import METHODS, Model, quick_score, simulate_patient
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 SMALL = "--classes", "5", "--features", "raw", "--voxels", "20000", "--max-steps", "96"
 

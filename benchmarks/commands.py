@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks.cohorts import linked_cohort
 from benchmarks.timing import measure_command, options, print_table
-from jaxsct.io.simulated import write_simulated_cohort
 from jaxsct.sct import METHODS
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 HEADER = "Method", "Fit, s", "Fit, GB", "Predict, s", "Again, s", "Predict, GB"
 Rows = Iterator[Sequence[object]]

@@ -10,11 +10,11 @@ import numpy as np
 from benchmarks.breadth._scans import imitate_prediction, scikit_image_scores
 from benchmarks.timing import measure, measure_command, options, print_table
 from jaxsct.io import read_cohort, write_prediction
-from jaxsct.io.simulated import write_simulated_cohort
 from jaxsct.sct.metrics import score
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.phantom import simulate_patient
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 
 def compare(label: str, synthetic: SyntheticCT, patient: Patient) -> list[object]:

@@ -20,7 +20,7 @@ from benchmarks.breadth._scans import (
 from benchmarks.breadth.features import Command, Job, Table
 from benchmarks.cohorts import linked_cohort
 from jaxsct import io, report, sct
-from jaxsct.io.simulated import write_simulated_cohort
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 FEATURES = Table()
 PASSIVE = ("sct.Volume", "io.Volume", "sct.Patient", "sct.SyntheticCT", "report.Table")

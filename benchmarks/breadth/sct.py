@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.breadth.features import Command, Job, Table
 from benchmarks.timing import measure_command
 from jaxsct import io, sct
-from jaxsct.io.simulated import write_simulated_cohort
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 FEATURES = Table()
 PASSIVE = ("sct.Comparison", "sct.METHODS", "sct.Settings")

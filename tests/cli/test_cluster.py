@@ -12,7 +12,7 @@ import pytest
 
 from jaxsct.cli import cluster, native_log
 from jaxsct.io import read_model
-from jaxsct.io.simulated import write_simulated_cohort
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 OPTIONS = "--method", "gmm", "--classes", "5", "--voxels", "4000", "--features", "raw"
 

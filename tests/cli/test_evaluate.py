@@ -3,8 +3,8 @@ import csv
 import pytest
 
 from jaxsct.io import Volume, read_cohort, write_prediction, write_volume
-from jaxsct.io.simulated import write_simulated_cohort
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 
 @pytest.fixture

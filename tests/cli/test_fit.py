@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from jaxsct.io import read_model
-from jaxsct.io.simulated import write_simulated_cohort
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 QUICK = "--voxels", 4000, "--features", "raw"
 

@@ -1,6 +1,6 @@
 from jaxsct.io import read_cohort, write_prediction
-from jaxsct.io.simulated import write_simulated_cohort
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 
 def prepare(folder):

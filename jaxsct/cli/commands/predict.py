@@ -24,27 +24,23 @@ def predict(
     ] = False,
 ) -> None:
     """Make a synthetic CT, with its SD and 90% interval, from each patient's MR."""
-    from jaxsct.io import read_cohort, read_model
-    from jaxsct.io.batch import predict_cohort
+    from jaxsct.workflows import predict_cohort
 
-    fitted = read_model(model)
-    cohort = read_cohort(patients, ct=False, channels=fitted.channels)
     with terminal.progress() as progress:
         flags, failures = predict_cohort(
-            fitted,
-            cohort,
+            model,
+            patients,
             out,
             estimate=estimate,
             format=format,
             probabilities=probabilities,
-            inputs=[model],
             progress=progress,
         )
     for name, reasons in flags.items():
         if reasons:
             terminal.warn(f"{name} is unlike the training cohort. {' '.join(reasons)}")
     if flags:
-        terminal.say(f"Predicted {len(flags)} of {len(cohort)} patients: {out}")
+        terminal.say(f"Predicted {len(flags)} of {len(flags) + len(failures)} patients: {out}")
     for name, cause in failures.items():
         terminal.error(f"{name} was not predicted: {cause}")
     if failures:

@@ -33,7 +33,7 @@ def prepare(
     ct_offset: options.CtOffset = None,
 ) -> None:
     """Turn scanner files into a cohort: register each CT to its MR, mask the body and draw an overlay."""
-    from jaxsct.report.preparing import prepare_cohort
+    from jaxsct.workflows import prepare_cohort
 
     with terminal.progress() as progress:
         records, failures = prepare_cohort(

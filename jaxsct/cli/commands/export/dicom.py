@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from jaxsct.cli import terminal
-from jaxsct.cli.commands.export import Source, load
+from jaxsct.cli.commands.export import Source
 
 EXAMPLES = (
     "jaxsct export dicom predictions/anna --mr raw/anna/mr_t1 --out planning/anna",
@@ -27,22 +27,9 @@ def dicom(
     ] = False,
 ) -> None:
     """An axial DICOM CT series for a planning system, marked as derived and synthetic."""
-    from jaxsct.io.formats.dicom.export import write_ct_series
+    from jaxsct.workflows import export_dicom
 
-    sct = load(source)
-    written = write_ct_series(
-        out,
-        sct.volume,
-        mr,
-        name=sct.name,
-        description=description,
-        flags=sct.flags,
-        position=position,
-        pixel=pixel,
-        any_mr=any_mr,
+    written = export_dicom(
+        source, out, mr, description=description, position=position, pixel=pixel, any_mr=any_mr
     )
-    if mr is None:
-        terminal.warn(
-            f"without --mr the series is in a new study and frame of reference, of patient {sct.name}"
-        )
     terminal.say(f"Wrote {out}: {written.grid}")

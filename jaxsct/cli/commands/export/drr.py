@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from jaxsct.cli import terminal
-from jaxsct.cli.commands.export import Source, load
+from jaxsct.cli.commands.export import Source
 
 EXAMPLES = (
     "jaxsct export drr predictions/anna --angle 90 --out lateral.png",
@@ -26,24 +26,11 @@ def drr(
     pixel: Annotated[float | None, typer.Option(help="In mm at the isocentre.")] = None,
 ) -> None:
     """A digitally reconstructed radiograph: the beam's-eye view at a gantry angle."""
-    import numpy as np
-    from PIL import Image
+    from jaxsct.workflows import export_radiograph
 
-    from jaxsct.io.atomic import atomic_path
-    from jaxsct.io.formats.volumes import check_writable, write_volume
-    from jaxsct.sct.radiograph import radiograph
-
-    is_picture = out.suffix.lower() == ".png"
-    if not is_picture:
-        check_writable(out)
     centre = None if isocentre is None else (-isocentre[0], -isocentre[1], isocentre[2])
-    ct = load(source, out).volume
-    image = radiograph(ct, angle, isocentre=centre, source_distance=source_distance, pixel=pixel)
-    thickest, spacing = float(image.data.max()), float(image.grid.spacing[0])
-    if is_picture:
-        grey = np.rint(image.data[..., 0].T * (255 / (thickest or 1))).astype(np.uint8)
-        with atomic_path(out) as partial:
-            Image.fromarray(grey).save(partial, dpi=(25.4 / spacing,) * 2)
-    else:
-        write_volume(out, image)
+    image = export_radiograph(
+        source, out, angle, isocentre=centre, source_distance=source_distance, pixel=pixel
+    )
+    thickest, spacing = image.data.max(), image.grid.spacing[0]
     terminal.say(f"Wrote {out}: pixels of {spacing:.3g} mm, through up to {thickest:.0f} mm of water")

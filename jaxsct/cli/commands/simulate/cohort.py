@@ -22,7 +22,7 @@ def cohort(
     ] = False,
 ) -> None:
     """Simulate heads with four UTE channels, a CT and a body mask."""
-    from jaxsct.io.simulated import write_simulated_cohort
+    from jaxsct.workflows import write_simulated_cohort
 
     with terminal.progress() as progress:
         write_simulated_cohort(out, patients, size=size, seed=seed, dicom=dicom, progress=progress)

@@ -1,4 +1,4 @@
-"""Preparing a folder of raw patients: read, register, write and draw each in turn."""
+"""`jaxsct prepare`: read, register, write and draw each raw patient in turn."""
 
 import os
 import warnings

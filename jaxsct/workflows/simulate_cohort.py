@@ -1,4 +1,4 @@
-"""Writing a simulated cohort, in a folder that says what it is and holds nothing else."""
+"""`jaxsct simulate cohort`: simulated heads, in a folder that says what it is and holds nothing else."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

@@ -1,0 +1,46 @@
+"""`jaxsct demo`: the whole way from simulated heads to a scored synthetic CT, in about a minute."""
+
+import os
+from pathlib import Path
+
+from jaxsct.core.progress import Progress, silently
+from jaxsct.io import read_cohort, read_prediction, write_model
+from jaxsct.io.atomic import check_outputs
+from jaxsct.report import Report, report_predictions, write_figure
+from jaxsct.sct import train
+from jaxsct.sct.settings import Method, Settings
+from jaxsct.workflows.predict import predict_cohort
+from jaxsct.workflows.simulate_cohort import write_simulated_cohort
+
+_TRAINING_PATIENTS, _NEW_PATIENTS = 4, 2
+_GATE_STEPS = 160
+_MIXTURE_VOXELS = 2**18
+
+
+def run_demo(
+    out: str | os.PathLike[str],
+    *,
+    method: Method = Settings.method,
+    size: int = 96,
+    seed: int = Settings.seed,
+    progress: Progress = silently,
+) -> tuple[Report, list[Path]]:
+    """Simulate heads, fit a model briefly and predict two new ones. Returns the report and what to open."""
+    settings = Settings(
+        method, seed=seed, voxels=_MIXTURE_VOXELS, max_steps=_GATE_STEPS if method == "gated" else None
+    )
+    out = Path(out)
+    model_path, predictions = out / "model.safetensors", out / "predictions"
+    check_outputs([model_path])
+    write_simulated_cohort(
+        out / "cohort", _TRAINING_PATIENTS + _NEW_PATIENTS, size=size, seed=seed, progress=progress
+    )
+    cohort = read_cohort(out / "cohort")
+    model, new = train(cohort[:_TRAINING_PATIENTS], settings, progress=progress), cohort[_TRAINING_PATIENTS:]
+    write_model(model_path, model)
+    predict_cohort(model, new, predictions, progress=progress)
+    report, page, _ = report_predictions(predictions, new, out, title="Simulated heads", progress=progress)
+    for patient in new:
+        title = f"{patient.name}: a simulated head that the model has not seen"
+        write_figure(out / f"{patient.name}.png", read_prediction(predictions, patient), patient, title=title)
+    return report, [out / f"{new.names[0]}.png", page]
