@@ -50,6 +50,8 @@ from .sampling import variable_density_mask as variable_density_mask
 from .solvers.admm import AdmmResult as AdmmResult
 from .solvers.admm import admm as admm
 from .solvers.admm_step import AdmmState as AdmmState
+from .solvers.langevin import PosteriorImage as PosteriorImage
+from .solvers.langevin import sample_posterior as sample_posterior
 from .solvers.linear import tikhonov as tikhonov
 from .solvers.linear import wiener as wiener
 from .solvers.proximal_gradient import fista as fista

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Complex
 
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.arrays import ratio, squared, times
+from jaxsct.inverse.arrays import power_iteration, ratio, squared, times
 
 CALIBRATION_SIZE = 24
 _SMALLEST_CALIBRATION = 6
@@ -114,11 +114,10 @@ def _top_eigenvector(matrices: Array, guess: Array, reference: Array, crop: floa
     def length(vector: Array) -> Array:
         return jnp.sqrt(sum(squared(part) for part in vector))
 
-    def multiply(_: Array, vector: Array) -> Array:
+    def multiply(vector: Array) -> Array:
         return jnp.asarray(sum(matrices[:, coil] * part for coil, part in enumerate(vector)))
 
-    # The eigenvalues are at most 1, so the steps need no normalising.
-    vector = jax.lax.fori_loop(0, _POWER_STEPS, multiply, times(guess, ratio(1.0, length(guess))))
+    vector = power_iteration(multiply, guess, _POWER_STEPS, length)
     vector = times(vector, ratio(1.0, length(vector)))
-    inside = length(multiply(vector, vector)) > crop
+    inside = length(multiply(vector)) > crop
     return vector * inside * jnp.exp(-1j * jnp.angle(jnp.tensordot(jnp.conj(reference), vector, 1)))

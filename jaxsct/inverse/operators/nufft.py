@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import without_derivatives
-from jaxsct.inverse.arrays import by_rows, energy, inexact, ratio, root, times
+from jaxsct.inverse.arrays import by_rows, inexact, norm, power_iteration, ratio, root, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.operators.fourier import nearest_circulant, padded_filter
@@ -134,9 +134,9 @@ def _areas(lagged: Gridding, used: Array, shape: tuple[int, ...]) -> Float[Array
 
 
 def _largest_gain(gridding: Gridding, weights: Array, shape: tuple[int, ...]) -> Float[Array, ""]:
-    def multiply(_: Array, x: Array) -> Array:
-        return gridding.adjoint(times(gridding(x), weights * jax.lax.rsqrt(energy(x))))
+    def multiply(x: Array) -> Array:
+        return gridding.adjoint(times(gridding(x), weights))
 
     probe = np.exp(2j * np.pi * np.random.default_rng(0).random((1, *shape), np.float32))
-    last = jax.lax.fori_loop(0, _POWER_STEPS, multiply, jnp.asarray(probe, complex))
-    return 1.05 * jnp.sqrt(energy(last))  # the iteration comes from below
+    top = power_iteration(multiply, jnp.asarray(probe, complex), _POWER_STEPS)
+    return 1.05 * norm(top)  # the iteration comes from below

@@ -13,7 +13,7 @@ from jaxsct.core.checks import check_count, check_range
 from jaxsct.core.draws import bulk_key
 from jaxsct.core.errors import InputError, NumericalError
 from jaxsct.core.tracing import is_concrete
-from jaxsct.inverse.arrays import energy, ratio, squared, times
+from jaxsct.inverse.arrays import energy, norm, power_iteration, ratio, squared, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.potentials.base import Pointwise, Term
 from jaxsct.inverse.potentials.nonconvex import SpikeSlab
@@ -87,9 +87,12 @@ def _sample(
     temperature = noise_sd**2 / (2 if any(map(jnp.iscomplexobj, jax.tree.leaves(y))) else 1)
     gain = jnp.mean(operator.gram_form(back).values)
     forces = [(term.operator, _force(term, temperature, gain)) for term in terms]
-    stiffest = _largest_eigenvalue(
-        lambda x: operator.gram(x) + sum(times(op.gram(x), force.stiffness) for op, force in forces), start
-    )
+
+    def curvature(x: Array) -> Array:
+        return operator.gram(x) + sum(times(op.gram(x), force.stiffness) for op, force in forces)
+
+    probe = jax.random.normal(bulk_key(jax.random.key(0)), start.shape, start.dtype)
+    stiffest = norm(power_iteration(curvature, probe, _POWER_STEPS))
     # The friction is near critical for the modes that the data hold, and never so low that the chain rings.
     step, kept = 1.3 / jnp.sqrt(stiffest), jnp.exp(-jnp.clip(jnp.sqrt(gain / stiffest), 0.03, 0.5))
     kick = jnp.sqrt(temperature * (1 - kept**2) * (2 if jnp.iscomplexobj(start) else 1))
@@ -133,11 +136,3 @@ def _force(term: Term, temperature: Array, gain: Array) -> _Force:
         return times(u, potential.weight * potential.slope(magnitude) / magnitude)
 
     return _Force(gradient, weight * potential.slope(tip) / tip)
-
-
-def _largest_eigenvalue(multiply: Callable[[Array], Array], like: Array) -> Float[Array, ""]:
-    def power_step(_: Array, vector: Array) -> Array:
-        return multiply(times(vector, jax.lax.rsqrt(energy(vector))))
-
-    probe = jax.random.normal(bulk_key(jax.random.key(0)), like.shape, like.dtype)
-    return jnp.sqrt(energy(jax.lax.fori_loop(0, _POWER_STEPS, power_step, probe)))

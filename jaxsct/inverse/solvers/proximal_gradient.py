@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
 from jaxsct.core.loop import Info, Result, finish, iterate
-from jaxsct.inverse.arrays import energy, inner, ratio, squared, times
+from jaxsct.inverse.arrays import energy, inner, norm, power_iteration, ratio, squared, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.wavelets import Wavelet
 from jaxsct.inverse.potentials.base import Pointwise, Potential, Term
@@ -138,13 +138,9 @@ def _step_size(operator: Operator, like: Array, bands: Array | None) -> Array:
     """Steps s for which √s AᴴA √s has no eigenvalue above 1, by power iteration from a fixed random start."""
     probe = jax.random.normal(jax.random.key(0), like.shape, like.dtype)
     steps = jnp.ones(()) if bands is None else 1 / _band_gains(operator, probe, bands)
-
-    def multiply(_: Array, vector: Array) -> Array:
-        unit = times(vector, jnp.sqrt(ratio(steps, energy(vector))))
-        return times(operator.gram(unit), jnp.sqrt(steps))
-
-    largest = jnp.sqrt(energy(jax.lax.fori_loop(0, _POWER_STEPS, multiply, probe)))
-    return steps / jnp.where(largest > 0, 1.05 * largest, 1)  # the iteration comes from below
+    scale = jnp.sqrt(steps)
+    top = power_iteration(lambda x: times(operator.gram(times(x, scale)), scale), probe, _POWER_STEPS)
+    return steps / jnp.where(norm(top) > 0, 1.05 * norm(top), 1)  # the iteration comes from below
 
 
 def _band_gains(operator: Operator, probe: Array, bands: Array) -> Array:
@@ -153,8 +149,5 @@ def _band_gains(operator: Operator, probe: Array, bands: Array) -> Array:
     def lengths(vector: Array) -> Array:
         return jnp.sqrt(jnp.zeros(bands.size, probe.real.dtype).at[bands].add(squared(vector)))[bands]
 
-    def multiply(_: Array, vector: Array) -> Array:
-        return operator.gram(times(vector, ratio(1.0, lengths(vector))))
-
-    gains = lengths(jax.lax.fori_loop(0, _POWER_STEPS // 2, multiply, probe))
+    gains = lengths(power_iteration(operator.gram, probe, _POWER_STEPS // 2, lengths))
     return jnp.maximum(gains, 1e-4 * jnp.max(gains))
