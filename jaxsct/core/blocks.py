@@ -21,11 +21,17 @@ def matmul(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
+def bucket(count: int, sizes_an_octave: int = 1) -> int:
+    """The next of a few sizes to pad to, since each new size compiles again. By default, a power of two."""
+    step = max((1 << (count - 1).bit_length()) // (2 * sizes_an_octave), 1)
+    return -(-count // step) * step
+
+
 def block_size(voxels: int, floats_per_voxel: int) -> int:
     """A power of two of voxels that fits a CPU's cache, or fills an accelerator."""
     floats = _CPU_BLOCK_FLOATS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK_FLOATS
     fitting = 1 << max(floats // floats_per_voxel, 256).bit_length() - 1
-    return min(fitting, 1 << (voxels - 1).bit_length())
+    return min(fitting, bucket(voxels))
 
 
 def pad_rows(rows: Shaped[Array, "rows *rest"], count: int, fill: Any = 0) -> Shaped[Array, "count *rest"]:

@@ -1,24 +1,44 @@
-"""Refusing parameters that are out of range, with the range in the message."""
+"""Turning arguments into arrays of floats, and refusing parameters that are out of range."""
 
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Inexact
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 
 
+def floats(values: Any) -> Any:
+    """Real or complex numbers in single or double precision. Any others get JAX's default float type.
+
+    Data on the host stays in NumPy, where a new shape compiles nothing.
+    """
+    array = values if isinstance(values, jax.Array) else (np if is_concrete(values) else jnp).asarray(values)
+    kind = jax.dtypes.canonicalize_dtype(array.dtype.char if array.dtype.char in "fdFD" else float)
+    return array if array.dtype == kind else array.astype(kind)
+
+
+def inexact(values: Any) -> Inexact[Array, "..."]:
+    """`floats` as a JAX array. A Python number stays weakly typed, so it takes the precision of the data."""
+    if type(values) in (int, float, complex):
+        return jnp.asarray(values * 1.0)
+    array = floats(values)
+    return array if isinstance(array, jax.Array) else jax.device_put(np.array(array, order="C"))
+
+
 def real_array(values: Any) -> Float[Array, "..."]:
-    """An array of JAX's default float type. It is a leaf, so a new value compiles nothing.
+    """`inexact` in JAX's default float type. It is a leaf, so a new value compiles nothing.
 
     A module's NumPy constants need this too: used bare, they keep the precision of their first trace.
     """
-    if is_concrete(values) and np.iscomplexobj(values):
+    array = floats(values)
+    if array.dtype.kind == "c":
         raise InputError("the values must be real, not complex")
-    return jnp.asarray(values, float)
+    return inexact(array.astype(float))
 
 
 def check_range(name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "()") -> None:

@@ -10,6 +10,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxsct.core.blocks import bucket
+
 AXIS = "devices"
 
 
@@ -38,8 +40,7 @@ def gather(own: Mapping[int, Sequence[Any]]) -> list[list[np.ndarray]]:
     named = {f"{key} {place}": array for key, arrays in own.items() for place, array in enumerate(arrays)}
     np.savez(packed := io.BytesIO(), allow_pickle=False, **named)
     sizes = np.asarray(multihost_utils.process_allgather(np.int32(packed.tell()))).tolist()
-    # A power of two, since each new size compiles.
-    padded = packed.getvalue().ljust(1 << (max(sizes) - 1).bit_length())
+    padded = packed.getvalue().ljust(bucket(max(sizes)))
     everyone = np.asarray(multihost_utils.process_allgather(np.frombuffer(padded, np.uint8)))
     found: dict[int, list[np.ndarray]] = {}
     for row, size in zip(everyone, sizes, strict=True):

@@ -30,12 +30,13 @@ class Status(enum.IntEnum):
 class Info(NamedTuple):
     """What a step tells the loop.
 
-    `objective` goes into the history. The loop has converged once `residual < tol`; without a
-    residual, it uses the absolute change of the objective since the step before.
+    `objective` goes into the history. The loop has converged once `residual < tol`, or once the step
+    says that it is `done`. With neither, the residual is the change of the objective since the step before.
     """
 
     objective: Float[Array, ""]
     residual: Float[Array, ""] | None = None
+    done: Bool[Array, ""] | None = None
 
 
 class Result(eqx.Module, Generic[Value]):
@@ -68,10 +69,10 @@ def iterate(
     data: Any,
     *,
     max_steps: int,
-    tol: ScalarLike,
+    tol: ScalarLike = 0,
     name: str = "the iteration",
 ) -> Result[State]:
-    """Run `step` until it converges or has run `max_steps` times; `tol=0` runs every step.
+    """Run `step` until it converges or has run `max_steps` times; with `tol=0`, only `done` ends it early.
 
     A NaN or infinite objective ends the loop. Outside `jit` that raises `NumericalError`, which
     speaks of the method as `name`; inside, it is the status `NOT_FINITE`.
@@ -88,7 +89,7 @@ def drive(
     source: Callable[[Result[State]], Any],
     *,
     max_steps: int,
-    tol: ScalarLike,
+    tol: ScalarLike = 0,
     chunk: int = 1,
     callback: Callable[[Result[State]], None] | None = None,
     resume: Result[State] | None = None,
@@ -145,11 +146,13 @@ def _advance(
 
     def take_step(arrays: Result[State]) -> Result[State]:
         before = eqx.combine(arrays, static)
-        state, (objective, residual) = step(before.value, data)
+        state, info = step(before.value, data)
+        objective, residual, done = Info(*info)
         if residual is None:
             previous = jnp.where(before.steps > 0, before.history[before.steps - 1], jnp.inf)
-            residual = jnp.abs(objective - previous)
-        status = jnp.where(residual < tol, Status.CONVERGED, Status.MAX_STEPS)
+            residual = jnp.abs(objective - previous) if done is None else jnp.inf
+        converged = (residual < tol) | (False if done is None else done)
+        status = jnp.where(converged, Status.CONVERGED, Status.MAX_STEPS)
         status = jnp.where(jnp.isfinite(objective) & ~jnp.isnan(residual), status, Status.NOT_FINITE)
         history = before.history.at[before.steps].set(objective)
         return eqx.filter(Result(state, status.astype(jnp.int32), before.steps + 1, history), eqx.is_array)

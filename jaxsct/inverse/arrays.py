@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Inexact
 
 from jaxsct.core.blocks import block_size
@@ -43,29 +42,6 @@ def root(x: Array) -> Array:
     """The square root, with a finite derivative at 0."""
     zero = x <= 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
-
-
-def inexact(x: Any) -> Array:
-    """As a JAX array of real or complex floating-point numbers."""
-    if isinstance(x, np.ndarray | np.generic):  # `jnp.asarray` would compile a program for each shape
-        kind = x.dtype if jnp.issubdtype(x.dtype, jnp.inexact) else float
-        return jax.device_put(np.array(x, jax.dtypes.canonicalize_dtype(kind), order="C"))
-    array = jnp.asarray(float(x) if isinstance(x, int) else x)  # so that 0 and 0.0 share a program
-    return array if jnp.issubdtype(array.dtype, jnp.inexact) else array.astype(float)
-
-
-def norm(tree: Any) -> Float[Array, ""]:
-    return root(energy(tree))
-
-
-def power_iteration(
-    multiply: Callable[[Array], Array], start: Array, steps: int, length: Callable[[Array], Array] = norm
-) -> Array:
-    """The top eigenvector of a Hermitian map, with its eigenvalue, approached from below, as its `length`.
-
-    A `length` that measures parts of the vector apart runs one iteration on each part.
-    """
-    return jax.lax.fori_loop(0, steps, lambda _, x: multiply(times(x, ratio(1.0, length(x)))), start)
 
 
 def by_rows(function: Callable[..., Array], *arrays: Array) -> Array:

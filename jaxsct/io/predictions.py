@@ -6,13 +6,13 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.workers import in_threads
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.cohort.patients import count_invalid, lacks_air, read_scalar, to_grid
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
@@ -68,8 +68,7 @@ def write_prediction(
     paths = {field: home / (stem + _SUFFIXES[format]) for field, stem in _STEMS.items()}
     with atomic_path(paths["estimate"]) as partial:
         targets = paths | {"estimate": partial}
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(write, targets.values(), [getattr(synthetic, field) for field in targets]))
+        in_threads(write, targets.values(), [getattr(synthetic, field) for field in targets])
         notes = {"flags": list(synthetic.flags), "kvp": kvp, "frame": synthetic.frame}
         notes["settings"] = dict(settings or {})
         with atomic_path(home / _NOTES) as text:
@@ -141,9 +140,8 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
             else _filled(to_grid(read_scalar(path), grid, path), outside, path, patient.mask)
         )
 
-    with ThreadPoolExecutor() as pool:
-        paths = path, beside.get("sct_sd"), beside.get("sct_lower"), beside.get("sct_upper")
-        estimate, sd, lower, upper = pool.map(read, paths, (AIR_HU, 0.0, AIR_HU, AIR_HU))
+    paths = path, beside.get("sct_sd"), beside.get("sct_lower"), beside.get("sct_upper")
+    estimate, sd, lower, upper = in_threads(read, paths, (AIR_HU, 0.0, AIR_HU, AIR_HU))
     assert estimate is not None
     notes = read_notes(path)
     if not notes and lacks_air(estimate):  # not refused: water everywhere is a baseline that people score

@@ -25,13 +25,20 @@ class State(NamedTuple):
     recent: Float[Array | np.ndarray, " trend_steps"]
     """The last objectives, from which a Monte Carlo fit tells its progress from its noise."""
     restarts: Int[Array | np.ndarray, ""]
+    steps: Int[Array | np.ndarray, ""]
     warm: Any = None
     key: Any = None
+    """Step i draws from `fold_in(key, i)`."""
 
     @classmethod
     def after(cls, model: Mixture, history: Float[np.ndarray, " steps"]) -> "State":
         recent = np.append(np.full(_TREND_STEPS, np.nan), history)[-_TREND_STEPS:]
-        return cls(model, recent.astype(jax.tree.leaves(model)[0].dtype), np.zeros((), np.int32))
+        return cls(
+            model,
+            recent.astype(jax.tree.leaves(model)[0].dtype),
+            np.array(0, np.int32),
+            np.array(len(history), np.int32),
+        )
 
 
 def em_step(
@@ -90,10 +97,9 @@ def _one_step(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> tuple
 
 
 def _step(state: State, blocks: Blocks) -> tuple[State, Info]:
-    model, key = state.model, jax.random.wrap_key_data(state.key)
-    next_key, key = jax.random.split(key) if model.prior.samples else (key, key)
+    model, key = state.model, jax.random.fold_in(jax.random.wrap_key_data(state.key), state.steps)
     expectation, warm = model.prior.expect(model.emission.density(), blocks, state.warm, key)
-    return conclude(state._replace(warm=warm, key=jax.random.key_data(next_key)), expectation)
+    return conclude(state._replace(warm=warm), expectation)
 
 
 def conclude(state: State, expectation: Expectation) -> tuple[State, Info]:
@@ -104,9 +110,8 @@ def conclude(state: State, expectation: Expectation) -> tuple[State, Info]:
     gain = _gain_beyond_noise(recent) if model.prior.samples else jnp.abs(recent[-1] - recent[-2])
     # The two halves of a split class part slowly at first, which must not pass for convergence.
     residual = jnp.where(jnp.isnan(gain) | restarted, jnp.inf, gain)
-    return state._replace(model=model, recent=recent, restarts=state.restarts + restarted), Info(
-        objective, residual
-    )
+    state = State(model, recent, state.restarts + restarted, state.steps + 1, state.warm, state.key)
+    return state, Info(objective, residual)
 
 
 def _maximise(model: Mixture, expectation: Expectation) -> tuple[Mixture, Array]:

@@ -16,14 +16,15 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from jaxsct.core.blocks import bucket
 from jaxsct.core.cluster import AXIS, device_mesh, join_shards, largest
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result, drive
-from jaxsct.core.prefetch import one_ahead
+from jaxsct.core.workers import one_ahead
 from jaxsct.mixtures.em import State, checked, conclude, reported
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.priors.base import Blocks, Expectation
-from jaxsct.mixtures.voxels import Voxels, bucket
+from jaxsct.mixtures.voxels import Voxels
 
 Keep = Callable[[Any], Callable[[], Any]]
 """Stores a pytree of NumPy arrays, perhaps on disk, and returns the function that fetches it."""

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from jaxsct.core.blocks import bucket
 from jaxsct.core.errors import InputError
 from jaxsct.core.limits import MAX_CLASSES
 from jaxsct.core.loop import Result, finish
@@ -139,7 +140,7 @@ def _host_sample(voxels: Voxels, classes: int) -> Voxels:
             raise InputError(f"cannot fit {classes} classes to data with only {len(firsts)} distinct values")
         rare = counted[firsts[:classes]]
         chosen = np.concatenate([rare, np.setdiff1d(chosen, rare)])[:_SAMPLE]
-    return Voxels(values[chosen], weights[chosen]).padded(1 << (len(chosen) - 1).bit_length())
+    return Voxels(values[chosen], weights[chosen]).padded(bucket(len(chosen)))
 
 
 def _spread_out(count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Real, Shaped
 
+from jaxsct.core.checks import floats
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.lattice import Lattice, Order, build_lattice
@@ -28,10 +29,12 @@ class Voxels(eqx.Module):
         weights: Real[ArrayLike, " voxels"] | None = None,
         lattice: Lattice | None = None,
     ) -> None:
-        self.values, self.lattice = _floats(values), lattice
+        self.values, self.lattice = floats(values), lattice
         if self.values.ndim != 2 or not self.values.size:
             raise InputError(f"data must have the shape [voxels, channels], not {list(self.values.shape)}")
-        self.weights = _floats(np.ones(len(self.values), self.values.dtype) if weights is None else weights)
+        if self.values.dtype.kind == "c":
+            raise InputError("a mixture's data must be real; give real and imaginary parts as two channels")
+        self.weights = floats(np.ones(len(self.values), self.values.dtype) if weights is None else weights)
         if self.weights.shape != self.values.shape[:1]:
             raise InputError(
                 f"{len(self.values)} voxels need one weight each, not {list(self.weights.shape)}"
@@ -47,10 +50,10 @@ class Voxels(eqx.Module):
         neighbourhood: int = 6,
     ) -> "Voxels":
         """The voxels inside the mask in curve order, with their chains and neighbours."""
-        volume = _floats(values)
+        volume = floats(values)
         if volume.ndim != 4:
             raise InputError(f"a volume must have the shape [x, y, z, channels], not {list(volume.shape)}")
-        inside = np.ones(volume.shape[:3], bool) if mask is None else _array(mask) > 0.5
+        inside = np.ones(volume.shape[:3], bool) if mask is None else floats(mask) > 0.5
         if inside.shape != volume.shape[:3]:
             raise InputError(f"the mask has the shape {inside.shape}, but the volume {volume.shape[:3]}")
         if is_concrete(inside) and not inside.any():
@@ -119,22 +122,3 @@ def as_voxels(data: Data, channels: int | None = None) -> Voxels:
                 f"the data holds NaN or infinity in {bad} voxels; mask them or give them weight 0"
             )
     return voxels
-
-
-def bucket(count: int, sizes_an_octave: int) -> int:
-    """The next of a few sizes to pad to, since each new size compiles again."""
-    step = max((1 << (count - 1).bit_length()) // (2 * sizes_an_octave), 1)
-    return -(-count // step) * step
-
-
-def _array(values: ArrayLike) -> Any:
-    """Host data stays in NumPy, where a new shape compiles nothing."""
-    return values if isinstance(values, jax.Array) else np.asarray(values)
-
-
-def _floats(values: ArrayLike) -> Any:
-    array = _array(values)
-    if array.dtype.kind == "c":
-        raise InputError("a mixture's data must be real; give the real and imaginary parts as two channels")
-    wanted = np.float32 if array.dtype == np.float32 else jax.dtypes.canonicalize_dtype(float)
-    return array if array.dtype == wanted else array.astype(wanted)

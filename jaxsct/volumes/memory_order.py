@@ -1,22 +1,9 @@
-"""Walking through volumes quickly: in the order in which they lie in memory, and on every core."""
-
-import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+"""Walking through volumes quickly, in the order in which they lie in memory."""
 
 import numpy as np
 from jaxtyping import Bool
 
-THREADS = min(os.cpu_count() or 1, 8)
 _OTHER_AXES = (1, 2), (0, 2), (0, 1)
-_T = TypeVar("_T")
-
-
-def in_threads(function: Callable[[Any], _T], blocks: Iterable[Any]) -> list[_T]:
-    """NumPy's loops release the interpreter's lock; beyond a few threads, memory is the limit."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(function, blocks))
 
 
 def memory_order(*volumes: np.ndarray) -> list[np.ndarray]:

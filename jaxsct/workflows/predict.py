@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.prefetch import one_ahead
 from jaxsct.core.progress import Progress, silently
+from jaxsct.core.workers import one_ahead
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.models import read_model

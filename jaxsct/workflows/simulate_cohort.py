@@ -1,13 +1,13 @@
 """`jaxsct simulate cohort`: simulated heads, in a folder that says what it is and holds nothing else."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress, silently
+from jaxsct.core.workers import in_threads
 from jaxsct.io.atomic import atomic_path, check_outputs
 from jaxsct.io.formats.volumes import write_volume
 from jaxsct.sct.patient import Patient
@@ -74,5 +74,4 @@ def _write_patient(folder: Path, patient: Patient) -> None:
     # An interrupted run then leaves a patient incomplete, never a mixture of two heads.
     for path in paths:
         path.unlink(missing_ok=True)
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(write_volume, paths, [Volume(data, patient.affine) for data in volumes.values()]))
+    in_threads(write_volume, paths, [Volume(data, patient.affine) for data in volumes.values()])

@@ -50,3 +50,11 @@ def test_the_driver_matches_the_loop_and_resumes(count_compilations):
     np.testing.assert_array_equal(driven.history, whole.history)
     np.testing.assert_array_equal(resumed.history, whole.history)
     assert sum("advance" in name for name in compiled) == 0
+
+
+def test_a_step_that_says_when_it_is_done_is_not_stopped_by_a_flat_objective():
+    def count(state, _):
+        return state + 1, Info(jnp.zeros(()), done=state == 4)
+
+    result = iterate(count, jnp.zeros((), int), None, max_steps=9, tol=1.0)
+    assert result.converged and result.steps == 5

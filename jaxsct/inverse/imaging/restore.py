@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.workers import side_by_side
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.imaging.weight import choose_weight, first_weight
-from jaxsct.inverse.workers import side_by_side
 
 
 class Restored(NamedTuple):

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxsct.core.workers import side_by_side
 from jaxsct.inverse.arrays import energy, inner
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import NOISE_FLOOR, Problem
-from jaxsct.inverse.workers import side_by_side
 
 _OCTAVES = range(-12, 9)
 _NOISELESS_OCTAVE = -9

@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxsct.inverse.arrays import inexact, squared
+from jaxsct.core.checks import inexact
+from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.diagonal import Diagonal, add_forms
 
 

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Complex
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.arrays import inexact, squared
+from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal, cosine_transform, filtered
 

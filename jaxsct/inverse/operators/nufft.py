@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import without_derivatives
-from jaxsct.inverse.arrays import by_rows, inexact, norm, power_iteration, ratio, root, times
+from jaxsct.inverse.arrays import by_rows, norm, power_iteration, ratio, root, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.operators.fourier import nearest_circulant, padded_filter

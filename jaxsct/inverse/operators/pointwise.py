@@ -4,8 +4,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Inexact
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.arrays import inexact, squared
+from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import without_derivatives
 from jaxsct.core.tracing import is_concrete
-from jaxsct.inverse.arrays import inexact, ratio, root, squared, times
+from jaxsct.inverse.arrays import ratio, root, squared, times
 from jaxsct.inverse.operators.base import Operator
 
 _GRID_POINTS = 32

@@ -4,7 +4,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.inverse.arrays import energy, inexact, ratio, root, times
+from jaxsct.core.checks import inexact
+from jaxsct.inverse.arrays import energy, ratio, root, times
 from jaxsct.inverse.potentials.base import Pointwise, Potential
 
 

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
-from jaxsct.inverse.arrays import inexact, ratio, root
+from jaxsct.inverse.arrays import ratio, root
 from jaxsct.inverse.potentials.base import Pointwise
 
 _NEWTON_STEPS = 12

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.arrays import inexact
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Real
 from jaxsct.inverse.potentials.base import Term

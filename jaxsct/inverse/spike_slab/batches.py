@@ -1,14 +1,13 @@
 """Many signals of one small matrix, on all the cores of a CPU."""
 
-import os
 from collections.abc import Callable
 
 import jax
 import numpy as np
 from jaxtyping import Array, Inexact
 
+from jaxsct.core.workers import CORES, side_by_side
 from jaxsct.inverse.spike_slab.scaling import Recovery
-from jaxsct.inverse.workers import side_by_side
 
 _MOST_SIGNALS = 16
 
@@ -18,13 +17,13 @@ def across_cores(solve: Callable[[Array], Recovery], y: Inexact[Array, "measurem
 
     Columns of zeros, which take no time, fill the last part, so all batches run the same program.
     """
-    count, cores = y.shape[1], os.cpu_count() or 1
-    width = min(_MOST_SIGNALS, -(-count // cores))
+    count = y.shape[1]
+    width = min(_MOST_SIGNALS, -(-count // CORES))
     padded = np.pad(np.asarray(y), [(0, 0), (0, -count % width)])
     columns = np.split(padded, padded.shape[1] // width, 1)
 
     def run(part: np.ndarray) -> Recovery:
         return jax.device_get(solve(jax.device_put(part)))
 
-    parts = list(side_by_side(run, columns, columns[0].size, most_threads=cores))
+    parts = list(side_by_side(run, columns, columns[0].size, most_threads=CORES))
     return jax.device_put(jax.tree.map(lambda *arrays: np.concatenate(arrays, -1)[..., :count], *parts))

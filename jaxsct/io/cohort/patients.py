@@ -1,19 +1,20 @@
 """One patient's files, checked and brought to the MR's grid."""
 
+import operator
 import warnings
-from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.workers import in_threads
 from jaxsct.io.cohort.channels import Channel
 from jaxsct.io.formats.volumes import read_volume
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.volumes.grids import Grid, Volume, reorient, resample
-from jaxsct.volumes.memory_order import THREADS
 
 _REAL_HU = (-1250, 32767)
 """Scanners pad with -1500, -2000, -2048 or -3024, which wrap to above this range if saved unsigned."""
@@ -27,14 +28,15 @@ def load_patient(
     mask_path: Path | None,
     ct_offset: float | None = None,
 ) -> Patient:
-    with ThreadPoolExecutor(THREADS) as pool:  # inflating a file releases the interpreter's lock
-        scanned = pool.submit(read_ct, ct_path, ct_offset) if ct_path else None
-        drawn = pool.submit(_inside, name, mask_path) if mask_path else None
-        mr = _read_mr(list(channels.values()), pool)
-    mask = _mask_on(mr.grid, drawn.result(), mask_path) if drawn and mask_path else None
+    readers: list[Callable[[], Any]] = [
+        lambda: _read_mr(list(channels.values())),
+        lambda: mask_path and _inside(name, mask_path),
+        lambda: ct_path and read_ct(ct_path, ct_offset),
+    ]
+    mr, drawn, volume = in_threads(operator.call, readers)
+    mask = _mask_on(mr.grid, drawn, mask_path) if mask_path else None
     ct = kvp = None
-    if scanned and ct_path:
-        volume = scanned.result()
+    if ct_path:
         if len({volume.frame, mr.frame} - {None}) > 1 and not _lies_on(volume, mr.grid):
             raise InputError(
                 f"patient {name}: the CT ({volume.grid}) and the MR ({mr.grid}) have different DICOM "
@@ -69,10 +71,10 @@ def load_unregistered(
     return replace(patient, mask=_mask_on(grid, mask, mask_path)), ct, None
 
 
-def _read_mr(channels: Sequence[Channel], pool: Executor) -> Volume:
+def _read_mr(channels: Sequence[Channel]) -> Volume:
     """The channels as float32 on the grid of the first, reading each file once."""
     mr, paths = None, dict.fromkeys(channel.path for channel in channels)
-    for path, volume in zip(paths, pool.map(read_volume, paths), strict=True):
+    for path, volume in zip(paths, in_threads(read_volume, paths), strict=True):
         stack = volume.data.reshape((*volume.grid.shape, -1), order="F")
         stack = np.abs(stack) if np.iscomplexobj(stack) else stack
         if mr is None:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.workers import in_threads
 from jaxsct.io.atomic import atomic_folder, check_outputs
 from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.formats.volumes import Volume, write_volume
 from jaxsct.io.limits import reading
 from jaxsct.sct.patient import Patient
-from jaxsct.volumes.memory_order import in_threads
 
 RECORD = "prepare.json"
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
 
+from jaxsct.core.blocks import bucket
 from jaxsct.core.checks import check_count, parameter
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.core.tracing import is_concrete
@@ -185,8 +186,8 @@ def _summarise(
 
 def _padded(values: np.ndarray) -> np.ndarray:
     """To one of few lengths, so that a new pattern of missing samples seldom compiles."""
-    unit = max(2 ** len(values).bit_length() // 8, _BATCH if len(values) > 8 else 1)
-    return np.resize(values, -(-len(values) // unit) * unit)
+    unit = _BATCH if len(values) > 8 else 1
+    return np.resize(values, unit * bucket(-(-len(values) // unit), 4))
 
 
 def _warn(at_edge: np.ndarray, cells: np.ndarray, points: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import block_size
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.chains.lanes import from_lanes, lane_count, scan_lanes, to_lanes
@@ -24,7 +25,7 @@ from jaxsct.mixtures.chains.passes import (
     filter_forward,
     infer,
 )
-from jaxsct.mixtures.priors.base import IMPOSSIBLE, as_floats, check_distributions, draw, normalise, safe_log
+from jaxsct.mixtures.priors.base import IMPOSSIBLE, check_distributions, draw, normalise, safe_log
 
 LinearMap = Callable[[Float[Array, " classes"], Int[Array, ""]], Float[Array, " classes"]]
 """`(probabilities, step) -> probabilities`: carries the law of the state from `step - 1` to `step`."""
@@ -92,7 +93,7 @@ def _checked(
     log_likelihoods: ArrayLike,
     starts: ArrayLike | None,
 ) -> tuple[Chain, Array, Array]:
-    given = as_floats(log_likelihoods)
+    given = inexact(log_likelihoods)
     first = jnp.asarray(initial, given.dtype)
     if given.ndim != 2 or not given.size or first.shape != given.shape[1:]:
         raise InputError(

@@ -58,10 +58,10 @@ def scan_lanes(
         outgoing, running, outputs = jax.lax.fori_loop(first, steps, advance, (incoming, zero, outputs))
         handed = jnp.roll(outgoing, -1 if reverse else 1, axis=-1)
         change = (jnp.abs(handed - incoming) / (1 + jnp.abs(handed))).max()
-        return (jnp.zeros_like(first), handed, running, outputs), Info(change, change + first)
+        settled = (first == 0) & (change < 100 * jnp.finfo(change.dtype).eps)
+        return (jnp.zeros_like(first), handed, running, outputs), Info(change, done=settled)
 
     zero = RunningSum.zeros_like(term)
     start = jnp.array(steps - _WARM_UP_STEPS), guess, zero, outputs
-    tolerance = 100 * float(jnp.finfo(jnp.result_type(guess, jnp.float32)).eps)
-    _, _, running, outputs = iterate(one_pass, start, None, max_steps=lanes + 2, tol=tolerance).value
+    _, _, running, outputs = iterate(one_pass, start, None, max_steps=lanes + 2).value
     return running.total, outputs

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import matmul
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.mixtures.emissions.base import Density, Emission
 from jaxsct.mixtures.predictive import Normal
@@ -52,8 +53,8 @@ class Gaussian(Emission):
     """EM keeps every covariance at least as wide as `diag(floor)`, in the data's own units."""
 
     def __init__(self, means: ArrayLike, covariances: ArrayLike, floor: ArrayLike | None = None) -> None:
-        dtype = jnp.result_type(jnp.asarray(means), float)
-        self.means, self.covariances = jnp.asarray(means, dtype), jnp.asarray(covariances, dtype)
+        self.means = inexact(means)
+        self.covariances = jnp.asarray(covariances, dtype := self.means.dtype)
         if self.means.ndim != 2 or self.covariances.shape != (*self.means.shape, self.means.shape[1]):
             raise InputError(
                 "means and covariances need the shapes [classes, channels] and [classes, channels, channels],"

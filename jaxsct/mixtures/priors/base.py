@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
@@ -131,11 +131,6 @@ def draw(probabilities: Float[Array, "classes voxels"], uniform: Float[Array, " 
     cumulative = list(itertools.accumulate(probabilities))
     threshold = uniform * cumulative[-1]
     return sum((below <= threshold for below in cumulative[:-1]), jnp.zeros(uniform.shape, jnp.int32))
-
-
-def as_floats(values: ArrayLike) -> Array:
-    array = jnp.asarray(values)
-    return array.astype(jnp.result_type(array, float))
 
 
 def check_distributions(probabilities: Float[Array, "*rows classes"], name: str) -> None:

@@ -7,13 +7,13 @@ import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import block_size, from_blocks, sum_blocks, to_blocks
+from jaxsct.core.checks import inexact
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures.emissions.base import Density
 from jaxsct.mixtures.priors.base import (
     Blocks,
     Expectation,
     LabelPrior,
-    as_floats,
     check_distributions,
     floats_per_voxel,
     from_logits,
@@ -27,7 +27,7 @@ from jaxsct.mixtures.voxels import Voxels
 class Independent(LabelPrior):
     """Each voxel is in class k with the probability `weights[k]`, whatever the others are in."""
 
-    weights: Float[Array, " classes"] = eqx.field(converter=as_floats)
+    weights: Float[Array, " classes"] = eqx.field(converter=inexact)
 
     @property
     def classes(self) -> int:

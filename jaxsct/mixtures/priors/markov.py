@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures.chains.forward_backward import is_sparse, lanes_for, sample_path
@@ -28,7 +29,6 @@ from jaxsct.mixtures.priors.base import (
     Blocks,
     Expectation,
     LabelPrior,
-    as_floats,
     check_distributions,
     floats_per_voxel,
     from_logits,
@@ -50,7 +50,7 @@ class Markov(LabelPrior):
     """Whether some transitions may be zero, which needs slower sums in logarithms."""
 
     def __init__(self, initial: ArrayLike, transition: ArrayLike, sparse: bool | None = None) -> None:
-        self.initial, self.transition = as_floats(initial), as_floats(transition)
+        self.initial, self.transition = inexact(initial), inexact(transition)
         if self.initial.ndim != 1 or self.transition.shape != self.initial.shape * 2:
             raise InputError(
                 "initial and transition need the shapes [classes] and [classes, classes],"

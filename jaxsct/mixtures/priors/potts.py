@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import block_size, from_blocks, sum_blocks
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.limits import MAX_CLASSES
 from jaxsct.lattice import Lattice
@@ -19,7 +20,6 @@ from jaxsct.mixtures.priors.base import (
     Blocks,
     Expectation,
     LabelPrior,
-    as_floats,
     floats_per_voxel,
     normalise,
     to_logits,
@@ -58,9 +58,9 @@ class Potts(LabelPrior):
     A voxel's weight is the power of its likelihood, and one of weight 0 is no one's neighbour.
     """
 
-    trend: Float[Array, " classes"] = eqx.field(converter=as_floats)
+    trend: Float[Array, " classes"] = eqx.field(converter=inexact)
     """a; a fit keeps the first at 0."""
-    dependence: Float[Array, " classes"] = eqx.field(converter=as_floats)
+    dependence: Float[Array, " classes"] = eqx.field(converter=inexact)
     """b."""
     sweeps: int = eqx.field(static=True, default=5)
     """Of the sampler in each step of a fit."""

@@ -17,10 +17,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import ndimage
 
+from jaxsct.core.blocks import bucket
+from jaxsct.core.workers import in_threads
 from jaxsct.sct.features.stencil import LEVELS_MM, SHAPE_LEVEL, Stencil, map_names
 from jaxsct.sct.scan import Scan
 from jaxsct.volumes.filters import Image, Spacing, smooth
-from jaxsct.volumes.memory_order import bounding_box, in_threads
+from jaxsct.volumes.memory_order import bounding_box
 
 _SURROUNDINGS_MM = 24.0
 """The maps are cropped this far outside the outline."""
@@ -69,7 +71,7 @@ Map = tuple[np.ndarray, Spacing]
 def _joined(images: Sequence[np.ndarray]) -> Float[np.ndarray, " cells"]:
     """Padded to a power of two, with pages that are never touched; aligned, so that JAX need not copy it."""
     cells = sum(image.size for image in images)
-    size = 1 << (cells - 1).bit_length()
+    size = bucket(cells)
     room = np.zeros(size + _ALIGNMENT, np.float16)
     values = room[-room.ctypes.data % _ALIGNMENT // room.itemsize :][:size]
     np.concatenate([image.ravel() for image in images], out=values[:cells])

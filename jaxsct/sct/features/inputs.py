@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from jaxsct.core.blocks import bucket
 from jaxsct.core.cluster import on_local_devices
 from jaxsct.lattice import build_lattice
 from jaxsct.mixtures import Voxels
-from jaxsct.mixtures.voxels import bucket
 from jaxsct.sct.features.context import Context
 from jaxsct.sct.features.local import local_features
 from jaxsct.sct.scan import Scan

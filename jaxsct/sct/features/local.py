@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxsct.core.workers import in_threads
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
 from jaxsct.volumes.filters import smooth
-from jaxsct.volumes.memory_order import in_threads
 
 _CT_RESOLUTION_HU = 10.0
 _MR_RESOLUTION = 0.01

@@ -13,13 +13,14 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.workers import in_threads
 from jaxsct.sct.metrics.similarity import FLOOR_HU, structural_similarity
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU, DENSE_BONE_HU, HU_EDGES, Errors, Spread
 from jaxsct.sct.patient import BONE_HU, Patient
 from jaxsct.sct.physics.path_length import path_length_error
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.volumes.memory_order import in_threads, memory_order
+from jaxsct.volumes.memory_order import memory_order
 
 TISSUES = {
     "air": (-math.inf, CAVITY_HU),

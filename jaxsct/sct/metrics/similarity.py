@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsct.volumes.memory_order import in_threads, memory_order
+from jaxsct.core.workers import in_threads
+from jaxsct.volumes.memory_order import memory_order
 
 FLOOR_HU = -1024.0
 _WINDOW = 7

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.prefetch import one_ahead
+from jaxsct.core.workers import one_ahead
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.phantom.anatomy import Head, Points, Texture
 

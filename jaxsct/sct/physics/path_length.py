@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsct.volumes.memory_order import bounding_box, in_threads
+from jaxsct.core.workers import in_threads
+from jaxsct.volumes.memory_order import bounding_box
 
 _DENSITY_PER_HU = (1e-3, 5e-4)
 """The slopes of a generic calibration curve, below and above water."""

@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxsct.core.cluster import gather, is_mine
 from jaxsct.core.errors import InputError
-from jaxsct.core.prefetch import one_ahead
 from jaxsct.core.progress import Progress
+from jaxsct.core.workers import one_ahead
 from jaxsct.sct.features.inputs import Inputs, is_spatial, uses_context
 from jaxsct.sct.guard import Signature, signature
 from jaxsct.sct.patient import CT_RANGE_HU, Patient

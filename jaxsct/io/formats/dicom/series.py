@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.workers import THREADS, in_threads
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom, named_ct
 from jaxsct.io.formats.dicom.frames import Frame, Image, Plane, read_frames
 from jaxsct.io.formats.dicom.pixels import stored_values
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import RAS_TO_LPS, Grid, Volume
-from jaxsct.volumes.memory_order import THREADS, in_threads
 
 _SAME_POSITION_MM = 0.02
 

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from jaxsct.core.prefetch import one_ahead
+from jaxsct.core.workers import one_ahead
 
 
 def test_the_next_loads_while_this_is_used_and_a_failure_stays_with_its_key():
