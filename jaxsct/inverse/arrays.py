@@ -44,6 +44,20 @@ def root(x: Array) -> Array:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
 
 
+def norm(tree: Any) -> Float[Array, ""]:
+    return root(energy(tree))
+
+
+def power_iteration(
+    multiply: Callable[[Array], Array], start: Array, steps: int, length: Callable[[Array], Array] = norm
+) -> Array:
+    """The top eigenvector of a Hermitian map, with its eigenvalue, approached from below, as its `length`.
+
+    A `length` that measures parts of the vector apart runs one iteration on each part.
+    """
+    return jax.lax.fori_loop(0, steps, lambda _, x: multiply(times(x, ratio(1.0, length(x)))), start)
+
+
 def by_rows(function: Callable[..., Array], *arrays: Array) -> Array:
     """`function(*arrays)`, where it treats rows apart: as many at a time as stay in the cache."""
     count, size = len(arrays[0]), arrays[0].size
