@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import importlib
 import inspect
+import pkgutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -20,10 +21,33 @@ PACKAGES = {
     "sct": "mixtures.md",
     "io": "files.md",
     "report": "evaluation.md",
+    "workflows": "architecture.md",
     "inverse": "inverse.md",
     "levy": "levy.md",
 }
 """Each with its guide."""
+MODULES = {
+    "sct.guard": ("fit_guard", "signature"),
+    "sct.metrics": ("quick_score", "score"),
+    "sct.phantom": ("simulate_cohort", "simulate_patient"),
+    "sct.radiograph": ("radiograph",),
+    "sct.scan": ("Scan",),
+    "sct.synthetic": ("SyntheticCT",),
+    "report": ("report_predictions",),
+}
+"""The further import paths that the guides show."""
+MACHINERY = """
+    boosting.bin_edges boosting.bin_features boosting.grow_tree boosting.Rows io.prediction_files
+    inverse.calibration_region inverse.residual_noise_sd
+    GatedMixture.trainable GatedMixture.with_trainable Gaussian.origin Gaussian.whitening Gaussian.moments
+    Gaussian.updated Gaussian.regression LinearGaussian.conditional LinearGaussian.unconstrained
+    LinearGaussian.with_unconstrained Mixture.conform Result.with_value SkewNormal.from_moments
+    Lattice.codings Lattice.padded Lattice.subset
+    Tree.leaf Ensemble.logits Settings.is_partitioned Nufft.levelling
+    Pointwise.search Pointwise.magnitude Solver.first_stage Derivative.far_field
+    Noise.check_size Noise.frame NoisePotential.concavity
+""".split()  # noqa: SIM905
+"""What the packages share among themselves. No guide shows it, and no subclass has to define it."""
 
 
 def public_names() -> Iterator[tuple[str, str, Any]]:
@@ -32,7 +56,8 @@ def public_names() -> Iterator[tuple[str, str, Any]]:
     for package in PACKAGES:
         module = importlib.import_module(f"jaxsct.{package}".rstrip("."))
         for name in sorted(module.__all__, key=str.lower):
-            if not inspect.ismodule(value := getattr(module, name)) and id(value) not in seen:
+            value = getattr(module, name)
+            if not (inspect.ismodule(value) or id(value) in seen or f"{package}.{name}" in MACHINERY):
                 seen.add(id(value))
                 yield package, name, value
 
@@ -78,12 +103,13 @@ def _entry(name: str, value: Any) -> Iterator[str]:
         )
         for member in vars(value):
             found = getattr(value, member, None)
-            if member.startswith("_") or member in fields:
+            inherited = any(hasattr(base, member) for base in value.__bases__)
+            if member.startswith("_") or member in fields or f"{name}.{member}" in MACHINERY:
                 continue
-            if isinstance(found, enum.Enum | property):
+            if isinstance(found, enum.Enum) or (isinstance(found, property) and not inherited):
                 said = _summary(found) if isinstance(found, property) else ""
                 yield f"  - `.{member}`: {said}".rstrip(": ")
-            elif callable(found) and not any(hasattr(base, member) for base in value.__bases__):
+            elif callable(found) and not inherited:
                 yield f"  - `.{member}{_arguments(found)}`: {_summary(found)}".rstrip(": ")
 
 
@@ -91,9 +117,10 @@ def api_page() -> str:
     lines = [
         "# API reference",
         "",
-        "Every public name. `help(name)` adds the shapes, the units and the formulas. A subclass also has",
-        "the methods of its base. Those that no guide mentions are machinery, and may change.",
-        "`make reference` writes this page from the code.",
+        "The names on this page are stable: a release that changes one gives the upgrade step in the",
+        "[changelog](../CHANGELOG.md). Any other name that you can import is internal, and may change",
+        "without notice. `help(name)` adds the shapes, the units and the formulas. A subclass also has the",
+        "methods of its base class. `make reference` writes this page from the code.",
     ]
     last = None
     for package, name, value in public_names():
@@ -107,6 +134,12 @@ def api_page() -> str:
             ]
         lines += _entry(name, value)
         last = package
+    lines += ["", "## Other import paths", "", "The guides import these too, and they are as stable.", ""]
+    listed = {id(value) for _, _, value in public_names()}
+    for module, names in MODULES.items():
+        for path in (f"jaxsct.{module}.{name}" for name in names):
+            value = pkgutil.resolve_name(":".join(path.rsplit(".", 1)))
+            lines += [f"- `{path}`: described above."] if id(value) in listed else _entry(path, value)
     return "\n".join(lines) + "\n"
 
 

@@ -28,7 +28,8 @@ def test_every_public_name_and_command_is_timed_or_does_no_work():
     found = {
         id(pkgutil.resolve_name(":".join(f"jaxsct.{name}".rsplit(".", 1)))) for name in named - timed_commands
     }
-    assert [f"{package}.{name}" for package, name, value in public_names() if id(value) not in found] == []
+    untimed = [f"{package}.{name}" for package, name, value in public_names() if id(value) not in found]
+    assert [name for name in untimed if not name.startswith("workflows.")] == []  # their commands time those
 
 
 def test_the_page_of_benchmarks_has_every_row():

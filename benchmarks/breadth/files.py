@@ -160,7 +160,11 @@ def figure(large: bool, folder: Path) -> Job:
 
 
 @FEATURES.row(
-    "`jaxsct evaluate`", "jaxsct evaluate", "report.report_predictions", "report.Report", "report.write_csv"
+    "`jaxsct evaluate`",
+    "jaxsct evaluate",
+    "workflows.report_predictions",
+    "report.Report",
+    "report.write_csv",
 )
 def evaluate(large: bool, folder: Path) -> Job:
     size, home = _head(large, folder)

@@ -1,5 +1,4 @@
 from .figure import write_figure as write_figure
-from .folders import report_predictions as report_predictions
 from .page import Report as Report
 from .tables import Table as Table
 from .tables import write_csv as write_csv

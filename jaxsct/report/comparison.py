@@ -49,17 +49,8 @@ def write_comparison(
         for name in names
         if index != best
     )
-    header = [
-        "method",
-        "classes",
-        "best_method",
-        "best_classes",
-        "score",
-        "difference",
-        "lower_95",
-        "upper_95",
-    ]
-    write_csv(differences_path, header, differences)
+    header = ["method", "classes", "best_method", "best_classes", "score", "difference"]
+    write_csv(differences_path, [*header, "lower_95", "upper_95"], differences)
 
     report, table = Report(len(cohort)), comparison_table(comparison)
     for index in range(len(cohort)):

@@ -133,16 +133,11 @@ class Report:
     def _rows_by_hu(self) -> list[list[str | float]]:
         edges = [-math.inf, *HU_EDGES[1:-1], math.inf]
         return [
-            [
-                name,
-                edges[bin],
-                edges[bin + 1],
-                count,
-                errors.absolute[bin] / count,
-                errors.signed[bin] / count,
-            ]
-            for name, errors in ((entry.name, entry.errors) for entry in self._entries)
-            for bin, count in enumerate(errors.voxels)
+            [entry.name, above, up_to, count, absolute / count, signed / count]
+            for entry in self._entries
+            for above, up_to, count, signed, absolute in zip(
+                edges, edges[1:], *entry.errors[:3], strict=False
+            )
             if count
         ]
 

@@ -28,6 +28,9 @@ class Plane(NamedTuple):
     sides: str
     """The anatomical directions at the left, top, right and bottom."""
 
+    def cut(self, volume: np.ndarray, index: int) -> np.ndarray:
+        return np.moveaxis(volume, self.axis, 0)[index, ::-1, ::-1].T
+
 
 _PLANES = (Plane("axial", 2, "RALP"), Plane("coronal", 1, "RSLI"), Plane("sagittal", 0, "ASPI"))
 
@@ -43,8 +46,9 @@ class Views(NamedTuple):
     """The scored voxels' centre of mass."""
 
     @classmethod
-    def of(cls, synthetic: SyntheticCT, patient: Patient, voxels: Bool[np.ndarray, "x y z"]) -> Self:
-        given = {"MR": patient.mr[..., 0], "CT": patient.ct, "sCT": synthetic.estimate, "SD": synthetic.sd}
+    def of(cls, synthetic: SyntheticCT | None, patient: Patient, voxels: Bool[np.ndarray, "x y z"]) -> Self:
+        given = {"MR": patient.mr[..., 0], "CT": patient.ct}
+        given |= {"sCT": synthetic.estimate, "SD": synthetic.sd} if synthetic else {}
         turned = reorient(Volume(voxels, patient.affine), np.eye(4))
         margins = np.ceil(_MARGIN_MM / turned.grid.spacing).astype(int)
         box = tuple(
@@ -80,13 +84,9 @@ class Views(NamedTuple):
 
     def cut(self, plane: Plane, index: int) -> dict[str, Float[np.ndarray, "rows columns"]]:
         """MR, CT, sCT, error and SD, as far as they exist. The error is zero where it is not scored."""
-
-        def upright(volume: np.ndarray) -> np.ndarray:
-            return np.moveaxis(volume, plane.axis, 0)[index, ::-1, ::-1].T
-
-        images = {name: upright(volume).astype(np.float32) for name, volume in self.volumes.items()}
-        if "CT" in images:
-            images["Error"] = np.where(upright(self.voxels), images["sCT"] - images["CT"], 0)
+        images = {name: plane.cut(volume, index).astype(np.float32) for name, volume in self.volumes.items()}
+        if "CT" in images and "sCT" in images:
+            images["Error"] = np.where(plane.cut(self.voxels, index), images["sCT"] - images["CT"], 0)
         return {name: images[name] for name in ("MR", "CT", "sCT", "Error", "SD") if name in images}
 
 

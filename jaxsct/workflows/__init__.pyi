@@ -1,4 +1,5 @@
 from .demo import run_demo as run_demo
+from .evaluate import report_predictions as report_predictions
 from .export import export_attenuation as export_attenuation
 from .export import export_density as export_density
 from .export import export_dicom as export_dicom

@@ -6,9 +6,10 @@ from pathlib import Path
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, read_prediction, write_model
 from jaxsct.io.atomic import check_outputs
-from jaxsct.report import Report, report_predictions, write_figure
+from jaxsct.report import Report, write_figure
 from jaxsct.sct import train
 from jaxsct.sct.settings import Method, Settings
+from jaxsct.workflows.evaluate import report_predictions
 from jaxsct.workflows.predict import predict_cohort
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 

@@ -7,17 +7,17 @@ from jaxsct.sct.synthetic import SyntheticCT
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 
-@pytest.fixture
-def cohort(tmp_path):
-    folder = tmp_path / "Private Name" / "cohort"
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("Private Name") / "cohort"
     write_simulated_cohort(folder, 2, size=16)
     (folder / "simulated-001").rename(folder / "<b>=1+1")
     return folder
 
 
 @pytest.fixture
-def predictions(cohort):
-    folder = cohort.with_name("predictions")
+def predictions(cohort, tmp_path):
+    folder = tmp_path / "Private Name"
     for error, patient in zip((30, 70), read_cohort(cohort), strict=True):
         estimate, sd = patient.ct + error, 0 * patient.ct + 50
         synthetic = SyntheticCT(patient.name, patient.affine, estimate, sd, estimate - sd, estimate + sd)

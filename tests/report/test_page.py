@@ -9,7 +9,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from jaxsct.report import Report, Table
+from jaxsct.report.charts import calibration_chart
 from jaxsct.report.slices import palettes
+from jaxsct.sct.metrics.voxel_sums import Spread
 
 MARKUP = "<b>=1+1"
 CLOSING = "</script><img src=x onerror=alert(1)>"
@@ -44,8 +46,8 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=offline)
 
 
-@pytest.fixture
-def page(browser, folder):
+@pytest.fixture(scope="module")
+def opened(browser, folder):
     """The report, which has to work with no error and no request for another file."""
     page, faults = browser.new_page(offline=True), []
     address = (folder / "report.html").as_uri()
@@ -58,6 +60,12 @@ def page(browser, folder):
     assert not faults
 
 
+@pytest.fixture
+def page(opened):
+    opened.select_option("#patient", index=0)
+    return opened
+
+
 def test_the_worst_patient_is_first_and_users_text_stays_text(page):
     expect(page.locator("#scores tbody button")).to_have_text([MARKUP, "anna", "=Zoë"])
     expect(page.locator("#scores td:nth-child(2)")).to_have_text(["500.0", "100.0", "10.0", "203.3", "260.8"])
@@ -65,11 +73,7 @@ def test_the_worst_patient_is_first_and_users_text_stays_text(page):
     expect(page.locator("#flags li")).to_have_text([CLOSING])
     expect(page.locator("#settings dd").first).to_have_text(CLOSING)
     expect(page.locator("section").first.locator("tbody tr > *")).to_have_text([MARKUP, "123.5"])
-    chart = page.get_by_role("img", name="Calibration")
-    point = chart.locator(".curve2 circle").bounding_box()
-    ticks = {text: chart.locator("text.up", has_text=text).bounding_box() for text in ("0.4", "0.6")}
-    middles = [box["y"] + box["height"] / 2 for box in (point, *ticks.values())]
-    assert middles[0] == pytest.approx(np.mean(middles[1:]), abs=2)  # the mean coverage is a half
+    assert page.get_by_role("img", name="Calibration").evaluate("image => image.naturalWidth") > 400
 
 
 def test_the_slider_and_the_windows_show_the_true_values(page):
@@ -104,6 +108,12 @@ def test_the_csv_files_hold_every_score(folder):
         bins = [[float(cell) for cell in row[1:]] for row in csv.reader(file) if row[0] == MARKUP]
     slices = {-200: 7, -100: 10, 0: 10, 100: 5}
     assert bins == [[above, above + 100, count * 32**2, 500, 500] for above, count in slices.items()]
+
+
+def test_the_calibration_curve_of_normal_errors_is_the_diagonal():
+    truth = np.random.default_rng(0).normal(0, 50, 20_000)
+    curve, point = calibration_chart(Spread.of(truth, 0 * truth, 0 * truth + 50), 0.5).curves
+    assert curve.y == pytest.approx(curve.x, abs=0.01) and (point.x, point.y) == (0.9, 0.5)
 
 
 def test_a_report_keeps_no_volume(off_by):

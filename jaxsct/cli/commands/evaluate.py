@@ -26,7 +26,7 @@ def evaluate(
 ) -> None:
     """Score synthetic CTs against the true ones, and write a report with images."""
     from jaxsct.io import read_cohort
-    from jaxsct.report import report_predictions
+    from jaxsct.workflows.evaluate import report_predictions
 
     patients = read_cohort(cohort, ct_offset=ct_offset)
     with terminal.progress() as progress:

@@ -1,4 +1,4 @@
-"""The report on a folder of synthetic CTs, ours or another tool's."""
+"""Scoring a folder of synthetic CTs, from jaxsct or from another tool, against the true CTs."""
 
 import os
 from collections.abc import Sequence
