@@ -5,13 +5,18 @@ DATA_OPTION := $(if $(DATA),--data=$(DATA))
 TARGETED := mixtures boosting commands cluster accuracy files guard metrics reconstruction spike_slab \
 	spike_slab_images levy
 
-.PHONY: demo test lint bench bench-all reference constraints
+.PHONY: demo test pytest lint bench bench-all reference constraints
 
 demo: .venv/base.installed
 	$(BIN)/jaxsct demo --out demo
 
-test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(DATA_OPTION)
+test: .venv/test.installed
+	$(MAKE) --jobs 2 pytest lint
+
+# With a worker on every core, the threads of BLAS would only wait for each other.
+pytest: .venv/test.installed
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 \
+		--dist loadfile --no-loadscope-reorder $(DATA_OPTION)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

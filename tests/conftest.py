@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from jaxsct.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 
+SLOWEST_FIRST = ("test_manual.py", "sct", "inverse", "levy", "mixtures", "cli")
+
 
 def pytest_addoption(parser):
     parser.addoption("--data", type=Path, help="the folder of real data: heads, limbs, recon and formats")
@@ -20,17 +23,29 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Most of the suite's time is compilation, so it skips the slow passes and shares what is compiled."""
     jax.config.update("jax_disable_most_optimizations", True)
-    jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("jax")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    # As variables too, for the processes that tests start.
+    cache = {
+        "compilation_cache_dir": str(config.cache.mkdir("jax")),
+        "persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in cache.items():
+        jax.config.update(f"jax_{name}", value)
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+    gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
     flags = ["--xla_cpu_parallel_codegen_split_count=1"]
-    if jax.__version_info__ < (
-        0,
-        11,
-    ):  # its older code generator, which later versions lack, is twice as quick
+    # The older code generator, which later versions lack, is twice as quick.
+    if jax.__version_info__ < (0, 11):
         flags.append("--xla_cpu_use_fusion_emitters=false")
     with pytest.MonkeyPatch.context() as patch:  # the processes that tests start compile as users' do
         patch.setenv("XLA_FLAGS", " ".join([os.environ.get("XLA_FLAGS", ""), *flags]))
         jax.jit(abs)(0)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that the workers finish together."""
+    for name in reversed(SLOWEST_FIRST):
+        items.sort(key=lambda item, name=name: name not in item.path.parts)
 
 
 @pytest.fixture(scope="session")

@@ -226,7 +226,13 @@ def restore(large: bool, _: Path) -> Job:
     return Job(f"{size}², 1 coil", run)
 
 
-@FEATURES.row("`jaxsct reconstruct`", "jaxsct reconstruct", "inverse.restore_series", peer="BART")
+@FEATURES.row(
+    "`jaxsct reconstruct`",
+    "jaxsct reconstruct",
+    "inverse.restore_series",
+    "workflows.reconstruct_scan",
+    peer="BART",
+)
 def reconstruct(large: bool, folder: Path) -> Job:
     """With no maps and no weight. BART is given the weight that suits it best."""
     count, kspace = 16 if large else 1, np.moveaxis(scan(200)[2], 0, -1)[:, :, None]
@@ -241,7 +247,13 @@ def reconstruct(large: bool, folder: Path) -> Job:
     )
 
 
-@FEATURES.row("`jaxsct deconvolve`", "jaxsct deconvolve", "inverse.deconvolution_problem")
+@FEATURES.row(
+    "`jaxsct deconvolve`",
+    "jaxsct deconvolve",
+    "inverse.deconvolution_problem",
+    "workflows.deconvolve_picture",
+    "workflows.ImagingSettings",
+)
 def deconvolve(large: bool, folder: Path) -> Job:
     image = np.round(255 * blurred(800 if large else 256).clip(0, 1)).astype(np.uint8)
     write_png(path := folder / "blurred.png", image)

@@ -1,20 +1,16 @@
-"""What `reconstruct` and `deconvolve` share: the options of the prior, and the run over all frames."""
+"""What `reconstruct` and `deconvolve` share: their options, and what they print."""
 
-import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
 from jaxsct.cli import terminal
-from jaxsct.core.errors import InputError
-
-if TYPE_CHECKING:
-    from jaxsct.inverse import Problem, Restored, Solver
 
 PriorOption = Annotated[
     Literal["laplace", "gaussian", "student", "cauchy", "lp", "spike-slab"],
-    typer.Option(help="The law of the transform's coefficients. Laplace on the gradient is total variation."),
+    typer.Option(help="The distribution of the coefficients. Laplace on the gradient is total variation."),
 ]
 TransformOption = Annotated[
     Literal["gradient", "wavelet", "laplacian", "dct", "identity"],
@@ -36,35 +32,32 @@ StepsOption = Annotated[
     int, typer.Option(min=1, max=100_000, help="The most steps, of five ADMM sweeps each.")
 ]
 TolOption = Annotated[float, typer.Option(min=0, help="Stop at this relative residual.")]
+EstimateOption = Annotated[
+    Literal["map", "mean"], typer.Option(help="The most probable image, or the posterior mean by sampling.")
+]
+SdOption = Annotated[Path | None, typer.Option(help="Also write each pixel's posterior SD, by sampling.")]
+SamplesOption = Annotated[int, typer.Option(min=10, max=10**7, help="Steps of the sampler.")]
+SeedOption = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The sampler's seed.")]
 
 
-def check_positive(**options: float | None) -> None:
-    for name, value in options.items():
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"--{name.replace('_', '-')} must be a positive number, not {value}")
+def run(workflow: Callable[..., Any], **options: Any) -> None:
+    """Call the workflow with a command's options, of which the shared ones become its settings."""
+    from jaxsct.inverse import Prior, Solver
+    from jaxsct.workflows import ImagingSettings
 
-
-def restore_frames(
-    problem: "Callable[[int], Problem]", count: int, typical: int, solver: "Solver", weight: float | None
-) -> "list[Restored]":
-    """Solve every frame with a progress bar, and say what was chosen and whether it converged."""
-    from jaxsct.inverse import restore_series
-
-    results = []
+    names = "prior", "transform", "wavelet", "spins"
+    prior = Prior(*map(options.pop, names), options.pop("nonnegative", False))
+    solver = Solver(prior, options.pop("max_steps"), options.pop("tol"))
+    shared = {name: options.pop(name) for name in ImagingSettings._fields if name in options}
     with terminal.progress() as progress:
-        progress("Images", 0, count)
-        for result in restore_series(problem, count, typical, solver, weight):
-            results.append(result)
-            progress("Images", len(results), count)
-    shown = results[typical]
+        settings = ImagingSettings(solver, progress=progress, **shared)
+        frames, typical, worth = workflow(settings=settings, **options)
+    shown = frames[typical]
     terminal.say(
-        f"{solver.prior.potential.capitalize()} prior on the {solver.prior.transform}: "
-        f"weight {shown.weight:.3g} ({'given' if weight else 'chosen'}), "
+        f"{prior.potential.capitalize()} prior on the {prior.transform}: "
+        f"weight {shown.weight:.3g} ({'given' if settings.weight else 'chosen'}), "
         f"noise {shown.noise_sd:.2%} of the intensity, {shown.steps} steps"
     )
-    if short := sum(not result.converged for result in results):
-        terminal.warn(
-            f"{short} of {count} images stopped at --max-steps {solver.max_steps}, "
-            f"short of --tol {solver.tol:g}"
-        )
-    return results
+    if worth is not None:
+        terminal.say(f"Sampled {settings.samples} steps, worth about {worth:.0f} independent samples")
+    terminal.say(f"Wrote {options['out']}: {len(frames)} {'image' if len(frames) == 1 else 'images'}")

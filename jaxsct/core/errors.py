@@ -1,5 +1,8 @@
 """What jaxsct raises. The CLI prints each of these as one line."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class InputError(ValueError):
     """A file, array or option cannot be used. The message names it and the cause."""
@@ -11,3 +14,12 @@ class NumericalError(ArithmeticError):
 
 class InputWarning(UserWarning):
     """An input was usable, but only after a change or a choice that the user should know of."""
+
+
+@contextlib.contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put the name of a file or a patient before any refusal in the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error

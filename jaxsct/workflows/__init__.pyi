@@ -4,6 +4,9 @@ from .export import export_attenuation as export_attenuation
 from .export import export_density as export_density
 from .export import export_dicom as export_dicom
 from .export import export_radiograph as export_radiograph
+from .imaging import ImagingSettings as ImagingSettings
+from .imaging import deconvolve_picture as deconvolve_picture
+from .imaging import reconstruct_scan as reconstruct_scan
 from .predict import predict_cohort as predict_cohort
 from .prepare import prepare_cohort as prepare_cohort
 from .simulate_cohort import write_simulated_cohort as write_simulated_cohort

@@ -131,7 +131,7 @@ def test_a_trajectory_gives_the_same_image_in_every_unit(reconstruct):
         (KSPACE, [], {"trajectory": np.ones((3, 5, 5))}, "1 x samples x readouts x coils"),
         (KSPACE, ["--size", 32], {}, "go with a --trajectory"),
         (KSPACE, ["--size", "3.5"], {}, "whole numbers"),
-        (KSPACE, ["--weight", "nan"], {}, "--weight must be a positive number"),
+        (KSPACE, ["--weight", "nan"], {}, "--weight must lie in (0, inf)"),
         (KSPACE, ["--transform", "wavelet", "--wavelet", "db0"], {}, "not an orthogonal wavelet"),
         (KSPACE, [], {"out": "out.jpg"}, "must end in one of"),
         (KSPACE, [], {"out": "maps.npy"}, "is an input"),

@@ -1,10 +1,9 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from jaxsct.cli import imaging, posterior, terminal
+from jaxsct.cli import imaging
 
 EXAMPLES = (
     "jaxsct deconvolve blurred.png --psf disk:7 --out sharp.png",
@@ -33,36 +32,13 @@ def deconvolve(
     noise_sd: imaging.NoiseOption = None,
     max_steps: imaging.StepsOption = 200,
     tol: imaging.TolOption = 0.04,
-    estimate: posterior.EstimateOption = "map",
-    sd: posterior.SdOption = None,
-    samples: posterior.SamplesOption = 2000,
-    seed: posterior.SeedOption = 0,
+    estimate: imaging.EstimateOption = "map",
+    sd: imaging.SdOption = None,
+    samples: imaging.SamplesOption = 2000,
+    seed: imaging.SeedOption = 0,
 ) -> None:
     """Remove a known blur from an image, with a sparse prior."""
-    from jaxsct.inverse import Prior, Problem, Solver, deconvolution_problem
-    from jaxsct.io.atomic import check_outputs
-    from jaxsct.io.formats.pictures import check_holds, read_picture, write_picture
-    from jaxsct.io.mri.psf import read_psf
+    options = dict(locals())
+    from jaxsct.workflows import deconvolve_picture
 
-    imaging.check_positive(weight=weight, noise_sd=noise_sd)
-    solver = Solver(Prior(prior, transform, wavelet, spins, nonnegative), max_steps, tol)
-    sampling = posterior.Sampling(estimate, sd, samples, seed, noise_sd)
-    sampling.check(out, prior)
-    check_outputs([out, sd] if sd else [out], [image, Path(psf)])
-    picture = read_picture(image)
-    check_holds(out, picture)
-    spread = replace(picture, data=picture.data.astype("float32"), alpha=None) if sd else picture
-    check_holds(sd or out, spread)
-    kernel = read_psf(psf, picture)
-    frames = picture.frames(kernel.ndim)
-
-    def problem(index: int) -> Problem:
-        return deconvolution_problem(frames[index], kernel, noise_sd=noise_sd)
-
-    typical = max(range(len(frames)), key=lambda index: frames[index].std(dtype=float))
-    results = imaging.restore_frames(problem, len(frames), typical, solver, weight)
-    images, sds = sampling.images(problem, solver, results)
-    write_picture(out, picture.with_frames(images))
-    if sd:
-        write_picture(sd, spread.with_frames(sds))
-    terminal.say(f"Wrote {out}: {picture.data.dtype}, {' x '.join(map(str, picture.data.shape))}")
+    imaging.run(deconvolve_picture, **options)

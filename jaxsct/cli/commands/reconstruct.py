@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxsct.cli import imaging, posterior, terminal
+from jaxsct.cli import imaging
 from jaxsct.core.errors import InputError
 
 EXAMPLES = (
@@ -52,44 +52,21 @@ def reconstruct(
     noise_sd: imaging.NoiseOption = None,
     max_steps: imaging.StepsOption = 200,
     tol: imaging.TolOption = 0.04,
-    estimate: posterior.EstimateOption = "map",
-    sd: posterior.SdOption = None,
-    samples: posterior.SamplesOption = 2000,
-    seed: posterior.SeedOption = 0,
+    estimate: imaging.EstimateOption = "map",
+    sd: imaging.SdOption = None,
+    samples: imaging.SamplesOption = 2000,
+    seed: imaging.SeedOption = 0,
 ) -> None:
     """Reconstruct MR images from undersampled k-space, Cartesian or not, with a sparse prior."""
-    from jaxsct.inverse import Prior, Solver
-    from jaxsct.io.atomic import check_outputs
-    from jaxsct.io.formats.arrays import array_files
-    from jaxsct.io.mri.scans import image_files, read_scan
+    options = locals() | {"size": _sizes(size)}
+    from jaxsct.workflows import reconstruct_scan
 
-    imaging.check_positive(weight=weight, noise_sd=noise_sd)
-    solver = Solver(Prior(prior, transform, wavelet, spins), max_steps, tol)
-    sampling = posterior.Sampling(estimate, sd, samples, seed, noise_sd)
-    sampling.check(out, prior)
-    check_outputs(
-        [file for path in (out, sd) if path for file in image_files(path)],
-        [file for path in (kspace, trajectory, maps) if path for file in array_files(path)],
-    )
-    scan = read_scan(
-        kspace, trajectory, maps, size=_sizes(size), units=units, centring=centring, noise_sd=noise_sd
-    )
-    results = imaging.restore_frames(scan.problem, len(scan), scan.strongest_frame(), solver, weight)
-    images, sds = sampling.images(scan.problem, solver, results)
-    scan.write(out, images)
-    if sd:
-        scan.write(sd, sds)
-    terminal.say(f"Wrote {out}: {len(scan)} of {' x '.join(map(str, scan.view))}")
+    imaging.run(reconstruct_scan, **options)
 
 
 def _sizes(text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
-    words = re.split(r"\s*[x×:, ]\s*", text.strip().lower())
-    if (
-        len(words) > 3
-        or not all(word.isdecimal() and 0 < int(word) < 2**20 for word in words)
-        or set(words) == {"1"}
-    ):
+    if not re.fullmatch(r"[1-9]\d{0,5}(\s*[x×:, ]\s*[1-9]\d{0,5}){0,2}", text.strip().lower()):
         raise InputError(f"--size must be one to three whole numbers, such as 192 or 192x160, not {text!r}")
-    return tuple(map(int, words))
+    return tuple(map(int, re.findall(r"\d+", text)))

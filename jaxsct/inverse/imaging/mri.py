@@ -1,5 +1,8 @@
 """The inverse problem of an MRI scan, Cartesian or not, with its coil maps if none are given."""
 
+from collections.abc import Sequence
+
+import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
@@ -50,7 +53,9 @@ def mri_problem(
     else:
         trajectory = np.asarray(trajectory, np.float32)
         shape = shape or (image_shape(trajectory) if maps is None else maps.shape[1:])
-        _check_trajectory(trajectory, observed.shape, shape)
+        if trajectory.shape != (expected := (*observed.shape, len(shape))):
+            raise InputError(f"the trajectory has the shape {trajectory.shape}, not {expected}")
+        check_reach(trajectory, shape)
         radius = np.linalg.norm(trajectory / shape, axis=-1)
         sampling = Nufft(trajectory, shape, observed.astype(np.float32), accuracy=_GRIDDING_ACCURACY)
     noise_sd = kspace_noise(kspace[:, observed], radius[observed]) if noise_sd is None else noise_sd / peak
@@ -86,9 +91,7 @@ def image_shape(trajectory: Float[np.ndarray, "*samples axes"]) -> tuple[int, ..
     return tuple(2 * max(1, int(value + 0.5)) for value in reach)
 
 
-def _check_trajectory(trajectory: np.ndarray, samples: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    if trajectory.shape != (*samples, len(shape)):
-        raise InputError(f"the trajectory has the shape {trajectory.shape}, not {(*samples, len(shape))}")
+def check_reach(trajectory: Float[np.ndarray, "*samples axes"], shape: Sequence[int]) -> None:
     reach = np.abs(trajectory).reshape(-1, len(shape)).max(axis=0)
     if not np.all(reach <= np.divide(shape, 2) + 1):
         raise InputError(
@@ -126,14 +129,9 @@ def _gridded_centre(samples: Samples, points: np.ndarray, shape: tuple[int, ...]
     """The Cartesian centre of k-space, from coil images of low resolution that fit the samples there."""
     small = tuple(min(size, CALIBRATION_SIZE + _GRID_MARGIN) for size in shape)
     near = np.all(np.abs(points) <= np.divide(small, 2), axis=1)
-    images = np.asarray(
-        tikhonov(
-            Nufft(points[near], small, accuracy=_GRIDDING_ACCURACY), samples[:, near], 1e-2, max_steps=30
-        ).value
-    )
-    axes = range(1, images.ndim)
-    grid = np.fft.fftshift(np.fft.fftn(np.fft.ifftshift(images, axes), axes=axes, norm="ortho"), axes)
-    return _centre(grid)
+    sampling = Nufft(points[near], small, accuracy=_GRIDDING_ACCURACY)
+    images = tikhonov(sampling, samples[:, near], 1e-2, max_steps=30).value
+    return _centre(np.asarray(eqx.filter_jit(Fourier(len(small)))(images)))
 
 
 def _compressed(centre: Samples, kspace: Samples) -> tuple[Samples, Samples]:

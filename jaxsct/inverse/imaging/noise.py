@@ -1,7 +1,8 @@
 """The noise level, from where the signal is weakest. Fine detail can only make these estimates too high."""
 
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Complex, Float
+from numpy.lib.stride_tricks import sliding_window_view
 
 _OUTER_SHARE = 0.1
 _MOST_SAMPLES = 20_000
@@ -27,11 +28,6 @@ def image_noise(image: Float[np.ndarray, " *shape"]) -> float:
     for axis, size in enumerate(image.shape):
         order = min(3, size - 1)
         detail = np.diff(detail, order, axis) / np.sqrt((1, 2, 6, 20)[order])
-        clipped = _any_in_window(clipped, order + 1, axis)
+        clipped = np.logical_or.reduce([*np.moveaxis(sliding_window_view(clipped, order + 1, axis), -1, 0)])
     usable = detail[~clipped] if np.mean(~clipped) > 0.02 else detail
     return float(np.median(np.abs(usable)) / _MEDIAN_OF_ABS_NORMAL)
-
-
-def _any_in_window(flags: Bool[np.ndarray, " *shape"], size: int, axis: int) -> np.ndarray:
-    windows = np.lib.stride_tricks.sliding_window_view(flags, size, axis)
-    return np.logical_or.reduce([windows[..., offset] for offset in range(size)])

@@ -22,7 +22,8 @@ from jaxsct.inverse.potentials.nonconvex import Cauchy, Lp, SpikeSlab, Student
 from jaxsct.inverse.solvers.admm import admm
 
 POTENTIALS = ("laplace", "gaussian", "student", "cauchy", "lp", "spike-slab")
-TRANSFORMS = ("gradient", "wavelet", "laplacian", "dct", "identity")
+_PLAIN_TRANSFORMS = {"gradient": Gradient, "laplacian": Laplacian, "dct": Dct, "identity": Identity}
+TRANSFORMS = (*_PLAIN_TRANSFORMS, "wavelet")
 SWEEPS = 5
 
 
@@ -52,9 +53,7 @@ class Prior:
     def operator(self) -> Operator:
         if self.transform == "wavelet":
             return Wavelet(self.wavelet, spins=self.spins)
-        return {"gradient": Gradient, "laplacian": Laplacian, "dct": Dct, "identity": Identity}[
-            self.transform
-        ]()
+        return _PLAIN_TRANSFORMS[self.transform]()
 
     def terms(self, problem: Problem, weight: ArrayLike) -> list[Term]:
         # A MAP estimate's Student prior has the weight σ², and so with this pull, about this scale.
@@ -120,14 +119,6 @@ def _solve(problem: Problem, prior: Prior, numbers: Array | np.ndarray, max_step
     if not isinstance(problem.operator.factors[0], Nufft):
         tol *= jnp.clip(100 * weight * jax.lax.rsqrt(problem.gain), 0.01, 1)
     start = problem.start if prior.convex else None
-    terms = prior.terms(problem, weight)
-    result = admm(
-        problem.operator,
-        problem.data,
-        terms,
-        start=start,
-        sweeps=SWEEPS,
-        max_steps=max_steps,
-        tol=tol,
-    )
-    return result.with_value(result.value)
+    limits = {"sweeps": SWEEPS, "max_steps": max_steps, "tol": tol}
+    result = admm(problem.operator, problem.data, prior.terms(problem, weight), start=start, **limits)
+    return result.with_value(result.value)  # without the state of ADMM

@@ -33,11 +33,8 @@ class Problem(eqx.Module):
     """Where the image is measured. If x is larger, the image is its first rows and columns."""
 
     def image(self, x: ArrayLike) -> np.ndarray:
-        return (
-            np.asarray(x)[tuple(map(slice, self.support.shape))]
-            * np.asarray(self.support)
-            * np.asarray(self.scale)
-        )
+        frame = np.asarray(x)[tuple(map(slice, self.support.shape))]
+        return frame * np.asarray(self.support) * np.asarray(self.scale)
 
 
 def scaled_problem(

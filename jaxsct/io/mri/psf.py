@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsct.core.errors import InputError
+from jaxsct.core.errors import InputError, about
 from jaxsct.inverse.imaging.deconvolution import checked_psf
 from jaxsct.inverse.phantoms import disk_psf, gaussian_psf
 from jaxsct.io.formats.pictures import Picture, read_picture
@@ -30,13 +30,9 @@ def read_psf(source: str, picture: Picture) -> np.ndarray:
         raise InputError(f"{source} extends along {ndim} axes, but the image only along {len(picture.space)}")
     psf = stored.frames(ndim).mean(axis=0, dtype=float)
     if ndim == 3 and stored.axes.startswith("XY") != picture.axes.startswith("XY"):
-        psf = (
-            np.moveaxis(psf, -1, 0) if stored.axes.startswith("XY") else np.moveaxis(psf, 0, -1)
-        )  # depth to depth
-    try:
+        psf = np.moveaxis(psf, *((-1, 0) if stored.axes.startswith("XY") else (0, -1)))  # depth to depth
+    with about(source):
         trimmed = checked_psf(psf)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from error
     offsets = np.abs(np.indices(psf.shape).T - np.floor_divide(psf.shape, 2)).T
     if any(
         np.sum(psf * offset) > max(1, 0.4 * size) * psf.sum()

@@ -49,11 +49,7 @@ def read_raw(path: Path) -> RawData:
     with reading(path), h5py.File(path, "r") as file:
         if isinstance(file.get("kspace"), h5py.Dataset):
             return _fastmri(path, file)
-        groups = [
-            group
-            for group in file.values()
-            if isinstance(group, h5py.Group) and {"xml", "data"} <= set(group)
-        ]
+        groups = [each for each in file.values() if isinstance(each, h5py.Group) and "xml" in each]
         if len(groups) != 1:
             raise InputError(f"{path} has neither fastMRI's `kspace` nor exactly one ISMRMRD dataset")
         return _ismrmrd(path, groups[0])
@@ -94,11 +90,11 @@ def _ismrmrd(path: Path, group: Any) -> RawData:
     if encoding.trajectory.value != "cartesian":
         return RawData(_readouts(path, lines, 0)[0], matrix=matrix, **_geometry(encoding, matrix))
     mode = getattr(getattr(encoding.parallelImaging, "calibrationMode", None), "value", None)
-    apart = [mode == "separate" and line.is_flag_set(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION) for line in lines]
-    kspace = _on_grid(
-        path, [line for line, is_apart in zip(lines, apart, strict=True) if not is_apart], encoding
-    )
-    reference = [line for line, is_apart in zip(lines, apart, strict=True) if is_apart]
+    image, reference = [], []
+    for line in lines:
+        apart = mode == "separate" and line.is_flag_set(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
+        (reference if apart else image).append(line)
+    kspace = _on_grid(path, image, encoding)
     calibration = _on_grid(path, reference, encoding) if reference else None
     return RawData(kspace, calibration=calibration, **_geometry(encoding, kspace.shape[:3]))
 
@@ -135,10 +131,8 @@ def _on_grid(path: Path, lines: list[Any], encoding: Any) -> np.ndarray:
         raise InputError(f"{path} has lines outside its encoded matrix of {matrix}")
     frames, frame_shape = _frames(lines)
     check_entries(path, shape := (*matrix, lines[0].active_channels, *frame_shape))
-    kspace, counts = (
-        np.zeros(shape, np.complex64, order="F"),
-        np.zeros((1, *matrix[1:], 1, *frame_shape), np.float32),
-    )
+    kspace = np.zeros(shape, np.complex64, order="F")
+    counts = np.zeros((1, *matrix[1:], 1, *frame_shape), np.float32)
     for line, step, frame in zip(lines, steps, frames, strict=True):
         kept = np.arange(line.discard_pre, line.number_of_samples - line.discard_post)
         places = kept + matrix[0] // 2 - (line.center_sample or line.number_of_samples // 2)

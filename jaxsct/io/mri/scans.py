@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, InputWarning, about
 from jaxsct.inverse.imaging.mri import mri_problem
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.io.formats.arrays import array_files, check_entries, read_array, write_array
@@ -51,19 +51,16 @@ class Scan:
             kspace = _centred(kspace.reshape(-1, *shape), self.centring)
         else:
             kspace = kspace[:, 0]
-            trajectory = np.moveaxis(
-                self._frame(self.raw.trajectory, index)[np.greater(self.grid, 1), ..., 0], 0, -1
-            )
+            rows = self._frame(self.raw.trajectory, index)[np.greater(self.grid, 1), ..., 0]
+            trajectory = np.moveaxis(rows, 0, -1)
         maps, calibration = (
             None if array is None else self._coils_first(array, index).reshape(-1, *shape)
             for array in (self.maps, self.raw.calibration)
         )
         unit = math.prod(shape) ** -0.5 if self.centring == "fft" else 1
-        try:
-            options = {"trajectory": trajectory, "shape": shape, "calibration": calibration}
+        options = {"trajectory": trajectory, "shape": shape, "calibration": calibration}
+        with about(self.name):
             return mri_problem(kspace, maps, noise_sd=self.noise_sd and self.noise_sd * unit, **options)
-        except InputError as error:
-            raise InputError(f"{self.name}: {error}") from error
 
     def strongest_frame(self) -> int:
         """Also refuses, before any long work, k-space that is not finite or is empty."""
@@ -80,11 +77,8 @@ class Scan:
         frames = self.raw.kspace.shape[4:]
         whole = np.stack([image.reshape(self.grid).T for image in images]).T  # column-major, as BART's files
         whole = whole.reshape((*self.grid, 1, *frames), order="F")
-        whole = whole[
-            tuple(
-                slice(n // 2 - k // 2, n // 2 - k // 2 + k) for n, k in zip(self.grid, self.view, strict=True)
-            )
-        ]
+        corner = np.floor_divide(self.grid, 2) - np.floor_divide(self.view, 2)
+        whole = whole[tuple(map(slice, corner, corner + self.view))]
         used = max(self.stored_axes, *(axis + 1 for axis, size in enumerate(whole.shape) if size > 1), 1)
         return whole.reshape(whole.shape[:used])
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsct.core.errors import InputError
-from jaxsct.inverse.imaging.mri import image_shape
+from jaxsct.core.errors import InputError, about
+from jaxsct.inverse.imaging.mri import check_reach, image_shape
 from jaxsct.io.limits import check_size
 
 _FULL_WIDTH = {"pixel": 1.0, "radians": 2 * np.pi}
@@ -46,17 +46,15 @@ def in_cycles_per_view(
     check_size(path, grid.tolist())
     if units in _FULL_WIDTH:
         points = (points.T * (grid / _FULL_WIDTH[units]).astype(np.float32)).T
-    reach = np.abs(points).reshape(3, -1).max(axis=1)
-    if np.any(reach > grid / 2 + 1):
-        raise InputError(
-            f"{path} reaches {reach.max():.4g} cycles per field of view, more than one sample beyond an "
-            f"image of {' x '.join(map(str, grid))}; check --units and --size"
-        )
+    with about(path):
+        check_reach(np.moveaxis(points, 0, -1), grid.tolist())
     return points, tuple(grid.tolist())
 
 
 def _grid(path: Path, size: Sequence[int], used: np.ndarray) -> np.ndarray:
     """One size for all the axes that the trajectory uses, one for each of them, or all three."""
+    if max(size) == 1:
+        raise InputError("an image of --size 1 has no extent")
     if len(size) == 3:
         return np.array(size)
     if len(size) not in (1, used.sum()):

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from jaxsct.cli import imaging, terminal
+from jaxsct.cli import terminal
 from jaxsct.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -74,7 +74,6 @@ def process(
     for (option, owners), value in zip(_APPLIES_TO.items(), given, strict=True):
         if value is not None and not {kind, noise} & set(owners):
             raise InputError(f"{option} is for {' and '.join(owners)}, not for {kind} with --noise {noise}")
-    imaging.check_positive(rate=rate, degrees=degrees)
     ndim = ndim or (2 if kind in ("field", "mondrian") else 1)
     shape = (size or _SIZES[ndim],) * ndim
 
@@ -85,6 +84,8 @@ def process(
     from jaxsct.io.samples import check_samples_file, write_samples
 
     check_samples_file(out, shape)
+    for name, value in ("--rate", rate), ("--degrees", degrees):
+        check_range(name, 1 if value is None else value)
     check_range("--step", step, 1e-12, 1e12, "[]")
     check_range("--scale", scale, 1e-18, 1e18, "[]")
     white = _noise(noise, scale, rate or _IMPULSES / (shape[0] * step) ** ndim, alpha, degrees)

@@ -1,0 +1,149 @@
+"""Reconstructing MR images and deconvolving pictures, from files to files."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsct.core.checks import check_range
+from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.progress import Progress, silently
+from jaxsct.inverse.imaging.deconvolution import deconvolution_problem
+from jaxsct.inverse.imaging.priors import Solver
+from jaxsct.inverse.imaging.problem import Problem
+from jaxsct.inverse.imaging.restore import Restored, restore_series
+from jaxsct.inverse.imaging.weight import residual_noise_sd
+from jaxsct.io.atomic import check_outputs
+from jaxsct.io.formats.arrays import array_files
+from jaxsct.io.formats.pictures import check_holds, read_picture, write_picture
+from jaxsct.io.mri.psf import read_psf
+from jaxsct.io.mri.scans import image_files, read_scan
+
+_FEW_SAMPLES = 10
+
+
+class Restoration(NamedTuple):
+    """Each frame's most probable image, and which frame the weight was chosen on."""
+
+    frames: Sequence[Restored]
+    typical: int
+    independent_samples: float | None
+    """What the sampler's steps were worth on the worst frame, if there was any sampling."""
+
+
+class ImagingSettings(NamedTuple):
+    """What `reconstruct` and `deconvolve` share. The names are those of the commands' options."""
+
+    solver: Solver = Solver()
+    weight: float | None = None
+    noise_sd: float | None = None
+    estimate: str = "map"
+    sd: Path | None = None
+    samples: int = 2000
+    seed: int = 0
+    progress: Progress = silently
+
+
+def reconstruct_scan(
+    kspace: Path,
+    out: Path,
+    settings: ImagingSettings | None = None,
+    *,
+    trajectory: Path | None = None,
+    maps: Path | None = None,
+    **layout: Any,
+) -> Restoration:
+    """Do what `jaxsct reconstruct` does. `layout` holds its options `size`, `units` and `centring`."""
+    settings = settings or ImagingSettings()
+    check_outputs(
+        [file for path in _outputs(out, settings) for file in image_files(path)],
+        [file for path in (kspace, trajectory, maps) if path for file in array_files(path)],
+    )
+    scan = read_scan(kspace, trajectory, maps, noise_sd=settings.noise_sd, **layout)
+    restoration, images, sds = _restore(scan.problem, len(scan), scan.strongest_frame(), settings)
+    scan.write(out, images)
+    if settings.sd:
+        scan.write(settings.sd, sds)
+    return restoration
+
+
+def deconvolve_picture(
+    image: Path, psf: str | Path, out: Path, settings: ImagingSettings | None = None
+) -> Restoration:
+    """Do what `jaxsct deconvolve` does. `psf` is a file, or a description such as `"disk:7"`."""
+    settings = settings or ImagingSettings()
+    check_outputs(_outputs(out, settings), [image, Path(psf)])
+    picture = read_picture(image)
+    spread = replace(picture, data=picture.data.astype("float32"), alpha=None) if settings.sd else picture
+    check_holds(out, picture)
+    check_holds(settings.sd or out, spread)
+    kernel = read_psf(str(psf), picture)
+    frames = picture.frames(kernel.ndim)
+
+    def problem(index: int) -> Problem:
+        return deconvolution_problem(frames[index], kernel, noise_sd=settings.noise_sd)
+
+    typical = max(range(len(frames)), key=lambda index: frames[index].std(dtype=float))
+    restoration, images, sds = _restore(problem, len(frames), typical, settings)
+    write_picture(out, picture.with_frames(images))
+    if settings.sd:
+        write_picture(settings.sd, spread.with_frames(sds))
+    return restoration
+
+
+def _outputs(out: Path, settings: ImagingSettings) -> list[Path]:
+    """The files to be written, once the settings are found to go together."""
+    for name, value in ("--weight", settings.weight), ("--noise-sd", settings.noise_sd):
+        check_range(name, 1 if value is None else value)
+    if (settings.sd or settings.estimate == "mean") and settings.solver.prior.potential == "spike-slab":
+        raise InputError("--sd and --estimate mean need a prior with a density, which spike-slab is not")
+    if settings.sd and str(settings.sd.resolve()).lower() == str(out.resolve()).lower():
+        raise InputError(f"--sd and --out both name {out}")
+    return [out, settings.sd] if settings.sd else [out]
+
+
+def _restore(
+    problem: Callable[[int], Problem], count: int, typical: int, settings: ImagingSettings
+) -> tuple[Restoration, list[np.ndarray], list[np.ndarray]]:
+    """Also gives each frame's estimate, and its SD if there was any sampling."""
+    solver, frames, images, sds, worth = settings.solver, [], [], [], []
+    settings.progress("Images", 0, count)
+    for index, frame in enumerate(restore_series(problem, count, typical, solver, settings.weight)):
+        frames.append(frame)
+        images.append(frame.image)
+        if settings.sd or settings.estimate == "mean":
+            mean, sd, effective = _sampled(problem(index), frame.weight, settings, index)
+            images[-1] = mean if settings.estimate == "mean" else frame.image
+            sds.append(sd)
+            worth.append(effective if sd.any() else settings.samples)
+        settings.progress("Images", index + 1, count)
+    if short := sum(not frame.converged for frame in frames):
+        limits = f"--max-steps {solver.max_steps}, short of --tol {solver.tol:g}"
+        warnings.warn(f"{short} of {count} images stopped at {limits}", InputWarning, stacklevel=3)
+    if worth and min(worth) < _FEW_SAMPLES:
+        message = "the sampler has hardly moved, so the SD is too small; raise --samples"
+        warnings.warn(message, InputWarning, stacklevel=3)
+    return Restoration(frames, typical, min(worth, default=None)), images, sds
+
+
+def _sampled(
+    problem: Problem, weight: float, settings: ImagingSettings, index: int
+) -> tuple[np.ndarray, np.ndarray, float]:
+    from jaxsct.inverse.solvers.langevin import sample_posterior
+
+    solver = settings.solver
+    # The problem's own estimate can take fine detail for noise, and the SD may grow with its square.
+    mean, sd, effective = sample_posterior(
+        problem.operator,
+        problem.data,
+        solver.prior.terms(problem, weight),
+        problem.noise_sd if settings.noise_sd else residual_noise_sd(problem, solver, weight),
+        start=solver(problem, weight).value,
+        key=jax.random.fold_in(jax.random.key(settings.seed), index),
+        samples=settings.samples,
+    )
+    return problem.image(mean), problem.image(sd), float(effective)
