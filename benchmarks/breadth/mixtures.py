@@ -108,7 +108,9 @@ def fit_shards(large: bool, _: Path) -> Job:
     return Job(size, partial(jaxsct.fit_shards, start, parts, max_steps=STEPS, tol=0))
 
 
-@FEATURES.row("`fit_gated`, 200 steps", "fit_gated", "GatedMixture", "LinearGaussian", "ResidualGate")
+@FEATURES.row(
+    "`fit_gated`, 200 steps", "fit_gated", "GatedMixture", "mixtures.Gated", "LinearGaussian", "ResidualGate"
+)
 def fit_gated(large: bool, _: Path) -> Job:
     import optax
 

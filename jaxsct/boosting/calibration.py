@@ -9,11 +9,10 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsct.boosting.adaboost import checked_rows
 from jaxsct.boosting.ensemble import Ensemble, vote_terms
+from jaxsct.core.blocks import matmul
 from jaxsct.core.errors import InputError
-from jaxsct.core.loop import Info, iterate
 
 _RIDGE = 0.1
-_STEP_LENGTHS = 1.0, 0.3, 0.03, 0.0
 
 
 def calibrate(
@@ -30,43 +29,28 @@ def calibrate(
         raise InputError(f"labels go up to {labels.max()}, but the ensemble knows only {classes} classes")
     terms = np.asarray(vote_terms(ensemble.votes(features)), np.float64)
     basis = _whitening(terms)
-    data = jax.device_put(((terms @ basis).T, np.arange(classes)[:, None] == labels))
-    start = jax.device_put(np.zeros((classes, basis.shape[1])))
-    fitted = iterate(_newton_step, start, data, max_steps=50, tol=1e-6, name="calibration").value
-    return dataclasses.replace(ensemble, calibration=jax.device_put(basis @ np.asarray(fitted).T))
+    weights = _regress((terms @ basis).T, np.arange(classes)[:, None] == labels)
+    return dataclasses.replace(ensemble, calibration=jax.device_put(basis @ np.asarray(weights)))
 
 
 def _whitening(terms: Float[np.ndarray, "rows terms"]) -> Float[np.ndarray, "terms directions"]:
-    """The terms are collinear, or nearly so; Newton's method in float32 needs them uncorrelated."""
+    """The terms are collinear, or nearly so; a search in float32 needs them uncorrelated."""
     variances, directions = np.linalg.eigh(terms.T @ terms / len(terms))
     kept = variances > 1e-8 * variances.max()
     return directions[:, kept] / np.sqrt(variances[kept])
 
 
-def _newton_step(
-    weights: Float[Array, "classes terms"], data: tuple[Float[Array, "terms rows"], Array]
-) -> tuple[Float[Array, "classes terms"], Info]:
-    terms, truth = data
+@jax.jit
+def _regress(terms: Float[Array, "terms rows"], truth: Array) -> Float[Array, "terms classes"]:
+    """The last class's logit stays 0, as only differences matter."""
+    import optimistix
 
-    def cost(weights: Float[Array, "classes terms"]) -> Float[Array, ""]:
-        surprise = -jnp.sum(jax.nn.log_softmax(weights @ terms, 0), where=truth)
+    def with_last(weights: Array) -> Array:
+        return jnp.pad(weights, ((0, 1), (0, 0)))
+
+    def cost(weights: Array, _: None) -> Float[Array, ""]:
+        surprise = -jnp.sum(jax.nn.log_softmax(matmul(with_last(weights), terms), 0), where=truth)
         return (surprise + _RIDGE / 2 * jnp.sum(weights**2)) / terms.shape[1]
 
-    with jax.default_matmul_precision("highest"):
-        # The last class's logit stays 0: only differences matter, so the Hessian would be singular.
-        chances = jax.nn.softmax(weights @ terms, 0)[:-1]
-        gradient = (chances - truth[:-1]) @ terms.T + _RIDGE * weights[:-1]
-        curvature = jax.lax.map(
-            lambda k: jnp.einsum(
-                "ln,an,bn->alb",
-                chances[k] * ((jnp.arange(len(chances)) == k)[:, None] - chances),
-                terms,
-                terms,
-            ),
-            jnp.arange(len(chances)),
-        ).reshape(gradient.size, -1)
-        step = jnp.linalg.solve(curvature + _RIDGE * jnp.eye(gradient.size), gradient.ravel())
-        step = jnp.pad(step.reshape(gradient.shape), ((0, 1), (0, 0)))
-        trials = weights - jnp.array(_STEP_LENGTHS)[:, None, None] * step
-        costs = jax.lax.map(cost, trials)
-    return trials[costs.argmin()], Info(costs.min())
+    start, solver = jnp.zeros((len(truth) - 1, len(terms))), optimistix.BFGS(rtol=1e-5, atol=1e-5)
+    return with_last(optimistix.minimise(cost, solver, start, max_steps=1000, throw=False).value).T

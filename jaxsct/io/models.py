@@ -131,6 +131,8 @@ def _describe(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         return [_describe(item, f"{name}.{index}", tensors) for index, item in enumerate(value)]
     if type(value) in _KINDS:
         fields = (field.name for field in dataclasses.fields(value))
+        if isinstance(value, mixtures.GatedMixture):  # stored as it is constructed
+            fields = "emission", "gate"
         described = {field: _describe(getattr(value, field), f"{name}.{field}", tensors) for field in fields}
         return {"kind": _KINDS[type(value)], **described}
     if isinstance(value, str | int | float | np.generic | None):
@@ -145,6 +147,8 @@ def _build(layout: Any, tensors: dict[str, np.ndarray]) -> Any:
         return layout
     if "tensor" in layout:
         return jax.device_put(tensors[layout["tensor"]])
+    if layout["kind"] == "gated mixture":
+        return mixtures.GatedMixture(_build(layout["emission"], tensors), _build(layout["gate"], tensors))
     # Constructors make new parameters, so the fields are set as a pytree's are when it is unflattened.
     part = object.__new__(_PARTS[layout["kind"]])
     for field in dataclasses.fields(part):

@@ -4,12 +4,14 @@ from jaxsct.mixtures.chains.forward_backward import Posterior, forward_backward,
 from jaxsct.mixtures.em import em_step, fit
 from jaxsct.mixtures.emissions.base import Density, Emission
 from jaxsct.mixtures.emissions.gaussian import Gaussian
+from jaxsct.mixtures.emissions.linear_gaussian import LinearGaussian
 from jaxsct.mixtures.emissions.skew_normal import SkewNormal
 from jaxsct.mixtures.fisher import fisher_information, standard_errors
+from jaxsct.mixtures.gated import GatedMixture, fit_gated
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.predictive import Predictive
 from jaxsct.mixtures.priors.base import LabelPrior
-from jaxsct.mixtures.priors.gated import GatedMixture, LinearGaussian, ResidualGate, fit_gated
+from jaxsct.mixtures.priors.gated import Gated, ResidualGate
 from jaxsct.mixtures.priors.independent import Independent
 from jaxsct.mixtures.priors.markov import Markov
 from jaxsct.mixtures.priors.potts import Potts
@@ -20,6 +22,7 @@ from jaxsct.mixtures.voxels import Voxels
 __all__ = [
     "Density",
     "Emission",
+    "Gated",
     "GatedMixture",
     "Gaussian",
     "Independent",

@@ -15,6 +15,7 @@ from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.emissions.gaussian import has_voxels
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.priors.base import Blocks, Expectation
+from jaxsct.mixtures.priors.gated import Gated
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
 _TREND_STEPS = 10
@@ -75,6 +76,8 @@ def reported(result: Result[State]) -> Result[Mixture]:
 
 
 def checked(model: Mixture, data: Data, key: PRNGKeyArray | None) -> tuple[Voxels, PRNGKeyArray | None]:
+    if isinstance(model.prior, Gated):
+        raise InputError("a gate has no EM step: train it with fit_gated")
     model.prior.check()
     if model.prior.samples and key is None:
         raise InputError("fitting a random field draws samples: pass key=jax.random.key(seed)")

@@ -1,7 +1,6 @@
 """A mixture: an emission times a label prior."""
 
-import dataclasses
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -38,7 +37,7 @@ class Mixture(eqx.Module):
         return self.emission.shape[1]
 
     def log_likelihood(self, data: Data) -> Float[Array, ""]:
-        """The total over the voxels. A random field has none."""
+        """The total over the voxels. A gate's is conditional on the features, and a field has none."""
         return _log_likelihood(self, as_voxels(data, self.channels))
 
     def posterior(self, data: Data, *, key: PRNGKeyArray | None = None) -> Float[Array, "voxels classes"]:
@@ -47,13 +46,17 @@ class Mixture(eqx.Module):
 
     def marginal(self) -> Self:
         """The model of all channels but the first."""
+        self._features()
+        return eqx.tree_at(lambda model: model.emission, self, self.emission.marginal())
+
+    def _features(self) -> int:
         if self.channels < 2:
             raise InputError("a regression needs a model of at least two channels: the CT first, then the MR")
-        return dataclasses.replace(self, emission=self.emission.marginal())
+        return self.channels - 1
 
     def regress(self, features: Data, *, key: PRNGKeyArray | None = None) -> Predictive:
-        """The law of the first channel (the CT) in each voxel, given the other channels of all voxels."""
-        return _regress(self, as_voxels(features, self.marginal().channels), key)
+        """The distribution of each voxel's first channel (the CT), given the others of all voxels."""
+        return _regress(self, as_voxels(features, self._features()), key)
 
     def sample(
         self, key: PRNGKeyArray, where: int | Lattice
@@ -66,14 +69,22 @@ class Mixture(eqx.Module):
         count = jnp.sum(as_voxels(data).weights)
         return self.parameters().size * jnp.log(count) - 2 * self.log_likelihood(data)
 
+    def trainable(self) -> tuple[Any, Any]:
+        """The free parameters of the emission and of the label prior, unconstrained, for an optimiser."""
+        return self.emission.unconstrained(), self.prior.unconstrained()
+
+    def with_trainable(self, parameters: tuple[Any, Any]) -> Self:
+        """The model with these values of `trainable()`."""
+        parts = self.emission.with_unconstrained(parameters[0]), self.prior.with_unconstrained(parameters[1])
+        return eqx.tree_at(lambda model: (model.emission, model.prior), self, parts)
+
     def parameters(self) -> Float[Array, " parameters"]:
-        """The free parameters as one unconstrained vector: the emission's, then the label prior's."""
-        return ravel_pytree((self.emission.unconstrained(), self.prior.unconstrained()))[0]
+        """The same parameters as one vector: the emission's, then the label prior's."""
+        return ravel_pytree(self.trainable())[0]
 
     def with_parameters(self, parameters: Float[Array, " parameters"]) -> Self:
-        _, unravel = ravel_pytree((self.emission.unconstrained(), self.prior.unconstrained()))
-        emission, prior = unravel(parameters)
-        return type(self)(self.emission.with_unconstrained(emission), self.prior.with_unconstrained(prior))
+        """The model with these values of `parameters()`."""
+        return self.with_trainable(ravel_pytree(self.trainable())[1](parameters))
 
     def conform(self, voxels: Voxels) -> Voxels:
         """The voxels in the model's precision, with harmless values where the weight is 0."""
@@ -84,18 +95,19 @@ class Mixture(eqx.Module):
 
 @eqx.filter_jit
 def _log_likelihood(model: Mixture, voxels: Voxels) -> Float[Array, ""]:
-    return model.prior.log_likelihood(model.emission.density(), model.conform(voxels))
+    return model.prior.log_likelihood(model.prior.density(model.emission), model.conform(voxels))
 
 
 @eqx.filter_jit
 def _posterior(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> Float[Array, "voxels classes"]:
-    return model.prior.posterior(model.emission.density(), model.conform(voxels), key)
+    return model.prior.posterior(model.prior.density(model.emission), model.conform(voxels), key)
 
 
 @eqx.filter_jit
 def _regress(model: Mixture, features: Voxels, key: PRNGKeyArray | None) -> Predictive:
-    laws = model.emission.conditional(jnp.transpose(model.conform(features).values))
-    return Predictive(_posterior(model.marginal(), features, key).T, laws)
+    features = model.conform(features)
+    in_each_class = model.emission.conditional(jnp.transpose(features.values))
+    return Predictive(model.prior.predict(model.emission, features, key), in_each_class)
 
 
 @eqx.filter_jit

@@ -1,4 +1,4 @@
-"""The law of CT given MR: class probabilities times each class's conditional law."""
+"""The distribution of CT given MR: class probabilities times each class's conditional distribution."""
 
 import abc
 import math
@@ -13,13 +13,14 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.emissions.truncated import LOG_ROOT_TAU, truncated_normal
+from jaxsct.mixtures.probabilities import normalise
 
 PerClass = Float[Array, "classes #voxels"]
 PerVoxel = Float[Array, " voxels"]
 
 
-class ClassLaws(eqx.Module):
-    """A law on the real line for each class and voxel."""
+class ClassDistributions(eqx.Module):
+    """A distribution on the real line for each class and voxel."""
 
     @abc.abstractmethod
     def moments(self) -> tuple[PerClass, PerClass]:
@@ -32,7 +33,9 @@ class ClassLaws(eqx.Module):
     def log_prob(self, value: Float[Array, "#voxels"]) -> PerClass: ...
 
 
-class Normal(ClassLaws):
+class Normal(ClassDistributions):
+    """A normal distribution for each class and voxel. Either array may have one column for all voxels."""
+
     means: PerClass
     sds: PerClass
 
@@ -46,7 +49,7 @@ class Normal(ClassLaws):
         return -(((value - self.means) / self.sds) ** 2) / 2 - jnp.log(self.sds) - LOG_ROOT_TAU
 
 
-class SkewedNormal(ClassLaws):
+class SkewedNormal(ClassDistributions):
     """`base` plus `loadings` times a unit normal about `shifts` that is truncated to positive values."""
 
     base: Normal
@@ -86,10 +89,15 @@ class SkewedNormal(ClassLaws):
 
 
 class Predictive(eqx.Module):
-    """A mixture distribution for each voxel."""
+    """A mixture distribution for each voxel: the class probabilities, and the distribution in each class."""
 
     probabilities: Float[Array, "classes voxels"]
-    laws: ClassLaws
+    laws: ClassDistributions
+
+    @classmethod
+    def from_logits(cls, logits: Float[Array, "classes voxels"], laws: ClassDistributions) -> "Predictive":
+        """From a network's class logits, and each class's distribution, such as `Normal(means, sds)`."""
+        return cls(normalise(logits)[0], laws)
 
     @staticmethod
     def mix(parts: Sequence["Predictive"], shares: Float[Array, "parts voxels"]) -> "Predictive":
@@ -105,34 +113,30 @@ class Predictive(eqx.Module):
 
     @eqx.filter_jit
     def variance(self) -> PerVoxel:
-        """The law of total variance: within the classes, plus between them."""
+        """The variance within the classes, plus that between them."""
         means, variances = self.laws.moments()
         return self._average(variances + (means - self.mean()) ** 2)
 
     def sd(self) -> PerVoxel:
         return jnp.sqrt(self.variance())
 
+    @jax.jit
     def cdf(self, value: Float[ArrayLike, "#voxels"]) -> PerVoxel:
-        return self._cdf(jnp.asarray(value))
+        """The probability of a value at or below this one."""
+        return self._average(self.laws.cdf(jnp.asarray(value)))
 
-    @eqx.filter_jit
-    def _cdf(self, value: Float[Array, "#voxels"]) -> PerVoxel:
-        return self._average(self.laws.cdf(value))
-
+    @jax.jit
     def log_prob(self, value: Float[ArrayLike, "#voxels"]) -> PerVoxel:
-        return self._log_prob(jnp.asarray(value))
-
-    @eqx.filter_jit
-    def _log_prob(self, value: Float[Array, "#voxels"]) -> PerVoxel:
+        """The logarithm of the density at this value."""
         smallest = jnp.finfo(self.probabilities.dtype).tiny
         log_probabilities = jnp.log(jnp.maximum(self.probabilities, smallest))
-        return jax.nn.logsumexp(log_probabilities + self.laws.log_prob(value), axis=0)
+        return jax.nn.logsumexp(log_probabilities + self.laws.log_prob(jnp.asarray(value)), axis=0)
 
     def quantile(self, level: Float[ArrayLike, "#voxels"], bisections: int = 20) -> PerVoxel:
-        """The value below which the share `level` of the law lies; differentiable.
+        """The value below which the share `level` of the distribution lies. It is differentiable.
 
-        Cantelli's inequality brackets it for any law. Bisection cannot be misled by the gap between
-        air and bone, as Newton's method can; one Newton step inside the last bracket finishes it.
+        Cantelli's inequality brackets it for any distribution. Bisection cannot be misled by the gap
+        between air and bone, as Newton's method can. One Newton step in the last bracket finishes it.
         """
         if is_concrete(level) and not np.all((np.asarray(level) > 0) & (np.asarray(level) < 1)):
             raise InputError(f"a quantile's level must lie strictly between 0 and 1, not {level}")
@@ -140,18 +144,20 @@ class Predictive(eqx.Module):
 
     @eqx.filter_jit
     def _quantile(self, level: Float[Array, "#voxels"], bisections: int) -> PerVoxel:
-        law, target = jax.lax.stop_gradient((self, level))
+        fixed, target = jax.lax.stop_gradient((self, level))
         odds = jnp.sqrt(target / (1 - target))
-        half = law.sd() * (odds + 1 / odds) / 2
+        half = fixed.sd() * (odds + 1 / odds) / 2
 
         def halve(_: int, bracket: tuple[PerVoxel, PerVoxel]) -> tuple[PerVoxel, PerVoxel]:
             middle, half = bracket
-            return middle + jnp.where(law.cdf(middle) < target, half, -half) / 2, half / 2
+            return middle + jnp.where(fixed.cdf(middle) < target, half, -half) / 2, half / 2
 
-        middle, half = jax.lax.fori_loop(0, bisections, halve, (law.mean() + law.sd() * odds - half, half))
-        step = (level - self.cdf(middle)) / jnp.maximum(jnp.exp(law.log_prob(middle)), 1e-12 / law.sd())
-        fixed = jax.lax.stop_gradient(step)
-        return middle + jnp.clip(fixed, -half, half) + (step - fixed)
+        middle, half = jax.lax.fori_loop(
+            0, bisections, halve, (fixed.mean() + fixed.sd() * odds - half, half)
+        )
+        step = (level - self.cdf(middle)) / jnp.maximum(jnp.exp(fixed.log_prob(middle)), 1e-12 / fixed.sd())
+        size = jax.lax.stop_gradient(step)
+        return middle + jnp.clip(size, -half, half) + (step - size)
 
     def _average(self, per_class: PerClass) -> PerVoxel:
         return (self.probabilities * per_class).sum(0)

@@ -2,11 +2,13 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 from scipy import special, stats
 
 import jaxsct
-from jaxsct import GatedMixture, LinearGaussian
-from jaxsct.mixtures.priors.gated import _shuffled
+from jaxsct import GatedMixture, InputError, LinearGaussian, Mixture
+from jaxsct.mixtures import Gated
+from jaxsct.mixtures.gated import _shuffled
 
 
 def test_any_module_is_a_gate_and_known_parameters_are_recovered(key):
@@ -29,6 +31,23 @@ def test_any_module_is_a_gate_and_known_parameters_are_recovered(key):
     np.testing.assert_allclose(model.gate.weight[1] - model.gate.weight[0], [3, 0], atol=0.2)
     true = (1 - share) * stats.norm.pdf(ct, means[0], 0.5) + share * stats.norm.pdf(ct, means[1], 1)
     assert abs(model.log_likelihood(data) - np.log(true).sum()) < 20
+
+
+def test_a_gated_mixture_is_a_mixture_whose_posterior_follows_bayes_rule(gaussian, key):
+    gate, data = eqx.nn.Linear(1, 3, key=key), np.random.default_rng(0).normal(size=(5, 2))
+    model, emission = Mixture(gaussian(), Gated(gate, 3)), gaussian()
+    classes = zip(np.asarray(emission.means), np.asarray(emission.covariances), strict=True)
+    given_mr = [
+        stats.multivariate_normal(mean, spread).pdf(data)
+        / stats.norm(mean[1], spread[1, 1] ** 0.5).pdf(data[:, 1])
+        for mean, spread in classes
+    ]
+    joint = special.softmax(data[:, 1:] @ gate.weight.T + gate.bias, 1) * np.transpose(given_mr)
+    np.testing.assert_allclose(model.posterior(data), joint / joint.sum(1, keepdims=True), atol=1e-5)
+    with pytest.raises(InputError, match="train it with fit_gated"):
+        jaxsct.fit(model, data)
+    with pytest.raises(InputError, match="`sample`, which Gated does not define"):
+        model.sample(key, 5)
 
 
 def test_a_round_of_batches_takes_every_voxel_and_a_short_run_spreads_over_all(key):

@@ -25,10 +25,10 @@ from jaxsct.mixtures.chains.passes import (
     filter_forward,
     infer,
 )
-from jaxsct.mixtures.priors.base import IMPOSSIBLE, check_distributions, draw, normalise, safe_log
+from jaxsct.mixtures.probabilities import IMPOSSIBLE, check_distributions, draw, normalise, safe_log
 
 LinearMap = Callable[[Float[Array, " classes"], Int[Array, ""]], Float[Array, " classes"]]
-"""`(probabilities, step) -> probabilities`: carries the law of the state from `step - 1` to `step`."""
+"""`(probabilities, step) -> probabilities`: carries the class probabilities from `step - 1` to `step`."""
 _SPARSE_LANES = 64  # such a chain may never forget its start, and then needs a pass for each lane
 
 

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxsct.core.blocks import matmul
 from jaxsct.mixtures.chains.lanes import scan_lanes, to_lanes
-from jaxsct.mixtures.priors.base import IMPOSSIBLE, normalise
+from jaxsct.mixtures.probabilities import IMPOSSIBLE, normalise
 
 Message = Float[Array, "classes lanes"]
 Lanes = Float[Array, "steps classes lanes"]

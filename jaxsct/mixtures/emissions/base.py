@@ -1,12 +1,14 @@
-"""What a mixture needs of its classes' laws. Blocks hold channels first and voxels last."""
+"""What a mixture needs of the distributions of its classes. Blocks hold channels first and voxels last."""
 
 import abc
 from typing import Any, Self
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from jaxsct.mixtures.predictive import ClassLaws
+from jaxsct.core.errors import InputError
+from jaxsct.mixtures.predictive import ClassDistributions
 
 
 class Density(eqx.Module):
@@ -15,50 +17,57 @@ class Density(eqx.Module):
     @abc.abstractmethod
     def log_likelihoods(self, values: Float[Array, "channels voxels"]) -> Float[Array, "classes voxels"]: ...
 
-    @abc.abstractmethod
     def statistics(
         self, values: Float[Array, "channels voxels"], posterior: Float[Array, "classes voxels"]
     ) -> Float[Array, "classes statistics"]:
         """Sums over the voxels that suffice for the M-step. The first is the class's total weight."""
+        raise lacks(self, "statistics", "EM")
 
 
 class Emission(eqx.Module):
-    """The law of a voxel's values in each class. For regression, channel 0 is the CT."""
+    """The distribution of a voxel's values in each class. For regression, channel 0 is the CT.
+
+    A subclass defines the methods of what it is used for: EM needs only `density` and `maximise`.
+    """
 
     @property
     @abc.abstractmethod
     def shape(self) -> tuple[int, int]:
         """The numbers of classes and of channels."""
 
-    @abc.abstractmethod
-    def density(self) -> Density: ...
+    def density(self) -> Density:
+        raise lacks(self, "density")
 
-    @abc.abstractmethod
     def maximise(self, statistics: Float[Array, "classes statistics"]) -> Self:
         """The M-step. A class without voxels keeps its parameters."""
+        raise lacks(self, "maximise", "EM")
 
-    @abc.abstractmethod
     def spreads(self) -> Float[Array, " classes"]:
-        """How far each class is from collapsing onto a point."""
+        """How far each class is from collapsing onto a point. Only one above 1 is ever split."""
+        return jnp.zeros(self.shape[0])
 
-    @abc.abstractmethod
     def split(self, donor: Int[Array, ""], emptied: Int[Array, ""]) -> Self:
         """Two halves of the class `donor`, in its place and in that of `emptied`."""
+        return self
 
-    @abc.abstractmethod
     def marginal(self) -> Self:
-        """The law of all channels but the first."""
+        """The distribution of all channels but the first."""
+        raise lacks(self, "marginal")
 
-    @abc.abstractmethod
-    def conditional(self, features: Float[Array, "features voxels"]) -> ClassLaws:
-        """Each class's law of the first channel, given the others."""
+    def conditional(self, features: Float[Array, "features voxels"]) -> ClassDistributions:
+        """Each class's distribution of the first channel, given the others."""
+        raise lacks(self, "conditional")
 
-    @abc.abstractmethod
-    def sample(self, key: PRNGKeyArray, labels: Int[Array, " voxels"]) -> Float[Array, "voxels channels"]: ...
+    def sample(self, key: PRNGKeyArray, labels: Int[Array, " voxels"]) -> Float[Array, "voxels channels"]:
+        raise lacks(self, "sample")
 
-    @abc.abstractmethod
     def unconstrained(self) -> PyTree:
         """The free parameters, in a form in which every real value is valid."""
+        raise lacks(self, "unconstrained")
 
-    @abc.abstractmethod
-    def with_unconstrained(self, parameters: Any) -> Self: ...
+    def with_unconstrained(self, parameters: Any) -> Self:
+        raise lacks(self, "with_unconstrained")
+
+
+def lacks(part: object, method: str, use: str = "this call") -> InputError:
+    return InputError(f"{use} needs the method `{method}`, which {type(part).__name__} does not define")

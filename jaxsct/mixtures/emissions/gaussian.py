@@ -45,7 +45,7 @@ class GaussianDensity(Density):
 
 
 class Gaussian(Emission):
-    """A normal law in each class."""
+    """A normal distribution in each class."""
 
     means: Means
     covariances: Covariances

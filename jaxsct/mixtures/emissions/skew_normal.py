@@ -59,10 +59,10 @@ class SkewNormalDensity(Density):
 
 
 class SkewNormal(Emission):
-    """A skew-normal law in each class; zero skews give the Gaussian."""
+    """A skew-normal distribution in each class; zero skews give the Gaussian."""
 
     base: Gaussian
-    """The law of μ + ε."""
+    """The distribution of μ + ε."""
     skews: Float[Array, "classes channels"] = eqx.field(converter=jnp.asarray)
     """δ."""
 

@@ -1,4 +1,4 @@
-"""The normal law N(shift, 1) truncated to positive values, stable far into its tail."""
+"""The normal distribution N(shift, 1) truncated to positive values, stable far into its tail."""
 
 import math
 from typing import NamedTuple

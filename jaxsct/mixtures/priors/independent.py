@@ -10,13 +10,11 @@ from jaxsct.core.blocks import block_size, from_blocks, sum_blocks, to_blocks
 from jaxsct.core.checks import inexact
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures.emissions.base import Density
-from jaxsct.mixtures.priors.base import (
-    Blocks,
-    Expectation,
-    LabelPrior,
+from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_per_voxel
+from jaxsct.mixtures.probabilities import (
     check_distributions,
-    floats_per_voxel,
     from_logits,
+    halve,
     normalise,
     safe_log,
     to_logits,
@@ -58,8 +56,7 @@ class Independent(LabelPrior):
         return type(self)(counts / counts.sum())
 
     def split(self, donor: Int[Array, ""], emptied: Int[Array, ""]) -> Self:
-        half = self.weights[donor] / 2
-        return type(self)(self.weights.at[donor].set(half).at[emptied].add(half))
+        return type(self)(halve(self.weights, donor, emptied))
 
     def log_likelihood(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
         blocks = self.arrange(voxels)

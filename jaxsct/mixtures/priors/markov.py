@@ -25,16 +25,8 @@ from jaxsct.mixtures.chains.passes import (
     smooth_backward,
 )
 from jaxsct.mixtures.emissions.base import Density
-from jaxsct.mixtures.priors.base import (
-    Blocks,
-    Expectation,
-    LabelPrior,
-    check_distributions,
-    floats_per_voxel,
-    from_logits,
-    safe_log,
-    to_logits,
-)
+from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_per_voxel
+from jaxsct.mixtures.probabilities import check_distributions, from_logits, halve, safe_log, to_logits
 from jaxsct.mixtures.voxels import Voxels
 
 
@@ -111,12 +103,8 @@ class Markov(LabelPrior):
         return jnp.where(old > 0, jnp.maximum(new, SMALLEST_TRANSITION), 0)
 
     def split(self, donor: Int[Array, ""], emptied: Int[Array, ""]) -> Self:
-        def share(rows: Float[Array, "*rows classes"]) -> Float[Array, "*rows classes"]:
-            half = rows[..., donor] / 2
-            return rows.at[..., donor].set(half).at[..., emptied].add(half)
-
-        transition = share(self.transition.at[emptied].set(self.transition[donor]))
-        return type(self)(share(self.initial), transition, self.sparse)
+        transition = halve(self.transition.at[emptied].set(self.transition[donor]), donor, emptied)
+        return type(self)(halve(self.initial, donor, emptied), transition, self.sparse)
 
     def _infer(self, density: Density, voxels: Voxels) -> tuple[Float[Array, ""], Lanes, Lanes]:
         blocks = self.arrange(voxels)

@@ -16,14 +16,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.limits import MAX_CLASSES
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures.emissions.base import Density
-from jaxsct.mixtures.priors.base import (
-    Blocks,
-    Expectation,
-    LabelPrior,
-    floats_per_voxel,
-    normalise,
-    to_logits,
-)
+from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_per_voxel
 from jaxsct.mixtures.priors.potts_sweeps import (
     Field,
     Labels,
@@ -33,6 +26,7 @@ from jaxsct.mixtures.priors.potts_sweeps import (
     label_voxels,
     mean_field,
 )
+from jaxsct.mixtures.probabilities import normalise, to_logits
 from jaxsct.mixtures.voxels import Voxels
 
 _CURVATURE_VOXELS = 2**15

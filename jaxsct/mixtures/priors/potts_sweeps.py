@@ -14,7 +14,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxsct.core.blocks import from_blocks, to_blocks
 from jaxsct.lattice import Lattice
 from jaxsct.lattice.graph import NO_NEIGHBOUR
-from jaxsct.mixtures.priors.base import Blocks, draw, normalise
+from jaxsct.mixtures.priors.base import Blocks
+from jaxsct.mixtures.probabilities import draw, normalise
 
 Labels = Int[Array, "blocks voxels"]
 """Of type int8; -1 marks padding, which is in no class."""

@@ -13,14 +13,9 @@ from jaxtyping import PRNGKeyArray
 from jaxsct.core.cluster import split_rows
 from jaxsct.core.loop import Result, drive
 from jaxsct.core.progress import Progress
-from jaxsct.mixtures.priors.gated import (
-    Batches,
-    GatedMixture,
-    GradientStep,
-    LinearGaussian,
-    ResidualGate,
-    Training,
-)
+from jaxsct.mixtures.emissions.linear_gaussian import LinearGaussian
+from jaxsct.mixtures.gated import Batches, GatedMixture, GradientStep, Training
+from jaxsct.mixtures.priors.gated import ResidualGate
 from jaxsct.sct.features.context import Jitter, context_features
 from jaxsct.sct.features.stencil import Stencil
 from jaxsct.sct.methods.estimators import GatedEstimator

@@ -1,0 +1,128 @@
+"""The gated mixture, and its training by gradient steps.
+
+The other mixtures model the features too, and spend their classes on doing so. This one is trained on
+the conditional likelihood of the CT alone, so it can take hundreds of features.
+"""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxsct.core.blocks import matmul
+from jaxsct.core.errors import InputError
+from jaxsct.core.loop import Info, Result, iterate
+from jaxsct.mixtures.emissions.base import Emission
+from jaxsct.mixtures.mixture import Mixture
+from jaxsct.mixtures.predictive import Predictive
+from jaxsct.mixtures.priors.gated import Gate, Gated
+from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
+
+if TYPE_CHECKING:
+    import optax
+
+
+class GatedMixture(Mixture):
+    """A mixture whose class probabilities come from `gate`, through a `Gated` label prior."""
+
+    def __init__(self, emission: Emission, gate: Gate) -> None:
+        self.emission, self.prior = emission, Gated(gate, emission.shape[0])
+
+    @property
+    def gate(self) -> Gate:
+        """The network that gives each voxel's class logits."""
+        return cast(Gated, self.prior).gate
+
+
+class Batches(NamedTuple):
+    """Step i trains on column i of these, going round again after the last."""
+
+    ct: Float[Array | np.ndarray, "voxels batches"]
+    features: Float[Array | np.ndarray, "voxels batches features"]
+    weights: Float[Array | np.ndarray, "voxels batches"]
+
+
+class Training(NamedTuple):
+    model: GatedMixture
+    optimiser_state: Any
+    steps: Int[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientStep:
+    """One Optax update, as a step of the one loop. Its objective is the batch's mean log-likelihood."""
+
+    optimiser: "optax.GradientTransformation"
+    crps_weight: float = 0.0
+    """Adds the continuous ranked probability score, for each unit of CT, to the loss.
+
+    The likelihood charges the same for any wrong class. This score, which the true distribution also
+    minimises, charges by the distance, as a dose does.
+    """
+
+    def begin(self, model: GatedMixture) -> Training:
+        return Training(model, self.optimiser.init(model.trainable()), jnp.zeros((), jnp.int32))
+
+    def __call__(self, state: Training, batches: Batches) -> tuple[Training, Info]:
+        ct, features, weights = (jnp.asarray(array)[:, state.steps % array.shape[1]] for array in batches)
+        weights /= jnp.maximum(weights.sum(), 1e-30)
+
+        def loss(parameters: tuple[Any, Any]) -> tuple[Array, Array]:
+            predictive = state.model.with_trainable(parameters).regress(features)
+            log_likelihood = (weights * predictive.log_prob(ct)).sum()
+            return self.crps_weight * (
+                weights * class_crps(predictive, ct)
+            ).sum() - log_likelihood, log_likelihood
+
+        parameters = state.model.trainable()
+        gradient, log_likelihood = jax.grad(loss, has_aux=True)(parameters)
+        updates, optimiser_state = self.optimiser.update(gradient, state.optimiser_state, parameters)
+        model = state.model.with_trainable(eqx.apply_updates(parameters, updates))
+        return Training(model, optimiser_state, state.steps + 1), Info(log_likelihood)
+
+
+def fit_gated(
+    model: GatedMixture,
+    data: Data,
+    optimiser: "optax.GradientTransformation",
+    *,
+    key: PRNGKeyArray,
+    steps: int = 1000,
+    batch: int = 1024,
+) -> Result[GatedMixture]:
+    """Maximise the likelihood of the data's first channel, given the others, on shuffled batches."""
+    voxels: Voxels = as_voxels(data)
+    if batch < 1:
+        raise InputError(f"a batch needs at least one voxel, not {batch}")
+    count, batch = len(voxels.values), min(batch, len(voxels.values))
+    rows = _shuffled(key, count, batch, steps)
+    weights = jnp.asarray(voxels.weights)[rows]
+    values = jnp.where(weights[..., None] > 0, jnp.asarray(voxels.values)[rows], 0)
+    step, batches = GradientStep(optimiser), Batches(values[..., 0], values[..., 1:], weights)
+    result = iterate(step, step.begin(model), batches, max_steps=steps, tol=0, name="training the gate")
+    return result.with_value(result.value.model)
+
+
+@jax.jit(static_argnums=(1, 2, 3))
+def _shuffled(key: PRNGKeyArray, count: int, batch: int, steps: int) -> Int[Array, "batch batches"]:
+    """Each batch takes one voxel from each of `batch` stretches, and a round of batches takes them all.
+
+    A permutation of all the voxels would take longer than the training.
+    """
+    stretch, (order_key, shift_key) = -(-count // batch), jax.random.split(key)
+    order = jax.random.permutation(order_key, stretch)[:steps]
+    within = (order + jax.random.randint(shift_key, (batch, 1), 0, stretch)) % stretch
+    return (stretch * jnp.arange(batch)[:, None] + within) % count
+
+
+def class_crps(predictive: Predictive, ct: Float[Array, " voxels"]) -> Float[Array, " voxels"]:
+    """E|X - ct| - E|X - X'| / 2, with each class taken as a point at its usual level."""
+    means = jax.lax.stop_gradient(predictive.laws.moments()[0])
+    shares = jax.lax.stop_gradient(predictive.probabilities) + 1e-12
+    levels = (shares * means).sum(1, keepdims=True) / shares.sum(1, keepdims=True)
+    apart = matmul(jnp.abs(levels - levels.T), predictive.probabilities)
+    return (predictive.probabilities * (jnp.abs(levels - ct) - apart / 2)).sum(0)
