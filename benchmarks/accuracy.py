@@ -11,17 +11,12 @@ import numpy as np
 import jaxsct
 from benchmarks.cohorts import split_heads
 from benchmarks.timing import options, print_table
-from jaxsct.core.progress import silently
 from jaxsct.io import read_cohort
 from jaxsct.sct import Model, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
 from jaxsct.sct.features.local import local_features, variance_floor
-from jaxsct.sct.methods.mixture_training import fit_mixtures
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate
-from jaxsct.sct.training.cases import read_cases
-from jaxsct.sct.training.checkpoint import Journal
-from jaxsct.sct.training.spill_cache import Shelf
-from jaxsct.sct.training.train import train_on
+from jaxsct.sct.training.train import read_samples, train_on
 
 SCORES = "mae", "me", "mae_bone", "mae_dense_bone", "dice_bone", "coverage"
 HEADER = "Method", "MAE", "Mean error", "Bone MAE", "Dense bone MAE", "Bone Dice", "Coverage"
@@ -47,9 +42,9 @@ def methods(
     training: Sequence[Patient], new: Sequence[Patient], names: Sequence[str], **chosen: object
 ) -> Rows:
     candidates = [Settings(name, **chosen) for name in names]
-    cases = read_cases(training, candidates, Shelf(), silently)
+    patients = read_samples(training, candidates)
     for settings in candidates:
-        model = train_on(cases, settings, silently)
+        model = train_on(patients, settings)
         yield settings.method, *scored(model, new)
         if settings.is_partitioned:
             hard = dataclasses.replace(model, estimator=dataclasses.replace(model.estimator, hard=True))
@@ -111,14 +106,12 @@ def field_folds(name: str, cohort: Sequence[Patient]) -> Rows:
     steps, finite = [], 0
     for seed in range(5):
         settings = Settings("hmrf", classes=8, features="raw", voxels=2**17, seed=seed)
-        cases = read_cases(cohort, [settings], Shelf(), silently)
-        for out in range(len(cases)):
-            kept, seen = cases[:out] + cases[out + 1 :], []
+        patients = read_samples(cohort, [settings])
+        for out in range(len(patients)):
+            kept, seen = patients[:out] + patients[out + 1 :], []
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", "EM was still improving")
-                fitted = fit_mixtures(
-                    kept, settings, lambda *at, seen=seen: seen.append(at), Journal(None, kept, settings)
-                )
+                fitted = train_on(kept, settings, lambda *at, seen=seen: seen.append(at)).estimator
             steps.append(seen[-1][1])
             finite += all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted))
     yield name, len(steps), finite, min(steps), max(steps)

@@ -9,7 +9,7 @@ from jaxsct import io, sct
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 FEATURES = Table()
-PASSIVE = ("sct.Comparison", "sct.METHODS", "sct.Settings")
+PASSIVE = ("sct.Comparison", "sct.METHODS", "sct.Method", "sct.TrainingSet", "sct.Settings")
 
 
 def cohort(large: bool, folder: Path) -> tuple[str, Path]:

@@ -1,7 +1,7 @@
 """Model files and checkpoints: one safetensors file each, so that loading runs no code.
 
 The arrays are its tensors. Its metadata holds the format's version and, as JSON, how the arrays and
-the settings nest. Only the kinds of part listed here can be named there.
+the settings nest. Only the library's own classes, and those that the reader is handed, can be named there.
 """
 
 import dataclasses
@@ -10,6 +10,7 @@ import json
 import os
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,37 +24,33 @@ from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.limits import reading
 from jaxsct.sct import guard
-from jaxsct.sct.features.stencil import Stencil
-from jaxsct.sct.methods import estimators
-from jaxsct.sct.methods.tempering import Evidence
+from jaxsct.sct.methods import METHODS, method_named
+from jaxsct.sct.methods.gated import GatedPerceptron
 from jaxsct.sct.model import Model
 from jaxsct.sct.settings import Settings
 
 FORMAT = "jaxsct model"
-FORMAT_VERSION = "1"
+FORMAT_VERSION = "2"
 _PARTS: dict[str, type] = {
     "model": Model,
     "settings": Settings,
     "guard": guard.Guard,
     "norm": guard.Norm,
-    "stencil": Stencil,
-    "mixture estimator": estimators.MixtureEstimator,
-    "spatial estimator": estimators.SpatialEstimator,
-    "evidence": Evidence,
-    "partitioned estimator": estimators.PartitionedEstimator,
-    "gated estimator": estimators.GatedEstimator,
     "mixture": mixtures.Mixture,
     "gaussian": mixtures.Gaussian,
     "skew-normal": mixtures.SkewNormal,
     "independent": mixtures.Independent,
     "markov": mixtures.Markov,
     "potts": mixtures.Potts,
+    "gated estimator": GatedPerceptron,
+    "gated prior": mixtures.Gated,
     "gated mixture": mixtures.GatedMixture,
     "linear gaussian": mixtures.LinearGaussian,
     "residual gate": mixtures.ResidualGate,
     "ensemble": boosting.Ensemble,
     "tree": boosting.Tree,
 }
+"""A method and its `parts` need no row here: they are stored under the names of their classes."""
 _KINDS = {part: kind for kind, part in _PARTS.items()}
 
 
@@ -62,11 +59,14 @@ def write_model(path: str | os.PathLike[str], model: Model) -> None:
     tensors: dict[str, np.ndarray] = {}
     layout = json.dumps(_describe(model, "model", tensors))
     metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "layout": layout}
-    _write(Path(path), tensors, metadata | {"sha256": _checksum(tensors)})
+    _write(Path(path), tensors, metadata | {"sha256": _checksum(tensors, layout)})
 
 
-def read_model(path: str | os.PathLike[str]) -> Model:
-    """Open what `write_model` wrote, in this release or an earlier one. No code in the file is run."""
+def read_model(path: str | os.PathLike[str], *classes: type) -> Model:
+    """Open what `write_model` wrote, in this release or an earlier one. No code in the file is run.
+
+    A model of your own method needs that method's class among the `classes`.
+    """
     path = Path(path)
     if not path.is_file():
         raise InputError(
@@ -76,13 +76,51 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         tensors, metadata = _read(path)
         if metadata.get("format") != FORMAT:
             raise InputError(f"{path} is not a jaxsct model")
-        if (version := metadata.get("format_version")) != FORMAT_VERSION:
+        if (version := metadata.get("format_version")) not in ("1", FORMAT_VERSION):
             raise InputError(
-                f"{path} has model format version {version}; this jaxsct reads only version {FORMAT_VERSION}"
+                f"{path} has model format version {version}; this jaxsct reads up to version {FORMAT_VERSION}"
             )
-        if metadata["sha256"] != _checksum(tensors):
-            raise InputError(f"{path} is damaged: its numbers do not match their checksum")
-        return _build(json.loads(metadata["layout"]), tensors)
+        if metadata["sha256"] != _checksum(tensors, "" if version == "1" else metadata["layout"]):
+            raise InputError(f"{path} is damaged: its contents do not match their checksum")
+        layout = json.loads(metadata["layout"])
+        if version == "1":
+            _upgrade_version_1(layout)
+        return _build(
+            layout, tensors, _Classes(path, [GatedPerceptron, *map(method_named, METHODS), *classes])
+        )
+
+
+class _Classes(dict[str, type]):
+    """The only classes that a file may name."""
+
+    def __init__(self, path: Path, classes: Iterable[type]) -> None:
+        parts = (part for each in classes for part in (each, *getattr(each, "parts", ())))
+        super().__init__(_PARTS | {_kind(part): part for part in parts})
+        self._path = path
+
+    def __missing__(self, kind: str) -> type:
+        raise InputError(f"{self._path} needs {kind}; hand that class to jaxsct.io.read_model")
+
+
+def _kind(part: type) -> str:
+    """A user's class is never taken for one of ours with the same name."""
+    return _KINDS.get(
+        part, part.__name__ if part.__module__.startswith("jaxsct.") else f"your {part.__name__}"
+    )
+
+
+def _upgrade_version_1(layout: dict[str, Any]) -> None:
+    """Version 1 had one kind of estimator for several methods, and other names for their parts."""
+    estimator = layout["estimator"]
+    if estimator["kind"] == "gated estimator":
+        mixture, classes = estimator["mixture"], layout["settings"]["classes"]
+        mixture["prior"] = {"kind": "gated prior", "gate": mixture.pop("gate"), "outputs": classes}
+    else:
+        estimator["kind"] = method_named(layout["settings"]["method"]).__name__
+    if estimator.get("stencil"):
+        estimator["stencil"]["kind"] = "Stencil"
+    if "evidence" in estimator:
+        estimator["tempering"] = estimator.pop("evidence") | {"kind": "Tempering"}
 
 
 @dataclasses.dataclass
@@ -119,8 +157,10 @@ def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
         return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
 
 
-def _checksum(tensors: dict[str, np.ndarray]) -> str:
-    return hashlib.sha256(b"".join(tensors[name].tobytes() for name in sorted(tensors))).hexdigest()
+def _checksum(tensors: dict[str, np.ndarray], layout: str) -> str:
+    return hashlib.sha256(
+        b"".join(tensors[name].tobytes() for name in sorted(tensors)) + layout.encode()
+    ).hexdigest()
 
 
 def _describe(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
@@ -129,28 +169,28 @@ def _describe(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         return {"tensor": name}
     if isinstance(value, tuple):
         return [_describe(item, f"{name}.{index}", tensors) for index, item in enumerate(value)]
-    if type(value) in _KINDS:
+    if isinstance(value, type):
+        return {"class": _kind(value)}
+    if dataclasses.is_dataclass(value):
         fields = (field.name for field in dataclasses.fields(value))
-        if isinstance(value, mixtures.GatedMixture):  # stored as it is constructed
-            fields = "emission", "gate"
         described = {field: _describe(getattr(value, field), f"{name}.{field}", tensors) for field in fields}
-        return {"kind": _KINDS[type(value)], **described}
+        return {"kind": _kind(type(value)), **described}
     if isinstance(value, str | int | float | np.generic | None):
         return value.item() if isinstance(value, np.generic) else value
     raise InputError(f"a model file cannot hold {name}, which is a {type(value).__name__}")
 
 
-def _build(layout: Any, tensors: dict[str, np.ndarray]) -> Any:
+def _build(layout: Any, tensors: dict[str, np.ndarray], classes: _Classes) -> Any:
     if isinstance(layout, list):
-        return tuple(_build(item, tensors) for item in layout)
+        return tuple(_build(item, tensors, classes) for item in layout)
     if not isinstance(layout, dict):
         return layout
     if "tensor" in layout:
         return jax.device_put(tensors[layout["tensor"]])
-    if layout["kind"] == "gated mixture":
-        return mixtures.GatedMixture(_build(layout["emission"], tensors), _build(layout["gate"], tensors))
+    if "class" in layout:
+        return classes[layout["class"]]
     # Constructors make new parameters, so the fields are set as a pytree's are when it is unflattened.
-    part = object.__new__(_PARTS[layout["kind"]])
+    part = object.__new__(classes[layout["kind"]])
     for field in dataclasses.fields(part):
-        object.__setattr__(part, field.name, _build(layout[field.name], tensors))
+        object.__setattr__(part, field.name, _build(layout[field.name], tensors, classes))
     return part

@@ -1,3 +1,5 @@
+from .methods import METHODS as METHODS
+from .methods.base import Method as Method
 from .metrics import quick_score as quick_score
 from .metrics import score as score
 from .model import Model as Model
@@ -12,9 +14,9 @@ from .preparation import prepare_patient as prepare_patient
 from .preparation import register_rigid as register_rigid
 from .preparation import resample as resample
 from .scan import Scan as Scan
-from .settings import METHODS as METHODS
 from .settings import Settings as Settings
 from .synthetic import SyntheticCT as SyntheticCT
 from .training.crossval import Comparison as Comparison
 from .training.crossval import cross_validate as cross_validate
 from .training.train import train as train
+from .training.training_set import TrainingSet as TrainingSet

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from jaxsct.core.errors import InputError
 from jaxsct.sct.patient import Patient
@@ -46,6 +46,10 @@ class Scan:
     @property
     def spacing(self) -> Float[np.ndarray, "3"]:
         return _spacing(self.affine)
+
+    def region(self, mask: Shaped[Any, "i j k"] | None, margin_mm: float) -> Bool[np.ndarray, "x y z"]:
+        """A mask on the patient's grid, with the scan's axes; without one, the outline and a margin."""
+        return self.depth > -margin_mm if mask is None else self.from_file(mask) > 0.5
 
     def from_file(self, volume: Shaped[Any, "i j k *rest"]) -> Shaped[np.ndarray, "x y z *rest"]:
         """A view, with the scan's axes, of a volume on the patient's grid."""

@@ -2,25 +2,29 @@
 
 import dataclasses
 import math
-from typing import Literal, Self, get_args
+from typing import TYPE_CHECKING, Literal, Self, get_args, get_origin
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.limits import MAX_CLASSES
+from jaxsct.sct.methods import METHODS, method_named
 
-Method = Literal["gated", "gmm", "sgmm", "hmm", "hmrf", "partitioned-gmm", "partitioned-sgmm", "rgmm"]
+if TYPE_CHECKING:
+    from jaxsct.sct.methods.base import Method
+
 Features = Literal["local", "raw"]
 Reach = Literal["auto", "local", "wide"]
 Routing = Literal["soft", "hard"]
 Estimate = Literal["mean", "median"]
 
-METHODS: tuple[Method, ...] = get_args(Method)
+_OF_EVERY_METHOD = "method", "classes", "seed", "max_steps", "bright_percentile"
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The method of a fit, and its options."""
 
-    method: Method = "gated"
+    method: "str | type[Method]" = METHODS[0]
+    """One of `METHODS`, or your own subclass of `Method`."""
     classes: int = 24
     """For a partitioned method, those of the non-bone part and of the pilot."""
     bone_classes: int = 12
@@ -54,7 +58,9 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, name = getattr(self, field.name), field.name.replace("_", " ")
-            choices = get_args(field.type) if field.name != "max_steps" else ()
+            choices = get_args(field.type) if get_origin(field.type) is Literal else ()
+            if field.name == "method" and not isinstance(value, type):
+                choices = METHODS
             if choices and value not in choices:
                 raise InputError(f"the {name} must be one of {', '.join(map(str, choices))}, not {value!r}")
             least, most = _RANGES.get(field.name, (None, None))
@@ -68,13 +74,23 @@ class Settings:
             )
 
     @property
+    def method_class(self) -> "type[Method]":
+        """The subclass of `Method` that these settings train."""
+        return method_named(self.method) if isinstance(self.method, str) else self.method
+
+    @property
     def is_partitioned(self) -> bool:
-        return self.method in ("partitioned-gmm", "partitioned-sgmm", "rgmm")
+        """Whether the method has separate classes for bone."""
+        return "bone_classes" in self.method_class.options
 
     @property
     def label(self) -> str:
         """The method with its classes, such as `rgmm 24+12`."""
-        return f"{self.method} {self.classes}" + f"+{self.bone_classes}" * self.is_partitioned
+        return f"{self.method_class.name} {self.classes}" + f"+{self.bone_classes}" * self.is_partitioned
+
+    def brief(self) -> Self:
+        """The settings of a quick, rough fit by the same method."""
+        return dataclasses.replace(self, **self.method_class.brief)
 
     def with_classes(self, text: str) -> Self:
         """From `24`, or from `24+12` for the non-bone and the bone part."""
@@ -85,18 +101,11 @@ class Settings:
 
     def summary(self) -> dict[str, object]:
         """The settings that matter to this method."""
-        unused = set()
-        for names, used in (
-            ("features voxels local_mm", self.method != "gated"),
-            ("bone_classes routing route_at_hu bone_above_hu non_bone_below_hu", self.is_partitioned),
-            ("context", self.method in ("gated", "rgmm")),
-            ("rounds", self.method == "rgmm"),
-            ("order", self.method == "hmm"),
-            ("neighbourhood field_inference", self.method == "hmrf"),
-            ("max_steps", self.max_steps is not None),
-        ):
-            unused |= set() if used else set(names.split())
-        return {name: value for name, value in dataclasses.asdict(self).items() if name not in unused}
+        used, values = (
+            (*_OF_EVERY_METHOD, *self.method_class.options),
+            vars(self) | {"method": self.method_class.name},
+        )
+        return {name: value for name, value in values.items() if name in used and value is not None}
 
 
 _RANGES = {

@@ -7,29 +7,25 @@ from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, read_prediction, write_model
 from jaxsct.io.atomic import check_outputs
 from jaxsct.report import Report, write_figure
-from jaxsct.sct import train
-from jaxsct.sct.settings import Method, Settings
+from jaxsct.sct import METHODS, train
+from jaxsct.sct.settings import Settings
 from jaxsct.workflows.evaluate import report_predictions
 from jaxsct.workflows.predict import predict_cohort
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 _TRAINING_PATIENTS, _NEW_PATIENTS = 4, 2
-_GATE_STEPS = 160
-_MIXTURE_VOXELS = 2**18
 
 
 def run_demo(
     out: str | os.PathLike[str],
     *,
-    method: Method = Settings.method,
+    method: str = METHODS[0],
     size: int = 96,
     seed: int = Settings.seed,
     progress: Progress = silently,
 ) -> tuple[Report, list[Path]]:
     """Simulate heads, fit a model briefly and predict two new ones. Returns the report and what to open."""
-    settings = Settings(
-        method, seed=seed, voxels=_MIXTURE_VOXELS, max_steps=_GATE_STEPS if method == "gated" else None
-    )
+    settings = Settings(method, seed=seed).brief()
     out = Path(out)
     model_path, predictions = out / "model.safetensors", out / "predictions"
     check_outputs([model_path])

@@ -111,7 +111,7 @@ def test_a_large_sample_is_first_fitted_roughly_and_resumes_after_that(tmp_path,
             raise KeyboardInterrupt
 
     direct = quick_score(fitted("gmm").predict(NEW), NEW)["mae"]
-    monkeypatch.setattr("jaxsct.sct.methods.mixture_training._GLIMPSE_VOXELS", 4000)
+    monkeypatch.setattr("jaxsct.sct.methods.em._SUBSAMPLE_VOXELS", 4000)
     settings, checkpoint, seen = settings_for("gmm"), CheckpointFile(tmp_path / "checkpoint", 0), []
     whole = train(TRAINING, settings, progress=lambda *report: seen.append(report)).predict(NEW)
     steps = {stage: done for stage, done, _ in seen}

@@ -6,13 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxsct import InputError
-from jaxsct.sct.phantom import (
-    REPETITION_MS,
-    TISSUES,
-    simulate_cohort,
-    simulate_patient,
-    spoiled_gradient_echo,
-)
+from jaxsct.sct.phantom import simulate_cohort, simulate_patient
+from jaxsct.sct.phantom.tissues import REPETITION_MS, TISSUES, spoiled_gradient_echo
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +38,7 @@ def test_any_head_fits_its_field_of_view(seed, size):
 
 @given(st.integers(0, 2**32), st.integers(16, 32))
 def test_skipping_the_empty_cells_changes_no_voxel(seed, size):
-    with mock.patch("jaxsct.sct.phantom._reachable", return_value=np.ones(size**3, bool)):
+    with mock.patch("jaxsct.sct.phantom.simulation._reachable", return_value=np.ones(size**3, bool)):
         whole = simulate_patient(seed, size=size)
     patient = simulate_patient(seed, size=size)
     np.testing.assert_allclose(patient.ct, whole.ct, atol=1)

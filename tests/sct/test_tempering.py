@@ -1,7 +1,7 @@
 import numpy as np
 
 from jaxsct import Gaussian, Markov, Mixture, Voxels
-from jaxsct.sct.methods.tempering import Evidence
+from jaxsct.sct.methods.tempering import Tempering
 
 
 def test_runs_with_a_level_of_their_own_no_longer_bias_the_ct():
@@ -16,6 +16,6 @@ def test_runs_with_a_level_of_their_own_no_longer_bias_the_ct():
         Voxels(mr[:, None]),
     )
 
-    evidence = Evidence.fit(model, Voxels(np.column_stack([ct, mr])), None)
+    tempering = Tempering.fit(model, Voxels(np.column_stack([ct, mr])), None)
     assert model.marginal().posterior(features)[:, 1].mean() - bone.mean() > 0.08
-    assert abs(evidence.posterior(model, features, None)[:, 1].mean() - bone.mean()) < 0.02
+    assert abs(tempering.posterior(model, features, None)[:, 1].mean() - bone.mean()) < 0.02

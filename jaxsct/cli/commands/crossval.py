@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from jaxsct.cli import options, terminal
-from jaxsct.sct.settings import METHODS, Settings
+from jaxsct.sct.methods import METHODS
+from jaxsct.sct.settings import Settings
 
 EXAMPLES = (
     "jaxsct crossval cohort --out comparison --method gmm hmm gated",
@@ -22,7 +23,7 @@ def crossval(
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     methods: Annotated[
         list[str] | None,
-        typer.Option("--method", help=f"One or more of {', '.join(METHODS)}.", show_default="gated"),
+        typer.Option("--method", help=f"One or more of {', '.join(METHODS)}.", show_default=METHODS[0]),
     ] = None,
     classes: Annotated[
         list[str] | None,
@@ -52,25 +53,19 @@ def crossval(
     shared = options.settings_from(locals())
     candidates = _candidates(shared, methods or [], classes or [], more or [])
 
-    from jaxsct.io import read_cohort, write_model
-    from jaxsct.io.atomic import check_outputs
-    from jaxsct.report.comparison import comparison_files, write_comparison
-    from jaxsct.sct import cross_validate
+    from jaxsct.workflows.crossval import compare_methods
 
-    patients, model = read_cohort(cohort, ct_offset=ct_offset), out / "model.safetensors"
-    check_outputs([model, *comparison_files(out)], patients.files)
     with terminal.progress() as progress:
-        comparison = cross_validate(
-            patients,
+        comparison, model, table, page = compare_methods(
+            cohort,
+            out,
             candidates,
             folds=folds,
             estimate=estimate,
-            progress=progress,
+            ct_offset=ct_offset,
             cache_bytes=int(cache_gb * 1e9),
+            progress=progress,
         )
-        assert comparison.refitted is not None
-        write_model(model, comparison.refitted)
-        table, page = write_comparison(out, comparison, patients, estimate, progress)
     terminal.table(table.header, table.text)
     terminal.say(
         f"{table.note}\n{candidates[comparison.best].label} is best, and was fitted to everyone: {model}"

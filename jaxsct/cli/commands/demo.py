@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from jaxsct.cli import options, terminal
-from jaxsct.sct.settings import Method, Settings
+from jaxsct.sct.methods import METHODS, MethodName
+from jaxsct.sct.settings import Settings
 
 EXAMPLES = ("jaxsct demo --out demo", "jaxsct demo --out demo --method hmm")
 
@@ -13,7 +14,7 @@ def demo(
     out: Annotated[
         Path, typer.Option(help="The folder for the cohort, model, predictions and pictures.")
     ] = Path("demo"),
-    method: Annotated[Method, typer.Option(help="The method to show.")] = Settings.method,
+    method: Annotated[MethodName, typer.Option(help="The method to show.")] = METHODS[0],
     size: Annotated[int, typer.Option(help="Voxels along each side of a head.")] = 96,
     seed: options.Seed = Settings.seed,
 ) -> None:

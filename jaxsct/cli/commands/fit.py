@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from jaxsct.cli import cluster, options, terminal
-from jaxsct.sct.settings import Method, Settings
+from jaxsct.sct.methods import METHODS, MethodName
+from jaxsct.sct.settings import Settings
 
 EXAMPLES = (
     "jaxsct fit cohort --out head.safetensors",
@@ -17,8 +18,8 @@ def fit(
     cohort: options.Cohort,
     out: Annotated[Path, typer.Option(help="The model file to write.", show_default=False)],
     method: Annotated[
-        Method, typer.Option(help="gated is the most accurate; gmm the fastest.")
-    ] = Settings.method,
+        MethodName, typer.Option(help="gated is the most accurate; gmm the fastest.")
+    ] = METHODS[0],
     classes: Annotated[
         str | None,
         typer.Option(help="A number (24); two for non-bone and bone (24+12); or auto, by cross-validation."),
@@ -47,22 +48,18 @@ def fit(
         settings = settings.with_classes(classes)
 
     with cluster.joined(coordinator, processes, process_id) as first:
-        from jaxsct.io import read_cohort, write_model
-        from jaxsct.io.atomic import check_outputs
-        from jaxsct.io.models import CheckpointFile
-        from jaxsct.sct import train
-        from jaxsct.sct.training.crossval import choose_classes
+        from jaxsct.workflows.fit import fit_cohort
 
-        patients = read_cohort(cohort, ct_offset=ct_offset)
-        checkpoint = CheckpointFile(out.parent / f"{out.name}.checkpoint")
-        check_outputs([out, checkpoint.path] if first else [], patients.files)
         with terminal.progress() as progress:
-            shared = {"progress": progress, "cache_bytes": int(cache_gb * 1e9)}
-            if classes == "auto":
-                settings = choose_classes(patients, settings, **shared)
-            model = train(patients, settings, checkpoint=checkpoint, **shared)
+            model = fit_cohort(
+                cohort,
+                out,
+                settings,
+                auto_classes=classes == "auto",
+                ct_offset=ct_offset,
+                cache_bytes=int(cache_gb * 1e9),
+                progress=progress,
+            )
         if first:
-            write_model(out, model)
-            checkpoint.path.unlink(missing_ok=True)
-            counted = f"{len(patients)} patient{'s' * (len(patients) > 1)}"
-            terminal.say(f"Fitted {settings.label} to {counted} ({', '.join(model.channels)}): {out}")
+            counted = f"{model.patients} patient{'s' * (model.patients > 1)}"
+            terminal.say(f"Fitted {model.settings.label} to {counted} ({', '.join(model.channels)}): {out}")

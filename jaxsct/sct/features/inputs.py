@@ -1,52 +1,42 @@
-"""What a method is told about some of a patient's voxels, in training and in prediction alike."""
+"""What a method is told about some of a patient's voxels, and how they are predicted a chunk at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxsct.core.blocks import bucket
 from jaxsct.core.cluster import on_local_devices
-from jaxsct.lattice import build_lattice
-from jaxsct.mixtures import Voxels
-from jaxsct.sct.features.context import Context
-from jaxsct.sct.features.local import local_features
-from jaxsct.sct.scan import Scan
-from jaxsct.sct.settings import Settings
+from jaxsct.mixtures import Predictive, Voxels
+from jaxsct.sct.features.context import context_features
+from jaxsct.sct.features.stencil import Stencil
 
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**11, 2**16
+
+Rows = Float[Array | np.ndarray, "voxels features"]
+
+
+class Chunk(NamedTuple):
+    rows: slice
+    """Of `Inputs.sites`."""
+    distribution: Predictive
+    """Of those voxels, and then of any padding."""
 
 
 class Inputs(NamedTuple):
     sites: Int[np.ndarray, " voxels"]
-    """Flat indices of the scan."""
-    local: Voxels | None
-    """For a mixture: the features, and the lattice if it is a spatial one."""
-    context: Context | None
-    """For the gate and the trees."""
+    """The voxels to predict, as flat indices of the scan."""
+    local: Voxels | None = None
+    """A row of features for each of them, with their lattice for a spatial model."""
+    context: PyTree = None
+    """Arrays that describe the whole scan, and serve any of its voxels."""
 
-    @classmethod
-    def of(cls, scan: Scan, region: Bool[np.ndarray, "x y z"], settings: Settings) -> "Inputs":
-        lattice = (
-            build_lattice(region, settings.order, settings.neighbourhood) if is_spatial(settings) else None
-        )
-        sites = np.flatnonzero(region).astype(np.int32) if lattice is None else np.asarray(lattice.sites)
-        local = (
-            None
-            if settings.method == "gated"
-            else Voxels(local_features(scan, sites, settings), None, lattice)
-        )
-        return cls(sites, local, Context.of(scan) if uses_context(settings) else None)
-
-
-def is_spatial(settings: Settings) -> bool:
-    return settings.method in ("hmm", "hmrf")
-
-
-def uses_context(settings: Settings) -> bool:
-    return settings.method in ("gated", "rgmm")
+    def map_chunks(self, predict: Callable[..., Predictive], *arguments: Iterable[Rows]) -> Iterator[Chunk]:
+        """`predict` of one chunk of each of the arguments after another, as `chunks` gives them."""
+        for index, distribution in enumerate(map(predict, *arguments)):
+            yield Chunk(slice(index * chunk_size(), (index + 1) * chunk_size()), distribution)
 
 
 def chunk_size() -> int:
@@ -62,6 +52,16 @@ def chunks(rows: np.ndarray) -> Iterator[np.ndarray | Array]:
         yield on_local_devices(
             chunk if len(chunk) == size else np.resize(chunk, (size, *rows.shape[1:])), split=True
         )
+
+
+def local_chunks(inputs: Inputs) -> Iterator[Rows]:
+    assert inputs.local is not None
+    return chunks(np.asarray(inputs.local.values))
+
+
+def context_chunks(inputs: Inputs, stencil: Stencil) -> Iterator[Rows]:
+    context = on_local_devices(inputs.context, split=False)
+    return (context_features(context, sites, stencil) for sites in chunks(inputs.sites))
 
 
 def padded_to_bucket(voxels: Voxels) -> Voxels:

@@ -19,7 +19,7 @@ _POWERS = 1.0, 0.5, 0.25
 _MATCHING_ROUNDS = 8
 
 
-class Evidence(eqx.Module):
+class Tempering(eqx.Module):
     power: Float[Array | np.ndarray, ""]
     offsets: Float[Array | np.ndarray, " classes"]
 
@@ -27,7 +27,7 @@ class Evidence(eqx.Module):
     def posterior(
         self, mixture: Mixture, features: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "voxels classes"]:
-        density = _Weighed(mixture.emission.marginal().density(), self)
+        density = _Tempered(mixture.emission.marginal().density(), self)
         return mixture.prior.posterior(density, mixture.conform(features), key)
 
     @classmethod
@@ -49,21 +49,21 @@ class Evidence(eqx.Module):
 
     def _matched(self, mixture: Mixture, features: Voxels, wanted: Float[np.ndarray, " classes"]) -> Self:
         """Long runs multiply an offset's effect, so each class finds its own step size, as in Rprop."""
-        evidence, steps, last = self, np.full(mixture.classes, 0.15), 0
+        tempering, steps, last = self, np.full(mixture.classes, 0.15), 0
         for _ in range(_MATCHING_ROUNDS):
-            found = features.weights @ np.asarray(evidence.posterior(mixture, features, None))
+            found = features.weights @ np.asarray(tempering.posterior(mixture, features, None))
             lacking = np.clip(np.log((wanted + 1) / (found + 1)), -1, 1)
             steps, last = steps * np.where(lacking * last < 0, 0.5, 1.2), lacking
-            evidence = type(self)(self.power, (evidence.offsets + steps * lacking).astype(np.float32))
-        return evidence
+            tempering = type(self)(self.power, (tempering.offsets + steps * lacking).astype(np.float32))
+        return tempering
 
 
-class _Weighed(Density):
+class _Tempered(Density):
     density: Density
-    evidence: Evidence
+    tempering: Tempering
 
     def log_likelihoods(self, values: Float[Array, "channels voxels"]) -> Float[Array, "classes voxels"]:
-        return self.density.log_likelihoods(values) * self.evidence.power + self.evidence.offsets[:, None]
+        return self.density.log_likelihoods(values) * self.tempering.power + self.tempering.offsets[:, None]
 
     def statistics(
         self, values: Float[Array, "channels voxels"], posterior: Float[Array, "classes voxels"]

@@ -1,179 +1,23 @@
-"""Scores of a synthetic CT against the true one. Errors are sCT - CT, in HU unless their name says otherwise.
+"""Scores of a synthetic CT against the true one."""
 
-All of it is NumPy, in blocks that stay in cache: patients differ in size, and nothing has to compile.
-A score that is undefined, such as the MAE in bone of a patient without any, is NaN.
-"""
+from jaxsct.sct.metrics.scores import (
+    TISSUES,
+    add_up,
+    ceiling_hu,
+    evaluate,
+    quick_score,
+    score,
+    scored_voxels,
+    summarise,
+)
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple, TypeVar
-
-import numpy as np
-from jaxtyping import Bool
-
-from jaxsct.core.errors import InputError
-from jaxsct.core.workers import in_threads
-from jaxsct.sct.metrics.similarity import FLOOR_HU, structural_similarity
-from jaxsct.sct.metrics.voxel_sums import CAVITY_HU, DENSE_BONE_HU, HU_EDGES, Errors, Spread
-from jaxsct.sct.patient import BONE_HU, Patient
-from jaxsct.sct.physics.path_length import path_length_error
-from jaxsct.sct.scan import Scan
-from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.volumes.memory_order import memory_order
-
-TISSUES = {
-    "air": (-math.inf, CAVITY_HU),
-    "soft": (CAVITY_HU, BONE_HU),
-    "bone": (BONE_HU, math.inf),
-    "dense_bone": (DENSE_BONE_HU, math.inf),
-}
-"""By true CT: above the first value, up to and including the second."""
-_CEILING_HU = {2023: 3000.0, 2025: 3071.0}
-_BLOCK_VOXELS = 2**18
-
-_T = TypeVar("_T")
-_Sums = TypeVar("_Sums", Errors, Spread)
-
-
-class Evaluation(NamedTuple):
-    scores: dict[str, float]
-    errors: Errors
-    spread: Spread | None
-    voxels: Bool[np.ndarray, "x y z"]
-    """Those that were scored."""
-
-
-def score(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) -> dict[str, float]:
-    """Every score of a synthetic CT against the patient's true CT, by name.
-
-    Those of the uncertainty are there only if `synthetic` has one.
-    """
-    return evaluate(synthetic, patient, synthrad=synthrad).scores
-
-
-def quick_score(synthetic: SyntheticCT, patient: Patient) -> dict[str, float]:
-    """The part of `score` that is cheap: MAE and mean error, overall and by tissue, Dice and coverage."""
-    truth, voxels = _truth_and_voxels(synthetic, patient)
-    errors = _count_errors(truth, synthetic, voxels, ceiling_hu(2025))
-    return _error_scores(errors) | _interval_scores(truth, synthetic, voxels)
-
-
-def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) -> Evaluation:
-    """`score`, with the sums behind the curves of error along the HU scale and of calibration."""
-    truth, voxels = _truth_and_voxels(synthetic, patient)
-    ceiling, estimate, count = ceiling_hu(synthrad), np.asarray(synthetic.estimate), np.count_nonzero(voxels)
-    errors = _count_errors(truth, synthetic, voxels, ceiling)
-    by_voxel = _error_scores(errors)
-    relative = errors.clipped_squares / count / (ceiling - FLOOR_HU) ** 2
-    scores = {"mae": by_voxel["mae"], "psnr": -10 * math.log10(relative) if relative else math.inf}
-    scores |= structural_similarity(truth, estimate, voxels, ceiling)._asdict() | by_voxel
-    scores["wepl_mae_mm"], scores["wepl_me_mm"] = path_length_error(truth, estimate, voxels, patient.affine)
-    scores |= _interval_scores(truth, synthetic, voxels)
-    spread = None
-    if synthetic.sd is not None:
-        spread = add_up(_in_blocks(Spread.of, voxels, truth, estimate, synthetic.sd))
-        scores["crps"] = spread.crps / count
-    return Evaluation(scores, errors, spread, voxels)
-
-
-def summarise(scores: Sequence[Mapping[str, float]]) -> tuple[dict[str, float], dict[str, float]]:
-    """The mean and the SD of each score, over the patients for whom it is defined."""
-    means, sds = {}, {}
-    for name in dict.fromkeys(name for each in scores for name in each):
-        values = [each[name] for each in scores if not math.isnan(each.get(name, math.nan))]
-        means[name] = _ratio(sum(values), len(values))
-        squares = sum((value - means[name]) ** 2 for value in values)
-        sds[name] = math.sqrt(_ratio(squares, max(len(values) - 1, 0)))
-    return means, sds
-
-
-def scored_voxels(patient: Patient) -> Bool[np.ndarray, "x y z"]:
-    """The mask or, without one, the MR's outline; less the voxels whose CT is not known."""
-    if patient.mask is None:
-        scan = Scan.of(patient)
-        voxels = scan.to_file(scan.depth > 0)
-    else:
-        voxels = np.asarray(patient.mask, bool)
-    if patient.ct is not None:
-        voxels = np.logical_and(np.isfinite(patient.ct), voxels, out=np.empty_like(patient.ct, bool))
-    if not voxels.any():
-        raise InputError(f"patient {patient.name} has no voxel with a CT value inside the mask")
-    return voxels
-
-
-def ceiling_hu(synthrad: int) -> float:
-    """Where that year's challenge clips CT for PSNR and SSIM."""
-    if synthrad not in _CEILING_HU:
-        raise InputError(f"the SynthRAD year must be {' or '.join(map(str, _CEILING_HU))}, not {synthrad}")
-    return _CEILING_HU[synthrad]
-
-
-def add_up(tallies: Iterable[_Sums]) -> _Sums:
-    tallies = list(tallies)
-    return tallies[0]._make(map(sum, zip(*tallies, strict=True)))
-
-
-def _truth_and_voxels(synthetic: SyntheticCT, patient: Patient) -> tuple[np.ndarray, np.ndarray]:
-    if patient.ct is None:
-        raise InputError(f"patient {patient.name} has no CT to score against")
-    if synthetic.estimate.shape != patient.ct.shape or not np.allclose(
-        synthetic.affine, patient.affine, atol=0.01
-    ):
-        raise InputError(f"the synthetic CT of patient {patient.name} is not on the patient's grid")
-    return np.asarray(patient.ct), scored_voxels(patient)
-
-
-def _in_blocks(reduce: Callable[..., _T], voxels: np.ndarray, *volumes: np.ndarray) -> list[_T]:
-    """`reduce` of the volumes' chosen values, as float32, in one slab after another."""
-    voxels, *ordered = memory_order(voxels, *map(np.asarray, volumes))
-    step = max(_BLOCK_VOXELS // voxels[0].size, 1)
-
-    def block(start: int) -> _T:
-        slab = slice(start, start + step)
-        return reduce(*(volume[slab][voxels[slab]].astype(np.float32, copy=False) for volume in ordered))
-
-    return in_threads(block, range(0, len(voxels), step))
-
-
-def _count_errors(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarray, ceiling: float) -> Errors:
-    errors = add_up(_in_blocks(partial(Errors.of, ceiling_hu=ceiling), voxels, truth, synthetic.estimate))
-    if not np.isfinite(errors.absolute).all():
-        raise InputError(f"the synthetic CT of patient {synthetic.name} is not finite inside the mask")
-    return errors
-
-
-def _error_scores(errors: Errors) -> dict[str, float]:
-    ranges = {"": (-math.inf, math.inf)} | {f"_{name}": bounds for name, bounds in TISSUES.items()}
-    scores = {}
-    for suffix, (above, up_to) in ranges.items():
-        bins = (HU_EDGES[:-1] >= above) & (HU_EDGES[1:] <= up_to)
-        for name, sums in ("mae", errors.absolute), ("me", errors.signed):
-            scores[name + suffix] = _ratio(sums[bins].sum(), errors.voxels[bins].sum())
-    return scores | {"dice_bone": _ratio(*errors.bone), "dice_air": _ratio(*errors.air)}
-
-
-def _interval_scores(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarray) -> dict[str, float]:
-    """Of the 90% bounds as they were predicted, assuming no law."""
-    if synthetic.lower is None or synthetic.upper is None:
-        return {}
-
-    def sums(true: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> list[float]:
-        covered, bone = (lower <= true) & (true <= upper), true > BONE_HU
-        return [
-            true.size,
-            *map(np.count_nonzero, (covered, bone, covered & bone)),
-            float((upper - lower).sum()),
-        ]
-
-    blocks = _in_blocks(sums, voxels, truth, synthetic.lower, synthetic.upper)
-    count, covered, bone, covered_bone, width = np.sum(blocks, axis=0)
-    return {
-        "coverage": _ratio(covered, count),
-        "coverage_bone": _ratio(covered_bone, bone),
-        "interval_width": _ratio(width, count),
-    }
-
-
-def _ratio(part: float, whole: float) -> float:
-    return float(part / whole) if whole else math.nan
+__all__ = [
+    "TISSUES",
+    "add_up",
+    "ceiling_hu",
+    "evaluate",
+    "quick_score",
+    "score",
+    "scored_voxels",
+    "summarise",
+]

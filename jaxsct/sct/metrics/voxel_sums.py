@@ -49,7 +49,7 @@ class Spread(NamedTuple):
 
     crps: float
     within: Float[np.ndarray, " levels"]
-    """The voxels whose CT first falls in the normal law's central interval at each of `LEVELS[1:]`."""
+    """The voxels whose CT first falls in the central normal interval at each of `LEVELS[1:]`."""
     voxels: Float[np.ndarray, " bins"]
     """For each bin of SD, as are the sums of variances and of squared errors."""
     variances: Float[np.ndarray, " bins"]
@@ -57,7 +57,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, truth: Values, estimate: Values, sd: Values) -> Self:
-        """For a normal law, CRPS = |e| erf(z / √2) + σ (√(2/π) exp(-z² / 2) - 1 / √π), with z = |e| / σ."""
+        """If normal, CRPS = |e| erf(z / √2) + σ (√(2/π) exp(-z² / 2) - 1 / √π), with z = |e| / σ."""
         error = np.abs(estimate - truth)
         scaled = np.minimum(error / np.maximum(sd * 2**0.5, 1e-6), 6)
         level = erf(scaled)

@@ -11,24 +11,23 @@ import numpy as np
 from jaxsct.core.cluster import gather
 from jaxsct.core.loop import Result
 from jaxsct.sct.settings import Settings
-from jaxsct.sct.training.cases import Case
 
 _Tree = TypeVar("_Tree")
 
 
 class Checkpoint(Protocol):
-    """Where a journal is kept. The fingerprint tells one cohort and settings from any other."""
+    """Where an unfinished fit is kept. The fingerprint tells one cohort and settings from any other."""
 
     def load(self, fingerprint: str) -> dict[str, np.ndarray]: ...
     def save(self, arrays: dict[str, np.ndarray], fingerprint: str) -> None: ...
 
 
-class Journal:
+class Checkpointer:
     """The state of each stage of a fit. Of several processes, only the first touches the checkpoint."""
 
-    def __init__(self, checkpoint: Checkpoint | None, cases: Sequence[Case], settings: Settings) -> None:
-        digests = f"{version('jaxsct')} {settings}".encode() + b"".join(case.digest for case in cases)
-        self._fingerprint = hashlib.sha256(digests).hexdigest()
+    def __init__(self, checkpoint: Checkpoint | None, settings: Settings, digests: Sequence[bytes]) -> None:
+        plan = f"{version('jaxsct')} {settings}".encode()
+        self._fingerprint = hashlib.sha256(plan + b"".join(digests)).hexdigest()
         self._checkpoint = checkpoint if jax.process_index() == 0 else None
         saved = self._checkpoint.load(self._fingerprint) if self._checkpoint else {}
         names, *arrays = gather({jax.process_index(): [np.array(list(saved), str), *saved.values()]})[0]

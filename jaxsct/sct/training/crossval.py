@@ -17,9 +17,8 @@ from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate, Settings
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.sct.training.cases import read_cases
-from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES, Shelf
-from jaxsct.sct.training.train import train_on
+from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES
+from jaxsct.sct.training.train import read_samples, train_on
 
 _LEAVE_ONE_OUT_UP_TO = 10
 _DEFAULT_FOLDS = 5
@@ -93,13 +92,13 @@ def cross_validate(
         folds = len(cohort) if len(cohort) <= _LEAVE_ONE_OUT_UP_TO else _DEFAULT_FOLDS
     if not 2 <= folds <= len(cohort):
         raise InputError(f"{len(cohort)} patients allow from 2 to {len(cohort)} folds, not {folds}")
-    cases = read_cases(cohort, candidates, Shelf(cache_bytes), progress)
+    patients = read_samples(cohort, candidates, progress, cache_bytes)
     fold_of = [index % folds for index in range(len(cohort))]
 
     models: list[list[Model]] = [[] for _ in candidates]
     for done, (candidate, fold) in enumerate(np.ndindex(len(candidates), folds)):
         progress("Folds", done, len(candidates) * folds)
-        kept = [case for case, own in zip(cases, fold_of, strict=True) if own != fold]
+        kept = [patient for patient, own in zip(patients, fold_of, strict=True) if own != fold]
         models[candidate].append(train_on(kept, candidates[candidate], progress))
     progress("Folds", len(candidates) * folds, len(candidates) * folds)
 
@@ -116,7 +115,7 @@ def cross_validate(
         for candidate in range(len(candidates))
     ]
     best = min(range(len(candidates)), key=lambda candidate: sum(each["mae"] for each in scores[candidate]))
-    refitted = train_on(cases, candidates[best], progress) if refit else None
+    refitted = train_on(patients, candidates[best], progress) if refit else None
     return Comparison(candidates, names, fold_of, models, scores, best, refitted)
 
 

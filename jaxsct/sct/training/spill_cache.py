@@ -14,7 +14,7 @@ _PIECE_BYTES = 2**20
 _Tree = TypeVar("_Tree")
 
 
-class Shelf:
+class SpillCache:
     """Its file has no name, so no other user can read it, and it goes even if the process is killed."""
 
     def __init__(self, budget_bytes: int = DEFAULT_BUDGET_BYTES) -> None:

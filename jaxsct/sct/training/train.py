@@ -1,18 +1,21 @@
-"""From a cohort to a model."""
+"""From a cohort to a model: read and prepare the pairs, extract their samples, train and calibrate."""
 
 from collections.abc import Sequence
 
+import jax
+
+from jaxsct.core.cluster import gather
+from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress, silently
 from jaxsct.sct.guard import fit_guard
-from jaxsct.sct.methods.gate_training import fit_gate
-from jaxsct.sct.methods.mixture_training import fit_mixtures
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Settings
-from jaxsct.sct.training.cases import Case, hold_out, margin_mm, read_cases
-from jaxsct.sct.training.checkpoint import Checkpoint, Journal
-from jaxsct.sct.training.intervals import calibrate
-from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES, Shelf
+from jaxsct.sct.training.checkpoint import Checkpoint, Checkpointer
+from jaxsct.sct.training.pairs import read_pairs
+from jaxsct.sct.training.samples import TrainingPatient, extract_samples, margin_mm
+from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES, SpillCache
+from jaxsct.sct.training.training_set import TrainingSet
 
 
 def train(
@@ -25,24 +28,34 @@ def train(
 ) -> Model:
     """Fit a model of CT given MR. Each patient is read once; past `cache_bytes`, their data waits on disk."""
     settings = settings or Settings()
-    return train_on(
-        read_cases(cohort, [settings], Shelf(cache_bytes), progress), settings, progress, checkpoint
-    )
+    return train_on(read_samples(cohort, [settings], progress, cache_bytes), settings, progress, checkpoint)
+
+
+def read_samples(
+    cohort: Sequence[Patient],
+    candidates: Sequence[Settings],
+    progress: Progress = silently,
+    cache_bytes: int = DEFAULT_BUDGET_BYTES,
+) -> list[TrainingPatient]:
+    """The steps that learn nothing, which all candidates and folds can therefore share."""
+    if len({settings.bright_percentile for settings in candidates}) > 1:
+        raise InputError("the settings that are compared must share one normalisation")
+    if len({str(plan) for (plan,) in gather({jax.process_index(): [f"{len(cohort)} {candidates}"]})}) > 1:
+        raise InputError("every process must be given the same cohort and the same settings")
+    pairs = read_pairs(cohort, candidates[0], progress)
+    return extract_samples(pairs, candidates, SpillCache(cache_bytes))
 
 
 def train_on(
-    cases: Sequence[Case], settings: Settings, progress: Progress, checkpoint: Checkpoint | None = None
+    patients: Sequence[TrainingPatient],
+    settings: Settings,
+    progress: Progress = silently,
+    checkpoint: Checkpoint | None = None,
 ) -> Model:
-    """Everything that learns does so here, from these cases alone."""
-    journal = Journal(checkpoint, cases, settings)
-    if settings.method == "gated":
-        estimator, tails = fit_gate(cases, settings, progress, journal)
-    else:
-        # A mixture has too few parameters to learn a patient; trees have not seen those held out.
-        estimator = fit_mixtures(cases, settings, progress, journal)
-        calibration = hold_out(cases, settings.seed)[1] if settings.method == "rgmm" else cases
-        tails = calibrate(estimator, calibration, settings)
-    channels, voltages = cases[0].channels, {case.kvp for case in cases}
-    guard = fit_guard([case.signature for case in cases], channels)
-    kvp = voltages.pop() if len(voltages) == 1 else None
-    return Model(estimator, tails, guard, settings, channels, margin_mm(cases), len(cases), kvp)
+    """Everything that learns does so here, from these patients alone."""
+    checkpointer = Checkpointer(checkpoint, settings, [patient.digest.tobytes() for patient in patients])
+    fitted, tails = settings.method_class.train(TrainingSet(patients, settings, progress, checkpointer))
+    channels, voltages = tuple(patients[0].channels.tolist()), {float(patient.kvp) for patient in patients}
+    guard = fit_guard([patient.signature for patient in patients], channels)
+    kvp = (voltages.pop() or None) if len(voltages) == 1 else None
+    return Model(fitted, tails, guard, settings, channels, margin_mm(patients), len(patients), kvp)

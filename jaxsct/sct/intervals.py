@@ -1,0 +1,31 @@
+"""The 90% interval of a prediction, with levels that were calibrated for each band of the predicted mean."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsct.mixtures import Predictive
+
+TAIL = 0.05
+_BAND_EDGES_HU = (-900.0, -500.0, -200.0, -30.0, 80.0, 200.0, 700.0)
+
+Tails = Float[np.ndarray | Array, "bands 2"]
+"""The probability that the model's distribution has below the lower bound, and above the upper."""
+
+
+def nominal_tails() -> Tails:
+    return np.full((len(_BAND_EDGES_HU) + 1, 2), TAIL, np.float32)
+
+
+def band(mean: Float[Array, " voxels"]) -> Int[Array, " voxels"]:
+    return (mean > np.array(_BAND_EDGES_HU, np.float32)[:, None]).sum(0)
+
+
+def interval(distribution: Predictive, tails: Tails, bisections: int) -> Float[Array, "2 voxels"]:
+    """The bounds, widened where need be to hold the mean."""
+    mean = distribution.mean()
+    below, above = jnp.asarray(tails)[band(mean)].T
+    levels = jnp.stack([below, 1 - above])
+    lower, upper = jax.lax.map(lambda level: distribution.quantile(level, bisections), levels)
+    return jnp.stack([jnp.minimum(lower, mean), jnp.maximum(upper, mean)])

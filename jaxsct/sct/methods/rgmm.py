@@ -1,0 +1,72 @@
+"""`rgmm`: one mixture for bone and one for the rest, weighted by RUSBoost on each voxel's context."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Bool
+
+from jaxsct import boosting
+from jaxsct.mixtures import Predictive
+from jaxsct.sct.features.context import Context
+from jaxsct.sct.features.inputs import Chunk, Inputs, Rows, context_chunks, local_chunks
+from jaxsct.sct.features.stencil import Stencil
+from jaxsct.sct.intervals import Tails
+from jaxsct.sct.methods.em import MixtureFitter
+from jaxsct.sct.methods.partitioned_gmm import PartitionedGMM
+from jaxsct.sct.scan import Scan
+from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.samples import Sample
+from jaxsct.sct.training.training_set import TrainingSet
+
+_TREE_VALUES = 2**26
+"""Rows times features."""
+
+
+class RGMM(PartitionedGMM):
+    stencil: Stencil = eqx.field(static=True)
+
+    name = "rgmm"
+    options = (*PartitionedGMM.options, "context", "rounds")
+    parts = (Stencil,)
+
+    @classmethod
+    def inputs(cls, scan: Scan, region: Bool[np.ndarray, "x y z"], settings: Settings) -> Inputs:
+        return super().inputs(scan, region, settings)._replace(context=Context.of(scan))
+
+    @classmethod
+    def train(cls, cohort: TrainingSet) -> tuple[Self, Tails]:
+        settings, fitter, stencil = cohort.settings, MixtureFitter(cohort), cohort.stencil()
+        parts, (training, held_out) = cls.fit_parts(fitter), cohort.hold_out()
+        count = min(_TREE_VALUES // len(stencil), settings.voxels)
+        boosted = boosting.rusboost(
+            *_labelled_rows(training, stencil, count),
+            key=fitter.keys[0],
+            rounds=settings.rounds,
+            depth=int(np.clip(np.log2(count / 512), 2, 8)),
+            progress=lambda done, total: cohort.progress("Boosting", done, total),
+        )
+        trees = boosting.calibrate(boosted.value, *_labelled_rows(held_out, stencil, count // 4))
+        fitted = cls(trees, *parts, settings.route_at_hu, settings.routing == "hard", stencil)
+        return fitted, held_out.calibrate(fitted)
+
+    def distributions(self, inputs: Inputs) -> Iterator[Chunk]:
+        return inputs.map_chunks(self._routed, local_chunks(inputs), context_chunks(inputs, self.stencil))
+
+    @eqx.filter_jit
+    def _routed(self, features: Rows, context: Rows) -> Predictive:
+        bone = self.router.predict(context) if self.hard else self.router.probabilities(context)[:, 1]
+        return self.mix(features, bone)
+
+
+def _labelled_rows(cohort: TrainingSet, stencil: Stencil, count: int) -> list[np.ndarray]:
+    """The context features of about `count` voxels, and whether each is bone."""
+
+    def some(_: int, sample: Sample) -> list[np.ndarray]:
+        inputs, ct, _extra = sample
+        chosen = np.linspace(0, len(ct) - 1, min(-(-count // len(cohort)), len(ct))).astype(int)
+        found = context_chunks(inputs._replace(sites=inputs.sites[chosen]), stencil)
+        return [np.concatenate(list(found))[: len(chosen)], ct[chosen] > cohort.settings.route_at_hu]
+
+    return cohort.concatenate(some)

@@ -1,0 +1,86 @@
+"""The first steps of a fit: each patient is read, and becomes a normalised MR with a CT on the same axes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxsct.core.cluster import is_mine
+from jaxsct.core.errors import InputError
+from jaxsct.core.progress import Progress
+from jaxsct.core.workers import one_ahead
+from jaxsct.sct.patient import CT_RANGE_HU, Patient
+from jaxsct.sct.scan import Scan
+from jaxsct.sct.settings import Settings
+
+DEFAULT_MARGIN_MM = 3.0
+
+
+class Pair(NamedTuple):
+    """A training patient's MR and CT, with the scan's axes."""
+
+    scan: Scan
+    ct: Float[np.ndarray, "x y z"]
+    """In HU, clipped to the range of training, and 0 where it is unknown."""
+    mask: Bool[np.ndarray, "x y z"]
+    usable: Bool[np.ndarray, "x y z"]
+    """The voxels of the mask whose CT is known."""
+    channels: tuple[str, ...]
+    kvp: float | None
+    number: int
+    """The patient's place in the cohort, from 0."""
+    cohort_size: int
+
+    @classmethod
+    def of(cls, patient: Patient, settings: Settings, number: int = 0, cohort_size: int = 1) -> "Pair":
+        if patient.ct is None:
+            raise InputError(f"patient {patient.name} has no CT to train on")
+        scan = Scan.of(patient, settings.bright_percentile)
+        ct = np.clip(scan.from_file(patient.ct), *CT_RANGE_HU, dtype=np.float32, order="C")
+        mask = scan.region(patient.mask, DEFAULT_MARGIN_MM)
+        usable = mask & np.isfinite(ct)
+        if not usable.any():
+            raise InputError(f"patient {patient.name} has no voxel with a CT value inside the mask")
+        np.nan_to_num(ct, copy=False)
+        return cls(scan, ct, mask, usable, patient.channels, patient.kvp, number, cohort_size)
+
+    def share(self, settings: Settings) -> int:
+        """This patient's equal share of `settings.voxels`."""
+        return max(settings.voxels // self.cohort_size, 1)
+
+    def draw(self, count: int, seed: int, *, in_tiles: bool = False) -> Bool[np.ndarray, "x y z"]:
+        """At most `count` random usable voxels; in whole tiles for a model that learns from neighbours."""
+        usable, sites = self.usable, np.flatnonzero(self.usable)
+        if len(sites) <= count:
+            return usable
+        rng = np.random.default_rng([seed, self.number])
+        if in_tiles:
+            side = 32 if 1 in usable.shape else 16
+            corners = [index // side for index in np.unravel_index(sites, usable.shape)]
+            grid = [math.ceil(length / side) for length in usable.shape]
+            ranks = rng.permutation(math.prod(grid))[np.ravel_multi_index(corners, grid)]
+            chosen = sites[np.argpartition(ranks * usable.size + sites, count)[:count]]
+        else:
+            chosen = rng.choice(sites, count, replace=False, shuffle=False)
+        region = np.zeros(usable.shape, bool)
+        region.flat[chosen] = True
+        return region
+
+
+def read_pairs(cohort: Sequence[Patient], settings: Settings, progress: Progress) -> Iterator[Pair]:
+    """This process's share of the cohort, one patient at a time. The next is read meanwhile."""
+    if not len(cohort):
+        raise InputError("the cohort has no patients")
+    if len(cohort) < jax.process_count():
+        raise InputError(f"{jax.process_count()} processes need at least as many patients, not {len(cohort)}")
+    own, channels = [*filter(is_mine, range(len(cohort)))], None
+    for done, loading in enumerate(one_ahead(cohort.__getitem__, own)):
+        progress("Reading", done, len(own))
+        patient = loading.result()
+        if patient.channels != (channels := channels or patient.channels):
+            raise InputError(f"patient {patient.name} has the channels {patient.channels}, not {channels}")
+        yield Pair.of(patient, settings, own[done], len(cohort))
+    progress("Reading", len(own), len(own))

@@ -1,0 +1,101 @@
+"""The features step: all that any fit or fold needs of each patient, so that their volumes can be let go."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, PyTree, UInt8
+
+from jaxsct.core.cluster import gather
+from jaxsct.mixtures import Voxels
+from jaxsct.sct.features.inputs import Inputs
+from jaxsct.sct.guard import Signature, signature
+from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.pairs import Pair
+from jaxsct.sct.training.spill_cache import SpillCache
+from jaxsct.volumes.outline import thinned
+
+_SHELL_EDGES_MM = np.arange(0.0, 11.0)
+
+
+class Sample(NamedTuple):
+    """What one method keeps of a training patient. Its leaves are NumPy arrays, so it can wait on disk."""
+
+    inputs: Inputs
+    ct: Float[np.ndarray, " voxels"]
+    """At `inputs.sites`. The intervals are calibrated on these."""
+    extra: PyTree = None
+    """Whatever else the method trains on, such as whole volumes."""
+
+    @classmethod
+    def of(cls, pair: Pair, inputs: Inputs, extra: PyTree = None) -> "Sample":
+        return cls(inputs, pair.ct.take(inputs.sites), extra)
+
+    def voxels(self) -> Voxels:
+        """The CT as the first channel, and then the local features."""
+        local = self.inputs.local
+        assert local is not None
+        return Voxels(np.column_stack([self.ct, local.values]), None, local.lattice)
+
+
+class TrainingPatient(NamedTuple):
+    """A summary that every process holds, and the samples. It has no name."""
+
+    channels: np.ndarray
+    planar: np.ndarray
+    kvp: np.ndarray
+    """0 if it is not known."""
+    signature: Signature
+    shells: Float[np.ndarray, "3 shells"]
+    """In each mm outside the outline: all voxels, those in the mask, and those of them that are air."""
+    digest: UInt8[np.ndarray, "32"]
+    samples: dict[Hashable, Callable[[], Sample]]
+    """By `sample_key`. Empty for a patient whom another process has read."""
+
+
+def sample_key(settings: Settings) -> Hashable:
+    """The same for candidates that can share a sample."""
+    method = settings.method_class
+    rest = dataclasses.replace(settings, method=Settings.method, classes=1, bone_classes=1)
+    return method.sample.__func__, method.inputs.__func__, rest  # pyright: ignore[reportFunctionMemberAccess]
+
+
+def extract_samples(
+    pairs: Iterable[Pair], candidates: Sequence[Settings], cache: SpillCache
+) -> list[TrainingPatient]:
+    """Every process's patients. Each depends on its own pair alone, so folds share them without a leak."""
+    distinct = {sample_key(settings): settings for settings in candidates}
+    summaries, samples = {}, {}
+    for pair in pairs:
+        samples[pair.number], digest = {}, hashlib.sha256()
+        for key, settings in distinct.items():
+            sample = settings.method_class.sample(pair, settings)
+            for leaf in jax.tree.leaves(sample):
+                digest.update(leaf.ravel()[:: max(leaf.size // 2**20, 1)].tobytes())
+            samples[pair.number][key] = cache.put(sample)
+            del sample
+        summary = pair.channels, 1 in pair.ct.shape, pair.kvp or 0, signature(pair.scan), _shells(pair)
+        summaries[pair.number] = *summary, np.frombuffer(digest.digest(), np.uint8)
+        del pair  # before the next one is made
+    gathered = enumerate(gather(summaries))
+    return [TrainingPatient._make([*summary, samples.get(number, {})]) for number, summary in gathered]
+
+
+def margin_mm(patients: Sequence[TrainingPatient]) -> float:
+    """How far outside the MR's outline to predict, for a patient without a mask.
+
+    It is as far as the training masks hold most voxels, or mostly air. A mask drawn on the CT shows only
+    tissue out there, and a model would paint the air with it.
+    """
+    total, masked, air = np.sum([patient.shells for patient in patients], axis=0)
+    seen = (masked >= total / 2) | ((masked > total / 20) & (air > masked * 2 / 3))
+    return float(_SHELL_EDGES_MM[np.append(seen, False).argmin()])
+
+
+def _shells(pair: Pair) -> list[np.ndarray]:
+    outside, masked, ct = map(thinned, (pair.scan.depth, pair.mask, pair.ct))
+    kinds = outside, outside[masked], outside[masked & (ct < -500)]
+    return [np.histogram(-depths, _SHELL_EDGES_MM)[0] for depths in kinds]

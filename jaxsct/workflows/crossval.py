@@ -1,0 +1,43 @@
+"""What `jaxsct crossval` does: from a cohort on disk to scores, a report and the best method's model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxsct.core.progress import Progress, silently
+from jaxsct.io import read_cohort, write_model
+from jaxsct.io.atomic import check_outputs
+from jaxsct.report.comparison import comparison_files, write_comparison
+from jaxsct.report.tables import Table
+from jaxsct.sct import Comparison, Settings, cross_validate
+from jaxsct.sct.settings import Estimate
+from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES
+
+
+class Compared(NamedTuple):
+    comparison: Comparison
+    model: Path
+    table: Table
+    page: Path
+
+
+def compare_methods(
+    cohort: Path,
+    out: Path,
+    candidates: Sequence[Settings],
+    *,
+    folds: int | None = None,
+    estimate: Estimate = "mean",
+    ct_offset: float | None = None,
+    cache_bytes: int = DEFAULT_BUDGET_BYTES,
+    progress: Progress = silently,
+) -> Compared:
+    """Cross-validate the candidates, and write their scores, a report and the best one's model into `out`."""
+    patients, model = read_cohort(cohort, ct_offset=ct_offset), out / "model.safetensors"
+    check_outputs([model, *comparison_files(out)], patients.files)
+    comparison = cross_validate(
+        patients, candidates, folds=folds, estimate=estimate, progress=progress, cache_bytes=cache_bytes
+    )
+    assert comparison.refitted is not None
+    write_model(model, comparison.refitted)
+    return Compared(comparison, model, *write_comparison(out, comparison, patients, estimate, progress))
