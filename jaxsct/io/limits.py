@@ -24,6 +24,6 @@ def reading(path: Path) -> Iterator[None]:
     except (InputError, Warning):
         raise
     except Exception as error:
-        lines = [line for line in str(error).strip().splitlines() if not line.startswith("Reason:")]
+        lines = [line for line in str(error).strip().splitlines() if not line.startswith(("Reason:", " - "))]
         lines = lines or [type(error).__name__]
         raise InputError(f"cannot read {path}, which may be truncated or damaged: {lines[-1]}") from error

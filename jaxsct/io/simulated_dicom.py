@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from jaxsct.io.atomic import atomic_folder
 from jaxsct.io.formats.dicom.context import new_context
-from jaxsct.io.formats.dicom.encoding import slice_files
+from jaxsct.io.formats.dicom.datasets import write_slices
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.phantom import REPETITION_MS, SEQUENCES
 from jaxsct.volumes.grids import Volume, to_axial
@@ -73,9 +73,6 @@ def _write_series(
     image.SeriesDescription, image.ImageType = folder.name, ["ORIGINAL", "PRIMARY", "AXIAL"]
     with atomic_folder(folder) as partial:
         for echo, (tags, volume) in enumerate(echoes):
-            for keyword, value in (_EVERY_IMAGE | tags).items():
-                setattr(image, keyword, value)
+            image.update(_EVERY_IMAGE | tags)
             stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
-            first = 1 + echo * volume.grid.shape[2]
-            for instance, content in enumerate(slice_files(image, stored, first), first):
-                (partial / f"IM{instance:04}.dcm").write_bytes(content)
+            write_slices(partial, "IM", image, stored, 1 + echo * volume.grid.shape[2])

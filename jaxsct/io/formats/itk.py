@@ -15,7 +15,6 @@ from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume, contiguous
 
 _ZLIB_OR_GZIP = 32 + 15
-_PACKED_BYTES = 2**18
 _NRRD_LOCK = threading.Lock()
 """ITK's NRRD library keeps its errors in one unguarded global list, which two damaged files would corrupt."""
 
@@ -39,10 +38,6 @@ def read(path: Path) -> Volume:
     # ITK's arrays have the axes in reverse, but keep a voxel's components last.
     data = np.moveaxis(values.reshape(*_shape(header)[-2::-1], -1).T, 0, -1)
     return Volume(data, RAS_TO_LPS @ affine)
-
-
-def read_values(path: Path, library: str) -> np.ndarray:
-    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO=library))
 
 
 def write(path: Path, volume: Volume) -> None:
@@ -73,17 +68,11 @@ def _inflate_metaimage(path: Path, header: sitk.ImageFileReader) -> np.ndarray |
     sample = sitk.Image([1, 1], header.GetPixelID(), header.GetNumberOfComponents())
     big_endian = _is_true(fields.get(b"BinaryDataByteOrderMSB", fields.get(b"ElementByteOrderMSB")))
     dtype = sitk.GetArrayViewFromImage(sample).dtype.newbyteorder(">" if big_endian else "<")
-    values = np.empty(math.prod(_shape(header)), dtype)
-    raw, filled, inflater = values.view(np.uint8), 0, isal_zlib.decompressobj(_ZLIB_OR_GZIP)
-    with data_file.open("rb") as stream:
-        stream.seek(start)
-        while not inflater.eof and filled <= raw.size and (packed := stream.read(_PACKED_BYTES)):
-            piece = np.frombuffer(inflater.decompress(packed, raw.size - filled + 1), np.uint8)
-            raw[filled : filled + piece.size] = piece[: raw.size - filled]
-            filled += piece.size
-    if filled != raw.size or not inflater.eof:
+    size, inflater = math.prod(_shape(header)) * dtype.itemsize, isal_zlib.decompressobj(_ZLIB_OR_GZIP)
+    raw = inflater.decompress(np.fromfile(data_file, np.uint8, offset=start).data, size + 1)
+    if len(raw) != size or not inflater.eof:
         raise InputError(f"{path} is truncated or damaged: it lacks the voxels that its header claims")
-    return values
+    return np.frombuffer(raw, dtype).copy()
 
 
 def _is_true(value: bytes | None) -> bool:

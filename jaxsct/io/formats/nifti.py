@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.nifti1 import Nifti1Header, Nifti1Image
 from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
@@ -16,7 +17,6 @@ from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import Grid, Volume, contiguous
 
-_CHUNK_BYTES = 2**20
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns."""
 
@@ -27,12 +27,14 @@ def read_shape(path: Path) -> tuple[int, ...]:
 
 def read(path: Path) -> Volume:
     header = _header(path, repair=True)
-    data = _stored_values(_of_pair(path, ".hdr", ".img"), header)
+    if header["magic"] == header.single_magic and not header.get_data_offset():
+        header.set_data_offset(header.single_vox_offset)
+    with _open(_of_pair(path, ".hdr", ".img"), igzip.IGzipFile) as stream:
+        data = ArrayProxy(stream, header, mmap=False).get_unscaled()
+        stream.read(1)  # gzip checks its length and checksum only on reaching the end
     slope, intercept = header.get_slope_inter()
-    if slope is not None and (slope, intercept) != (1, 0):
-        data = data.astype(np.result_type(data, np.float32))
-        data *= slope
-        data += intercept
+    if slope is not None and (slope, intercept) != (1, 0):  # nibabel would scale in double precision
+        data = data.astype(np.result_type(data, np.float32)) * slope + intercept
     description = header["descrip"].tobytes().partition(b"\0")[0].decode("latin-1")
     kvp, frame = (re.search(each, description) for each in (r"kVp=(\d+\.?\d*)", r"frame=([0-9a-f]{16})"))
     return Volume(data, _affine(path, header), float(kvp[1]) if kvp else None, frame[1] if frame else None)
@@ -64,21 +66,6 @@ def _header(path: Path, *, repair: bool) -> Nifti1Header:
             check_size(path, header.get_data_shape())
             return header
     raise InputError(f"{path} has no NIfTI header: it is truncated, or in another format such as Analyze")
-
-
-def _stored_values(path: Path, header: Nifti1Header) -> np.ndarray:
-    """Read straight into the array, a piece at a time, so that a volume is never in memory twice."""
-    data = np.empty(header.get_data_shape()[::-1], header.get_data_dtype())
-    raw = data.reshape(-1).view(np.uint8)
-    first = header.single_vox_offset if header["magic"] == header.single_magic else 0
-    with _open(path, igzip.IGzipFile) as stream:
-        stream.seek(max(header.get_data_offset(), first))
-        for start in range(0, raw.size, _CHUNK_BYTES):
-            piece = raw[start : start + _CHUNK_BYTES]
-            if stream.readinto(piece.data) < piece.size:
-                raise InputError(f"{path} is truncated: it ends before the voxels that its header claims")
-        stream.read(1)  # gzip checks its length and checksum only on reaching the end
-    return data.T
 
 
 def _of_pair(path: Path, given: str, wanted: str) -> Path:

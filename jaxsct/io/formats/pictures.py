@@ -120,11 +120,10 @@ def write_picture(path: Path, picture: Picture) -> None:
 
 def write_png(path: Path, data: np.ndarray) -> None:
     """Rows x columns, or those x 1 to 4 channels, of 8 or 16 bits."""
-    import SimpleITK as sitk
+    from imagecodecs import png_encode
 
     with atomic_path(path) as partial:
-        partial.touch()  # for a plain message if it cannot be written
-        sitk.WriteImage(sitk.GetImageFromArray(np.atleast_3d(data), True), partial, imageIO="PNGImageIO")
+        partial.write_bytes(png_encode(np.ascontiguousarray(data)))
 
 
 def _format(path: Path) -> str:
@@ -135,20 +134,14 @@ def _format(path: Path) -> str:
 
 
 def _read_png(path: Path) -> Picture:
+    from imagecodecs import png_decode
     from PIL import PngImagePlugin
 
     with PngImagePlugin.PngImageFile(path) as header:
         check_size(path, header.size)
         header.verify()
-    data = _decoded(path, "PNGImageIO")
+    data = png_decode(path.read_bytes())  # Pillow would cut 16-bit colour to 8 bits
     return _without_alpha(Picture(data, "YXS"[: data.ndim]))
-
-
-def _decoded(path: Path, reader: str) -> np.ndarray:
-    """By ITK, as Pillow would cut 16-bit colour to 8 bits, and tifffile alone cannot undo LZW."""
-    import SimpleITK as sitk
-
-    return sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO=reader))
 
 
 def _read_tiff(path: Path) -> Picture:
@@ -164,14 +157,7 @@ def _read_tiff(path: Path) -> Picture:
         # ImageJ's palettes, inverted ones too, only tint the values that were measured.
         if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) and not file.is_imagej:
             return _as_colours(path, series.dtype, len(file.pages) > 1)
-        if page.compression in tifffile.TIFF.DECOMPRESSORS and page.predictor in (1, 2):
-            data = np.stack([each.asarray() for each in pages])
-        else:
-            data = _decoded(path, "TIFFImageIO")
-            if data.size != len(pages) * series.size:
-                raise InputError(f"{path} cannot be read as it is compressed; save it plain or with Deflate")
-            data = np.moveaxis(data, -1, -3) if series.axes.endswith("SYX") else data
-        data, axes = data.reshape(len(pages), *series.shape), "Q" + series.axes
+        data, axes = np.stack([each.asarray() for each in pages]), "Q" + series.axes
         data, axes = (data, axes) if len(pages) > 1 else (data[0], series.axes)
         kept = {
             key: value
@@ -194,7 +180,9 @@ def _read_tiff(path: Path) -> Picture:
 
 def _as_colours(path: Path, dtype: np.dtype, stack: bool) -> Picture:
     """A TIFF whose numbers are not intensities, such as a palette's indices or inks, as it is shown."""
-    data = _decoded(path, "TIFFImageIO")
+    import SimpleITK as sitk
+
+    data = sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="TIFFImageIO"))
     data = (data >> 8).astype(dtype) if (data.dtype, dtype) == (np.uint16, np.uint8) else data
     return _without_alpha(Picture(data, ("Q" * stack + "YXS")[: data.ndim]))
 

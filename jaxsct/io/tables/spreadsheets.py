@@ -13,6 +13,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.io.limits import reading
 
 MAX_BYTES = 2**24
+PADDING = " \t\n\xa0\u2009\u202f\u3000\ufeff\u200b\x1a"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """In order of preference, since in a short table the library's own guess at the language goes wrong."""
 
@@ -35,21 +36,22 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     return str(min(found, key=lambda text: _ENCODINGS.index(text.encoding)))
 
 
-def readings(path: Path, separators: str = "\t;,|") -> Iterator[list[Row]]:
-    """The rows as each separator splits them, for the caller to take the first that makes sense.
+def split_rows(path: Path, text: str, separator: str) -> list[Row]:
+    """With the cells stripped, and without blank rows, comments and the empty cells that end a row."""
+    with reading(path):
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+        rows = [Row(reader.line_num, _trim(cells)) for cells in reader]
+    return [row for row in rows if row.cells and not row.cells[0].startswith(("# ", "```"))]
 
-    Cells are stripped. Blank rows, comments and the empty cells that end a row are dropped.
-    """
+
+def readings(path: Path, separators: str = "\t;,|") -> Iterator[list[Row]]:
+    """The rows as each separator splits them, for the caller to take the first that makes sense."""
     text = read_text(path)
-    for separator in separators:
-        with reading(path):
-            reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-            rows = [Row(reader.line_num, _trim(cells)) for cells in reader]
-        yield [row for row in rows if row.cells and not row.cells[0].startswith(("# ", "```"))]
+    return (split_rows(path, text, separator) for separator in separators)
 
 
 def _trim(cells: list[str]) -> list[str]:
-    cells = [cell.strip().strip("\ufeff\u200b\x1a") for cell in cells]
+    cells = [cell.strip(PADDING) for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells

@@ -7,16 +7,16 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-from pydicom import config, dcmread, uid
+from pydicom import config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.dataset import Dataset
 from pydicom.valuerep import validate_value
 
 from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.io.formats.dicom.datasets import opened
 from jaxsct.io.formats.dicom.files import dicom_files
 from jaxsct.io.formats.dicom.roles import sort_series
 from jaxsct.io.formats.dicom.series import Stack, read_stack
-from jaxsct.io.limits import reading
 from jaxsct.volumes.grids import Grid, Volume
 
 _IDENTITY = "PatientName", "PatientID", "StudyInstanceUID", "FrameOfReferenceUID"
@@ -30,11 +30,6 @@ _OPTIONAL = "IssuerOfPatientID", "StudyDescription", "PatientAge"
 _CHOICES = {"PatientSex": ("M", "F", "O"), "Laterality": ("L", "R")}
 
 
-def read_header(path: Path) -> Dataset:
-    with reading(path):
-        return dcmread(path, stop_before_pixels=True, force=True)
-
-
 def new_context(name: str) -> Dataset:
     image, now = _blank(), datetime.now()
     image.StudyDate, image.StudyTime, image.StudyID = f"{now:%Y%m%d}", f"{now:%H%M%S}", "1"
@@ -44,14 +39,15 @@ def new_context(name: str) -> Dataset:
 
 def context_of(path: Path, ct: Volume | None) -> Dataset:
     """From the MR series at `path` that `ct` was made from, or from any if that is None."""
-    mr, image = read_header(_matching_file(path, ct)), _blank()
-    copied = {keyword: str(mr.get(keyword) or "") for keyword in _IDENTITY + _REQUIRED + _OPTIONAL}
+    image = _blank()
+    with opened(_matching_file(path, ct)) as mr:
+        copied = {keyword: str(mr.get(keyword) or "") for keyword in _IDENTITY + _REQUIRED + _OPTIONAL}
+        image.SeriesNumber = 1000 + abs(int(mr.get("SeriesNumber") or 0)) % 10**6
     for keyword in _IDENTITY[2:]:
         if not copied[keyword]:
             message = f"{path} has no {keyword}, so the CT gets a new one and is not tied to it"
             warnings.warn(message, InputWarning, stacklevel=3)
     set_text(image, **{key: text for key, text in copied.items() if text and _worth_copying(key, text)})
-    image.SeriesNumber = 1000 + abs(int(mr.get("SeriesNumber") or 0)) % 10**6
     return image
 
 

@@ -14,8 +14,8 @@ from pydicom.dataset import Dataset
 
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.io.atomic import atomic_folder, check_outputs
-from jaxsct.io.formats.dicom.context import context_of, new_context, read_header, set_text
-from jaxsct.io.formats.dicom.encoding import decimals, slice_files
+from jaxsct.io.formats.dicom.context import context_of, new_context, set_text
+from jaxsct.io.formats.dicom.datasets import decimals, opened, write_slices
 from jaxsct.io.formats.dicom.roles import SYNTHETIC
 from jaxsct.sct.patient import AIR_HU
 from jaxsct.volumes.grids import Volume, contiguous, to_axial
@@ -63,8 +63,7 @@ def write_ct_series(
         whole[:] = np.rint(values.clip(-(2**15), 2**15 - 1))
     axial = Volume(hu.T, axial.affine, ct.kvp)
     with atomic_folder(folder) as partial:
-        for number, content in enumerate(slice_files(image, axial), 1):
-            (partial / f"sCT{number:04}.dcm").write_bytes(content)
+        write_slices(partial, "sCT", image, axial)
     return axial
 
 
@@ -93,8 +92,12 @@ def _describe(image: Dataset, kvp: float | None, position: str | None) -> None:
 def _check_replaceable(folder: Path) -> None:
     check_outputs([folder / "sCT0001.dcm"])
     for path in folder.iterdir() if folder.exists() else ():
-        ours = (
-            re.fullmatch(r"sCT\d+\.dcm", path.name) and read_header(path).get("Manufacturer") == _MANUFACTURER
-        )
-        if not ours and path.name != ".DS_Store" and not path.name.startswith("._"):
+        if not _is_exported(path) and path.name != ".DS_Store" and not path.name.startswith("._"):
             raise InputError(f"{folder} already holds {path.name}; a series needs a new or empty folder")
+
+
+def _is_exported(path: Path) -> bool:
+    if not re.fullmatch(r"sCT\d+\.dcm", path.name):
+        return False
+    with opened(path) as image:
+        return image.get("Manufacturer") == _MANUFACTURER

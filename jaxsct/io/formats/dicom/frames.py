@@ -2,44 +2,29 @@
 
 import functools
 import hashlib
-import itertools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydicom.uid import UID
+from pydicom.dataset import Dataset
+from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 
 from jaxsct.core.errors import InputError
-from jaxsct.io.formats.dicom.elements import Attributes, Place, read_attributes, tags_of
-from jaxsct.io.limits import check_size, reading
+from jaxsct.io.formats.dicom.datasets import opened
+from jaxsct.io.limits import check_size
 
-_GROUPS = {
-    "PlanePositionSequence": ("ImagePositionPatient",),
-    "PlaneOrientationSequence": ("ImageOrientationPatient",),
-    "PixelMeasuresSequence": ("PixelSpacing", "SliceThickness", "SpacingBetweenSlices"),
-    "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept"),
-    "MREchoSequence": ("EffectiveEchoTime",),
-    "MRTimingAndRelatedParametersSequence": ("FlipAngle",),
-    "MRImageFrameTypeSequence": ("FrameType",),
-    "FrameContentSequence": ("TemporalPositionIndex",),
-    "CTXRayDetailsSequence": ("KVP",),
-}
+_GROUPS = (
+    *("PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence", "FrameContentSequence"),
+    *("PixelValueTransformationSequence", "MREchoSequence", "MRTimingAndRelatedParametersSequence"),
+    *("MRImageFrameTypeSequence", "CTXRayDetailsSequence"),
+)
 """Where an enhanced file keeps the attributes that a classic one has at its top level."""
 _SERIES = (
-    "SeriesInstanceUID",
-    "Modality",
-    "SeriesDescription",
-    "PatientID",
-    "StudyInstanceUID",
-    "FrameOfReferenceUID",
+    *("SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID"),
+    *("StudyInstanceUID", "FrameOfReferenceUID"),
 )
-_PER_FRAME, _SHARED = "PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"
-_LAYOUT = "Rows", "Columns", "BitsAllocated", "BitsStored", "PixelRepresentation"
-_WANTED = tags_of(
-    *itertools.chain(_GROUPS, *_GROUPS.values(), _SERIES, _LAYOUT, (_PER_FRAME, _SHARED)),
-    *("SOPClassUID", "SOPInstanceUID", "InstanceNumber", "ImageType", "NumberOfFrames", "SamplesPerPixel"),
-    *("EchoTime", "EchoNumbers", "TemporalPositionIdentifier"),
-)
+_tag = functools.cache(Tag)
 
 
 class Series(NamedTuple):
@@ -75,25 +60,8 @@ class Contrast(NamedTuple):
     time_point: float
 
 
-class Layout(NamedTuple):
-    frames: int
-    rows: int
-    columns: int
-    bits_allocated: int
-    bits_stored: int
-    signed: int
-
-
-class Image(NamedTuple):
-    """What it takes to read a file's pixels without parsing its header again."""
-
-    path: Path
-    place: Place
-    layout: Layout
-
-
 class Frame(NamedTuple):
-    image: Image
+    path: Path
     place: int
     """Among the frames of its file."""
     uid: str
@@ -106,10 +74,6 @@ class Frame(NamedTuple):
     slope: float
     intercept: float
     kvp: float | None
-
-    @property
-    def path(self) -> Path:
-        return self.image.path
 
 
 def read_frames(paths: Iterable[Path]) -> list[Frame]:
@@ -125,76 +89,77 @@ def _version(path: Path) -> tuple[int, ...]:
 @functools.lru_cache(maxsize=2**15)
 def _file_frames(path: Path, *_version: int) -> tuple[Frame, ...]:
     """Cached, because a cohort lists, checks and then loads the same files."""
-    with reading(path):
-        header, place = read_attributes(path, _WANTED)
-        if not _holds_slices(path, header, place is not None) or place is None:
+    with opened(path) as image:
+        if not _holds_slices(path, image):
             return ()
-        if lacking := [keyword for keyword in _LAYOUT if not header.get(keyword)]:
-            raise InputError(f"{path} lacks {lacking[0]}")
-        count = int(float(_first(header, "NumberOfFrames") or 0)) or 1  # some writers give "1.0"
-        layout = Layout(count, *(int(header[keyword][0]) for keyword in _LAYOUT))
-        check_size(path, (layout.columns, layout.rows, count))
-        groups = header.get(_PER_FRAME) or ({},)
+        count = int(image.get("NumberOfFrames") or 1)
+        check_size(path, (image.Columns, image.Rows, count))
+        groups = image.get("PerFrameFunctionalGroupsSequence") or [Dataset()]
         if len(groups) != count:
             raise InputError(f"{path} has {count} frames but does not give the position of each")
-        image, shared = Image(path, place, layout), header | _flattened(_first(header, _SHARED) or {})
-        return tuple(_frame(image, index, shared | _flattened(group)) for index, group in enumerate(groups))
+        shared = [*_items((image.get("SharedFunctionalGroupsSequence") or [Dataset()])[0]), image]
+        series = Series(*(" ".join(map(str, _values([image], keyword))) for keyword in _SERIES))
+        return tuple(_frame(path, place, series, _items(each) + shared) for place, each in enumerate(groups))
 
 
-def _holds_slices(path: Path, header: Attributes, has_pixels: bool) -> bool:
-    if not has_pixels:
-        kind = _first(header, "MediaStorageSOPClassUID") or _first(header, "SOPClassUID")
-        if not kind or "Image Storage" in UID(kind).name:
+def _holds_slices(path: Path, image: Dataset) -> bool:
+    if "PixelData" not in image:
+        kind = image.file_meta.get("MediaStorageSOPClassUID") or image.get("SOPClassUID")
+        if not kind or "Image Storage" in kind.name:
             raise InputError(f"{path} has no pixel data: it is truncated or is not DICOM")
         return False
-    image_type = header.get("ImageType", ())
+    image_type = _values([image], "ImageType")
     if "MOSAIC" in image_type:
         raise InputError(f"{path} is a Siemens mosaic; convert it to NIfTI with dcm2niix")
     return (
-        ("ImagePositionPatient" in header or _PER_FRAME in header)
-        and _first(header, "Modality") not in ("RTDOSE", "SEG")
-        and _first(header, "SamplesPerPixel") in ("", "1")
+        ("ImagePositionPatient" in image or "PerFrameFunctionalGroupsSequence" in image)
+        and image.get("Modality") not in ("RTDOSE", "SEG")
+        and image.get("SamplesPerPixel") in (None, 1)
         and "LOCALIZER" not in image_type
     )
 
 
-def _first(attributes: Attributes, keyword: str) -> Any:
-    return (attributes.get(keyword) or ("",))[0]
+def _items(group: Dataset) -> list[Dataset]:
+    return [item for keyword in _GROUPS for item in _values([group], keyword)[:1]] if group else []
 
 
-def _flattened(group: Attributes) -> Attributes:
-    items = [(group[sequence][0], names) for sequence, names in _GROUPS.items() if group.get(sequence)]
-    return {name: item[name] for item, names in items for name in names if name in item}
+def _values(sources: list[Dataset], *keywords: str) -> tuple[Any, ...]:
+    """Those of the first keyword that has any, in the first source that has it."""
+    for tag in map(_tag, keywords):
+        for source in sources:
+            if tag in source and not (element := source[tag]).is_empty:
+                several = element.VR == "SQ" or isinstance(element.value, MultiValue | list)
+                return tuple(element.value) if several else (element.value,)
+    return ()
 
 
-def _frame(image: Image, place: int, own: Attributes) -> Frame:
-    def numbers(keyword: str) -> tuple[float, ...]:
-        return tuple(map(float, filter(None, own.get(keyword, ()))))
+def _frame(path: Path, place: int, series: Series, sources: list[Dataset]) -> Frame:
+    def numbers(*keywords: str) -> tuple[float, ...]:
+        return tuple(float(value) for value in _values(sources, *keywords) if value not in ("", None))
 
-    def number(keyword: str, otherwise: str = "") -> float:
-        return float(_first(own, keyword) or _first(own, otherwise) or 0)
+    def number(*keywords: str) -> float:
+        return (*numbers(*keywords), 0.0)[0]
 
     position, orientation = numbers("ImagePositionPatient"), numbers("ImageOrientationPatient")
-    spacing = numbers("PixelSpacing")[::-1]
+    spacing, image = numbers("PixelSpacing")[::-1], sources[-1]
     if (len(position), len(orientation), len(spacing)) != (3, 6, 2):
         raise InputError(
-            f"{image.path} lacks a valid ImagePositionPatient, ImageOrientationPatient or PixelSpacing"
+            f"{path} lacks a valid ImagePositionPatient, ImageOrientationPatient or PixelSpacing"
         )
-
     contrast = Contrast(
         number("FlipAngle"),
         number("EffectiveEchoTime", "EchoTime"),
-        own.get("FrameType", own.get("ImageType", ())),
+        _values(sources, "FrameType", "ImageType"),
         number("EchoNumbers"),
         number("TemporalPositionIndex", "TemporalPositionIdentifier"),
     )
     return Frame(
-        image,
+        path,
         place,
-        _first(own, "SOPInstanceUID"),
+        str(image.get("SOPInstanceUID", "")),
         number("InstanceNumber"),
-        Series(*(" ".join(own.get(keyword, ())) for keyword in _SERIES)),
-        Plane((image.layout.columns, image.layout.rows), spacing, orientation),
+        series,
+        Plane((image.Columns, image.Rows), spacing, orientation),
         position,
         abs(number("SliceThickness", "SpacingBetweenSlices")),
         contrast,

@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError, InputWarning
-from jaxsct.core.workers import THREADS, in_threads
+from jaxsct.io.formats.dicom.datasets import stored_values
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom, named_ct
-from jaxsct.io.formats.dicom.frames import Frame, Image, Plane, read_frames
-from jaxsct.io.formats.dicom.pixels import stored_values
+from jaxsct.io.formats.dicom.frames import Frame, Plane, read_frames
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import RAS_TO_LPS, Grid, Volume
 
@@ -39,17 +38,15 @@ def read(path: Path) -> Volume:
     targets = defaultdict(list)
     for position, echoes in enumerate(slices):
         for echo, frame in enumerate(echoes):
-            targets[frame.image].append((frame, data[echo, position]))
+            targets[frame.path].append((frame, data[echo, position]))
 
-    def fill(images: list[Image]) -> None:
-        for image, stored in zip(images, stored_values(images), strict=True):
-            for frame, target in targets[image]:
-                values = stored[frame.place]
-                scaled = values if frame.slope == 1 else np.multiply(values, frame.slope, dtype=np.float32)
-                np.add(scaled, frame.intercept, target, dtype=np.float32)
+    def fill(file: Path) -> None:
+        stored = stored_values(file)
+        for frame, target in targets[file]:
+            np.multiply(stored[frame.place], frame.slope, target, dtype=np.float32)
+            target += frame.intercept
 
-    images = list(targets)
-    in_threads(fill, [images[first::THREADS] for first in range(min(THREADS, len(images)))])
+    in_threads(fill, targets)
     if uneven is not None:
         message = f"{path} has slices of several thicknesses; interpolated to {grid.spacing[2]:.3g} mm"
         warnings.warn(message, InputWarning, stacklevel=2)

@@ -1,0 +1,78 @@
+"""DICOM files in and out through pydicom: their headers, their pixels, and a volume as a series."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Integer
+from pydicom import config, dcmread, uid
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.encaps import generate_frames
+from pydicom.pixels.utils import pixel_array, pixel_dtype
+from pydicom.valuerep import format_number_as_ds
+
+from jaxsct.core.errors import InputError
+from jaxsct.io.limits import reading
+from jaxsct.volumes.grids import RAS_TO_LPS, Volume
+
+_VALIDATION = threading.RLock()
+"""pydicom has one switch for the whole process."""
+_MOST_ROWS = 2**16 - 1
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Dataset]:
+    """A file, whose values are read as they are used. An anonymiser's malformed UIDs draw no warning."""
+    with reading(path), _VALIDATION, config.disable_value_validation():
+        yield dcmread(path, defer_size=4096, force=True)
+
+
+def stored_values(path: Path) -> Integer[np.ndarray, "frames rows columns"]:
+    """Before slope and intercept, which can differ between the frames of one file."""
+    with opened(path) as image:
+        shape = int(image.get("NumberOfFrames") or 1), image.Rows, image.Columns
+        plain = uid.ImplicitVRLittleEndian if image.original_encoding[0] else uid.ExplicitVRLittleEndian
+        syntax = image.file_meta.TransferSyntaxUID = image.file_meta.get("TransferSyntaxUID", plain)
+        if not syntax.is_encapsulated:
+            return pixel_array(image).reshape(shape)
+        frames = list(generate_frames(image.PixelData, number_of_frames=shape[0]))
+    with reading(path):
+        dtype, spare = pixel_dtype(image), image.BitsAllocated - image.BitsStored
+        values = np.array([_decoded(frame, syntax, dtype) for frame in frames]).astype(dtype)
+        return values.reshape(shape) << spare >> spare  # the spare bits need not repeat the sign
+
+
+def _decoded(frame: bytes, syntax: uid.UID, dtype: np.dtype) -> np.ndarray:
+    """pydicom's own plugins lack 12-bit JPEG, or come under the GPL."""
+    import imagecodecs
+
+    if syntax == uid.RLELossless:
+        return np.frombuffer(imagecodecs.dicomrle_decode(frame, dtype), dtype)
+    if syntax in uid.JPEG2000TransferSyntaxes:
+        return imagecodecs.jpeg2k_decode(frame)
+    return (imagecodecs.jpegls_decode if syntax in uid.JPEGLSTransferSyntaxes else imagecodecs.jpeg_decode)(
+        frame
+    )
+
+
+def write_slices(folder: Path, prefix: str, image: Dataset, volume: Volume, first_number: int = 1) -> None:
+    """Save `image` as each slice of an int16 volume in turn, with its geometry, pixels and a new UID."""
+    if max(volume.grid.shape[:2]) > _MOST_ROWS:
+        raise InputError(f"DICOM cannot hold {volume.grid}: a side may have {_MOST_ROWS:,} pixels")
+    affine, spacing = RAS_TO_LPS @ volume.affine, volume.grid.spacing
+    image.PixelSpacing, image.SliceThickness = decimals(spacing[1::-1]), decimals(spacing[2:])
+    image.ImageOrientationPatient = decimals((affine[:3, :2] / spacing[:2]).T.ravel())
+    image.file_meta = FileMetaDataset()
+    image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    for index, plane in enumerate(volume.data.T):
+        image.set_pixel_data(plane, "MONOCHROME2", 16, generate_instance_uid=False)
+        image.SOPInstanceUID, image.InstanceNumber = uid.generate_uid(None), first_number + index
+        corner = decimals(affine[:3] @ [0, 0, index, 1])
+        image.ImagePositionPatient, image.SliceLocation = corner, corner[2]
+        image.save_as(folder / f"{prefix}{first_number + index:04}.dcm", enforce_file_format=True)
+
+
+def decimals(values: np.ndarray) -> list[str]:
+    return [format_number_as_ds(round(value, 8) + 0.0) for value in values.tolist()]
