@@ -1,4 +1,4 @@
-"""A folder of synthetic CTs: ours, with their uncertainty, or another tool's."""
+"""A folder of synthetic CTs: those of jaxsct, with their uncertainty, or another tool's."""
 
 import functools
 import json

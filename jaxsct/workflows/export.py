@@ -15,6 +15,7 @@ from jaxsct.io.atomic import atomic_path, check_outputs
 from jaxsct.io.formats.volumes import Volume, check_writable, write_volume
 from jaxsct.io.predictions import Estimate, read_estimate
 from jaxsct.sct.physics.bilinear import Bilinear
+from jaxsct.sct.physics.density import on_curve
 
 File = str | os.PathLike[str]
 
@@ -53,8 +54,7 @@ def export_density(source: File, out: File, calibration: File) -> Volume:
     highest, densest = table[-1]
     if beyond := np.count_nonzero(ct.data > highest):
         _warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
-    # As `electron_density`, but importing JAX would take longer than all the rest.
-    relative = np.stack([np.interp(plane, *table.T).astype(np.float32) for plane in ct.data.T]).T
+    relative = np.stack([on_curve(plane, table.astype(np.float32)) for plane in ct.data.T]).T
     density = Volume(relative, ct.affine)
     write_volume(out, density)
     return density

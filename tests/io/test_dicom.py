@@ -89,6 +89,14 @@ def test_sequences_in_every_encoding(tmp_path, implicit, undefined_lengths):
     assert read_frames([path])[0].series.description == "crâne"
 
 
+def test_lossy_jpeg_of_twelve_bits(tmp_path):
+    shutil.copy(SAMPLES / "JPGExtended.dcm", tmp_path / "a.dcm")
+    expected = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "a.dcm")).T
+    place = {"ImagePositionPatient": [0, 0, 0], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+    edit(tmp_path / "a.dcm", **place)
+    np.testing.assert_allclose(read_volume(tmp_path).data, expected, atol=1)
+
+
 def test_lossless_jpeg_as_archives_store_it(tmp_path):
     image = sitk.GetImageFromArray(CT[..., 3:4].T)
     image.SetMetaData("0008|0060", "CT")
@@ -136,6 +144,7 @@ def test_an_echo_never_stands_in_for_a_slice(tmp_path):
         read_volume(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:End of file")
 @pytest.mark.parametrize(("kept", "compress"), [(140, False), (400, False), (-10, False), (-20, True)])
 def test_a_truncated_last_slice_is_not_dropped(tmp_path, kept, compress):
     last = save_series(tmp_path, CT, modality="CT", compress=compress)[7, 0]

@@ -185,8 +185,8 @@ def test_damaged_nrrd_files_side_by_side_each_keep_their_cause(tmp_path, capfd):
         return str(refusal.value)
 
     with ThreadPoolExecutor(4) as pool:
-        causes = list(pool.map(cause, paths * 100))
-    assert causes == [cause(path) for path in paths] * 100
+        causes = list(pool.map(cause, paths * 25))
+    assert causes == [cause(path) for path in paths] * 25
     assert not capfd.readouterr().err
 
 

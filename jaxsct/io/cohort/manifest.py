@@ -60,7 +60,7 @@ def _patient(path: Path, row: Row, roles: list[str | None]) -> PatientFiles:
     name = next((cell for role, cell in cells if role == "patient"), "")
     if not name:
         raise InputError(f"{path}, line {row.line} names no patient")
-    if name.startswith(".") or re.search(r"[/\\\0\n]", name):
+    if name.startswith(".") or re.search(r"[/\\\0-\x1f]", name):
         raise InputError(f"{path}, line {row.line}: {name!r} cannot be the name of a patient's folder")
     volumes = [
         (role, path.parent / Path(cell.replace("\\", "/")).expanduser())

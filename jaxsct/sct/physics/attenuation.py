@@ -1,12 +1,17 @@
 """From HU to what PET reconstruction and dose calculation need."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.sct.physics.bilinear import Bilinear
+from jaxsct.sct.physics.density import on_curve
 
 _apply = jax.jit(Bilinear.__call__)
+# `jnp.interp` searches in a loop over whole volumes; unrolled, the search fuses into one pass.
+_interpolate = jax.jit(functools.partial(on_curve, method="scan_unrolled"))
 
 
 def attenuation_511(hu: Float[ArrayLike, "*voxels"], kvp: float) -> Float[Array, "*voxels"]:
@@ -27,14 +32,3 @@ def electron_density(
     As in a planning system, the curve is linear between its points and level beyond its ends.
     """
     return _interpolate(jnp.asarray(hu), jnp.asarray(calibration))
-
-
-@jax.jit
-def _interpolate(hu: Float[Array, "*voxels"], table: Float[Array, "points 2"]) -> Float[Array, "*voxels"]:
-    """`jnp.interp`, whose search is a loop over whole volumes; unrolled, it fuses into one pass."""
-    knots, densities = table.T
-    widths = jnp.diff(knots)
-    slopes = jnp.diff(densities) / jnp.where(widths > 0, widths, 1)
-    piece = jnp.searchsorted(knots[1:-1], hu, side="right", method="scan_unrolled")
-    within = densities[piece] + slopes[piece] * (jnp.clip(hu, knots[0], knots[-1]) - knots[piece])
-    return jnp.where(hu >= knots[-1], densities[-1], within)  # a table may end in a step

@@ -92,6 +92,8 @@ def _file_frames(path: Path, *_version: int) -> tuple[Frame, ...]:
     with opened(path) as image:
         if not _holds_slices(path, image):
             return ()
+        if "Rows" not in image or "Columns" not in image:
+            raise InputError(f"{path} lacks Rows or Columns")
         count = int(image.get("NumberOfFrames") or 1)
         check_size(path, (image.Columns, image.Rows, count))
         groups = image.get("PerFrameFunctionalGroupsSequence") or [Dataset()]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.workers import in_threads
 from jaxsct.io.formats.dicom.datasets import stored_values
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom, named_ct
 from jaxsct.io.formats.dicom.frames import Frame, Plane, read_frames
