@@ -73,6 +73,7 @@ def _write_series(
     image.SeriesDescription, image.ImageType = folder.name, ["ORIGINAL", "PRIMARY", "AXIAL"]
     with atomic_folder(folder) as partial:
         for echo, (tags, volume) in enumerate(echoes):
-            image.update(_EVERY_IMAGE | tags)
+            for keyword, value in (_EVERY_IMAGE | tags).items():
+                setattr(image, keyword, value)
             stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
             write_slices(partial, "IM", image, stored, 1 + echo * volume.grid.shape[2])

@@ -14,7 +14,7 @@ _COLUMNS = {
     "turn_degrees": ("Turn, degrees", ".1f"),
     "skin_gap_mm": ("Skin gap, mm", ".1f"),
     "covered": ("Covered", ".0%"),
-    "shared": ("Mutual information", ".2f"),
+    "shared": ("Mutual info.", ".2f"),
 }
 
 

@@ -1,6 +1,5 @@
 """One patient's files, checked and brought to the MR's grid."""
 
-import operator
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,7 +32,7 @@ def load_patient(
         lambda: mask_path and _inside(name, mask_path),
         lambda: ct_path and read_ct(ct_path, ct_offset),
     ]
-    mr, drawn, volume = in_threads(operator.call, readers)
+    mr, drawn, volume = in_threads(lambda read: read(), readers)
     mask = _mask_on(mr.grid, drawn, mask_path) if mask_path else None
     ct = kvp = None
     if ct_path:

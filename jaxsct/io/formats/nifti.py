@@ -34,7 +34,7 @@ def read(path: Path) -> Volume:
         stream.read(1)  # gzip checks its length and checksum only on reaching the end
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):  # nibabel would scale in double precision
-        data = data.astype(np.result_type(data, np.float32)) * slope + intercept
+        data = data.astype(np.result_type(data, np.float32)) * slope + (intercept or 0)
     description = header["descrip"].tobytes().partition(b"\0")[0].decode("latin-1")
     kvp, frame = (re.search(each, description) for each in (r"kVp=(\d+\.?\d*)", r"frame=([0-9a-f]{16})"))
     return Volume(data, _affine(path, header), float(kvp[1]) if kvp else None, frame[1] if frame else None)
