@@ -45,8 +45,8 @@ def run(workflow: Callable[..., Any], **options: Any) -> None:
     from jaxsct.inverse import Prior, Solver
     from jaxsct.workflows import ImagingSettings
 
-    names = "prior", "transform", "wavelet", "spins"
-    prior = Prior(*map(options.pop, names), options.pop("nonnegative", False))
+    names = "transform", "wavelet", "spins", "nonnegative"
+    prior = Prior(options.pop("prior"), **{name: options.pop(name) for name in names if name in options})
     solver = Solver(prior, options.pop("max_steps"), options.pop("tol"))
     shared = {name: options.pop(name) for name in ImagingSettings._fields if name in options}
     with terminal.progress() as progress:
