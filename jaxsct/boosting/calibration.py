@@ -43,6 +43,7 @@ def _whitening(terms: Float[np.ndarray, "rows terms"]) -> Float[np.ndarray, "ter
 @jax.jit
 def _regress(terms: Float[Array, "terms rows"], truth: Array) -> Float[Array, "terms classes"]:
     """The last class's logit stays 0, as only differences matter."""
+    import optax
     import optimistix
 
     def with_last(weights: Array) -> Array:
@@ -52,5 +53,7 @@ def _regress(terms: Float[Array, "terms rows"], truth: Array) -> Float[Array, "t
         surprise = -jnp.sum(jax.nn.log_softmax(matmul(with_last(weights), terms), 0), where=truth)
         return (surprise + _RIDGE / 2 * jnp.sum(weights**2)) / terms.shape[1]
 
-    start, solver = jnp.zeros((len(truth) - 1, len(terms))), optimistix.BFGS(rtol=1e-5, atol=1e-5)
+    # Optimistix's own BFGS only ever shortens a step, and stalls where the classes are nearly separable.
+    solver = optimistix.OptaxMinimiser(optax.lbfgs(memory_size=30), rtol=1e-4, atol=1e-4)
+    start = jnp.zeros((len(truth) - 1, len(terms)))
     return with_last(optimistix.minimise(cost, solver, start, max_steps=1000, throw=False).value).T

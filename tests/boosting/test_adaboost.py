@@ -63,6 +63,8 @@ def test_three_classes_are_learned_within_the_bound_of_freund_and_schapire():
     assert error <= 2 * np.prod(2 * np.sqrt(result.history * (1 - result.history)))
     chances = calibrate(result.value, features, labels).probabilities(features)
     np.testing.assert_allclose(chances.mean(0), np.bincount(labels) / 6000, atol=2e-3)
+    votes = np.asarray(result.value.votes(features), float)
+    np.testing.assert_allclose((chances - np.eye(3)[labels]).T @ votes / 6000, 0, atol=5e-4)  # the optimum
 
 
 def test_resampling_finds_the_rare_class(ensemble):
