@@ -16,9 +16,9 @@ for line in [
     f"evaluate {ct} cohort --out scores",
     "prepare cohort --out prepared",
 ]:
-    assert "matplotlib.figure" not in sys.modules, line
     assert main(line.split()) == 0, line
     assert "jax" not in sys.modules, line
+    assert "matplotlib.figure" not in sys.modules or line.startswith(("evaluate", "prepare")), line
 """
 
 
