@@ -62,4 +62,4 @@ from .solvers.reweighted import irwl1 as irwl1
 from .spike_slab.interface import aadmm as aadmm
 from .spike_slab.interface import icr as icr
 from .spike_slab.parameters import thesis_gamma as thesis_gamma
-from .spike_slab.scaling import Recovery as Recovery
+from .spike_slab.recovery import Recovery as Recovery

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Inexact
+from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxsct.core.blocks import block_size
 
@@ -42,6 +42,12 @@ def root(x: Array) -> Array:
     """The square root, with a finite derivative at 0."""
     zero = x <= 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
+
+
+def power(x: Array, exponent: ArrayLike) -> Array:
+    """x ** exponent, but 0, with a finite derivative, where x is not positive."""
+    zero = x <= 0
+    return jnp.where(zero, 0, jnp.where(zero, 1, x) ** exponent)
 
 
 def norm(tree: Any) -> Float[Array, ""]:

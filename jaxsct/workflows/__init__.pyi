@@ -9,4 +9,6 @@ from .imaging import deconvolve_picture as deconvolve_picture
 from .imaging import reconstruct_scan as reconstruct_scan
 from .predict import predict_cohort as predict_cohort
 from .prepare import prepare_cohort as prepare_cohort
+from .recover import recover_signals as recover_signals
 from .simulate_cohort import write_simulated_cohort as write_simulated_cohort
+from .simulate_process import write_simulated_process as write_simulated_process

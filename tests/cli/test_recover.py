@@ -25,7 +25,7 @@ def summary():
 
 
 def test_signals_supports_and_the_noise_are_found(cli, monkeypatch):
-    monkeypatch.setattr("jaxsct.cli.commands.recover._BLOCK", 2)
+    monkeypatch.setattr("jaxsct.workflows.recover._BLOCK", 2)
     run = cli("recover", "A.npy", "y.npy", "--out", "x.npy")
     assert (run.status, run.err) == (0, "")
     assert np.load("x.npy").dtype == np.float64
@@ -76,7 +76,7 @@ def test_a_gamma_for_each_coefficient_comes_from_a_file(cli):
         (np.eye(40), "", "say --vectors columns or --vectors rows"),
         (np.where(np.arange(40) == 5, np.nan, 1), "", "NaN or infinite values, the first in row 6"),
         (VECTORS, "--gamma 1", "gamma needs lam"),
-        (VECTORS, "--sigma -1", "sigma must be above 0"),
+        (VECTORS, "--sigma -1", "sigma must lie in (0, inf)"),
         (VECTORS, "--lam 0,5", "neither a number nor a file"),
         (VECTORS, "--kappa y.npy", "must hold 70 real numbers"),
         (VECTORS, "--out y.npy", "would be overwritten"),

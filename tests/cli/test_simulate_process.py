@@ -39,7 +39,7 @@ def test_a_complex_pole_rings_at_its_frequency(cli, tmp_path):
         ("--noise stable --alpha 2.5", "alpha must lie in (0, 2]"),
         ("--alpha 1.5", "--alpha is for stable"),
         ("--hurst 0.3", "--hurst is for fractional and field"),
-        ("--noise poisson --rate 0", "--rate must lie in (0, inf)"),
+        ("--noise poisson --rate 0", "rate must lie in (0, inf)"),
         ("--step nan", "--step must"),
         ("field --hurst 1 --no-periodic", "no inverse"),
         ("field --size 100000", "the limit is"),

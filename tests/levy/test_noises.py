@@ -224,7 +224,7 @@ def test_validity_of_exponents(function, valid):
         (lambda: levy.Gaussian(0), r"sd must lie in \(0, inf\)"),
         (lambda: levy.Gaussian([1.0, 2.0]), "sd must be one number"),
         (lambda: levy.Student(-1), "degrees must lie in"),
-        (lambda: levy.CompoundPoisson(1.0, 2.0), "amplitude must be a law"),
+        (lambda: levy.CompoundPoisson(1.0, 2.0), "amplitude must be a Law"),
         (lambda: levy.Gaussian().pdf(0.0, step=0), "step must lie in"),
         (lambda: levy.CompoundPoisson(1.0, levy.Discrete([1])).pdf(1.0), "no density"),
         (lambda: levy.CompoundPoisson(1e9).sample(jax.random.key(0), 100), "number of impulses"),

@@ -1,16 +1,9 @@
-import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from jaxsct.cli import terminal
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from jaxsct.inverse import Recovery
 
 EXAMPLES = (
     "jaxsct recover A.npy y.npy --out x.npy",
@@ -18,7 +11,7 @@ EXAMPLES = (
     "jaxsct recover A.csv y.csv --lam 2e-4 --gamma 3e-3 --out x.csv",
 )
 
-_ROWS_SHOWN, _BLOCK = 10, 256
+_ROWS_SHOWN = 10
 _EACH = "A number, or a file with one for each coefficient."
 
 
@@ -50,70 +43,16 @@ def recover(
     ] = None,
 ) -> None:
     """Recover sparse signals with a spike-and-slab prior. Parameters that you leave out are estimated."""
-    from jaxsct.inverse import aadmm, icr
-    from jaxsct.io.atomic import check_outputs
-    from jaxsct.io.tables.matrices import file_and_variable
-    from jaxsct.io.tables.measurements import (
-        read_measurements,
-        read_per_coefficient,
-        recovery_files,
-        write_recovery,
-    )
+    from jaxsct.io.tables.measurements import recovery_files
+    from jaxsct.workflows import recover_signals
 
-    priors, outputs = {"lam": lam, "kappa": kappa, "gamma": gamma}, recovery_files(out)
-    inputs = [file_and_variable(text)[0] for text in (matrix, measurements, *priors.values()) if text]
-    check_outputs(outputs, inputs)
-    given = read_measurements(matrix, measurements, vectors)
-    options: dict[str, Any] = {"sigma": sigma, "nonnegative": nonnegative}
-    for name, text in priors.items():
-        options[name] = read_per_coefficient(name, text, given.matrix.shape[1])
-    if method not in ("aadmm", "icr"):
-        options["rule"] = method
-    solve = functools.partial(icr if method == "icr" else aadmm, given.matrix, **options)
-    signals, lines = _solve_all(solve, given.vectors)
-    write_recovery(out, signals, given.layout, lines)
+    model = {"sigma": sigma, "lam": lam, "kappa": kappa, "gamma": gamma, "nonnegative": nonnegative}
+    with terminal.progress() as progress:
+        lines = recover_signals(
+            matrix, measurements, out, method=method, vectors=vectors, progress=progress, **model
+        )
+    outputs = recovery_files(out)
     terminal.table(list(lines[0]), [list(line.values()) for line in lines[:_ROWS_SHOWN]])
     if unfinished := sum(line["status"] != "converged" for line in lines):
         terminal.warn(f"{unfinished} of {len(lines)} signals did not converge; see {outputs[-1]}")
     terminal.say(f"Wrote {', '.join(map(str, outputs))}")
-
-
-def _solve_all(
-    solve: "Callable[[np.ndarray], Recovery]", vectors: "np.ndarray"
-) -> "tuple[np.ndarray, list[dict[str, str]]]":
-    """The signals as columns, and a line about each."""
-    import jax
-    import numpy as np
-
-    signals, lines, count = [], [], vectors.shape[1]
-    # Zero vectors, which take no time, make the blocks equal, as each new size would compile.
-    blocks = -(-count // _BLOCK)
-    padded = np.pad(vectors, [(0, 0), (0, -count % blocks)])
-    # Files can hold more digits, and worse conditioning, than float32 bears.
-    with jax.enable_x64(), terminal.progress() as progress:
-        progress("Signals", 0, count)
-        for block in np.split(padded, blocks, axis=1):
-            result = jax.device_get(solve(block))
-            signals.append(result.value)
-            lines += _lines(result, len(lines) + 1)
-            progress("Signals", min(len(lines), count), count)
-    return np.hstack(signals)[:, :count], lines[:count]
-
-
-def _lines(result: "Recovery", first: int) -> list[dict[str, str]]:
-    """A parameter that differs between coefficients is given by its median."""
-    import numpy as np
-
-    from jaxsct import Status
-
-    numbers = {name: getattr(result, name) for name in ("objective", "sigma", "lam", "kappa", "gamma")}
-    medians = {name: np.median(np.atleast_2d(each), 0) for name, each in numbers.items() if each is not None}
-    return [
-        {
-            "signal": str(first + at),
-            "nonzeros": str(nonzeros),
-            **{name: f"{values[at]:.4g}" for name, values in medians.items()},
-            "status": Status(int(result.status[at])).name.lower(),
-        }
-        for at, nonzeros in enumerate(np.count_nonzero(result.value, axis=0))
-    ]

@@ -6,13 +6,10 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.core.checks import inexact
-from jaxsct.core.errors import InputError
+from jaxsct.core.checks import check_range, inexact
 from jaxsct.core.implicit import without_derivatives
-from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.arrays import ratio, root, squared, times
 from jaxsct.inverse.operators.base import Operator
 
@@ -47,8 +44,7 @@ class Pointwise(Potential):
     isotropic: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def __check_init__(self) -> None:
-        if is_concrete(self.weight) and not np.all(np.asarray(self.weight) >= 0):
-            raise InputError(f"the weight of {type(self).__name__} must be 0 or more, not {self.weight}")
+        check_range(f"the weight of {type(self).__name__}", self.weight, ends="[]")
 
     @abc.abstractmethod
     def profile(self, magnitude: Array) -> Array:

@@ -2,13 +2,10 @@
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.core.checks import inexact
-from jaxsct.core.errors import InputError
-from jaxsct.core.tracing import is_concrete
-from jaxsct.inverse.arrays import ratio, root
+from jaxsct.core.checks import check_range, inexact
+from jaxsct.inverse.arrays import power, ratio, root
 from jaxsct.inverse.potentials.base import Pointwise
 
 _NEWTON_STEPS = 12
@@ -27,8 +24,8 @@ class Student(NonConvex):
     dof: Float[Array, ""] = eqx.field(converter=inexact, default=3.0)
 
     def __check_init__(self) -> None:
-        if is_concrete(self.scale, self.dof) and not (np.all(np.asarray(self.scale) > 0) and self.dof > 0):
-            raise InputError(f"scale and dof must be positive, not {self.scale} and {self.dof}")
+        check_range("scale", self.scale)
+        check_range("dof", self.dof)
 
     def profile(self, magnitude: Array) -> Array:
         return (self.dof + 1) / 2 * jnp.log1p((magnitude / self.scale) ** 2)
@@ -64,11 +61,10 @@ class Lp(NonConvex):
     p: Float[Array, ""] = eqx.field(converter=inexact, default=0.5)
 
     def __check_init__(self) -> None:
-        if is_concrete(self.p) and not 0 <= self.p <= 1:
-            raise InputError(f"p must lie between 0 and 1, not {self.p}")
+        check_range("p", self.p, 0, 1, "[]")
 
     def profile(self, magnitude: Array) -> Array:
-        return jnp.where(magnitude > 0, jnp.where(magnitude > 0, magnitude, 1) ** self.p, 0)
+        return power(magnitude, self.p)
 
     def search(self, magnitude: Array, strength: Array) -> Array:
         """0 up to a threshold; beyond it the cost's derivative is convex, and Newton's method descends."""
@@ -87,8 +83,7 @@ class SpikeSlab(NonConvex):
     spike: Array = eqx.field(converter=inexact)
 
     def __check_init__(self) -> None:
-        if is_concrete(self.spike) and not np.all(np.asarray(self.spike) >= 0):
-            raise InputError(f"spike must be 0 or more, not {self.spike}; `aadmm` takes negative costs")
+        check_range("spike", self.spike, ends="[]")
 
     def profile(self, magnitude: Array) -> Array:
         return magnitude

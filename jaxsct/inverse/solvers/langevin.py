@@ -53,8 +53,8 @@ def sample_posterior(
 ) -> PosteriorImage:
     """Estimate the posterior mean and SD of an image by sampling.
 
-    The law is exp(-J(x) / T), where J is what `admm` minimises for the same first arguments. `noise_sd` is
-    the root mean square of the noise, so T is its square for real data and half that for complex data.
+    The posterior is exp(-J(x) / T), where J is what `admm` minimises for the same first arguments. `noise_sd`
+    is the root mean square of the noise, so T is its square for real data and half that for complex data.
 
     `start` should be the minimiser. The chain is underdamped Langevin dynamics in the BAOAB splitting,
     which is exact for Gaussian priors at any stable step. It runs `samples` steps, after a third as many to

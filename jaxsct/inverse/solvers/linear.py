@@ -14,9 +14,9 @@ from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.fourier import Fourier
 from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.convex import Gaussian
+from jaxsct.inverse.solvers.linear_steps import Descent, IterativeSolve, NormalEquations
 from jaxsct.inverse.solvers.misfit import Quadratic
 from jaxsct.inverse.solvers.problem import as_arrays, first_guess, on_domain
-from jaxsct.inverse.solvers.updates import Descent, IterativeSolve, NormalEquations
 
 _STEPS_FOR_DERIVATIVES = 10
 

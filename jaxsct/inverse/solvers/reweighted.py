@@ -19,10 +19,10 @@ from jaxsct.inverse.potentials.nonconvex import SpikeSlab
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.admm_step import AdmmState, AdmmStep, Carry, advance
 from jaxsct.inverse.solvers.continuation import with_potentials
+from jaxsct.inverse.solvers.linear_steps import IterativeSolve
 from jaxsct.inverse.solvers.misfit import Quadratic
 from jaxsct.inverse.solvers.problem import as_arrays, as_terms, first_guess, terms_on_domain
 from jaxsct.inverse.solvers.splitting import Splitting, split
-from jaxsct.inverse.solvers.updates import IterativeSolve
 
 _INNER_STEPS = 15
 _SMOOTHING = 1e-5

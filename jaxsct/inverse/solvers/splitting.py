@@ -14,8 +14,8 @@ from jaxsct.inverse.operators.diagonal import Diagonal, add_forms
 from jaxsct.inverse.operators.nufft import Nufft
 from jaxsct.inverse.operators.pointwise import Mask, Matrix
 from jaxsct.inverse.potentials.base import Pointwise, Term
+from jaxsct.inverse.solvers.linear_steps import DiagonalSolve, IterativeSolve, MatrixSolve
 from jaxsct.inverse.solvers.misfit import Misfit, Quadratic
-from jaxsct.inverse.solvers.updates import DiagonalSolve, IterativeSolve, MatrixSolve
 
 _SHARE = 0.3
 _SAMPLES_SHARE = 0.1
@@ -90,20 +90,17 @@ def split(operator: Operator, y: Any, terms: Sequence[Term], update: Update | No
     operators = (operator, *(term.operator for term in terms))
     forms = tuple(each.gram_form(back) for each in operators)
     penalties = _first_penalties(forms)[1:]
-    if update is None and (direct := _direct_solve(operator, forms)) is not None:
-        update = _WithData(direct)
-        origin = jax.lax.stop_gradient(update(back, 1e-3 * penalties, back))
+    if update is not None:
+        return Splitting(tuple(terms), update, penalties, Quadratic(operator, y))
+    if (direct := _direct_solve(operator, forms)) is not None:
+        origin = jax.lax.stop_gradient(_WithData(direct)(back, 1e-3 * penalties, back))
         origins = tuple(term.operator(origin) for term in terms)
-        return Splitting(tuple(terms), update, penalties, Quadratic(operator, y, origin), origins)
-    if update is None and (apart := _split_data(operator, y, back, terms, forms[1:])) is not None:
-        return apart
-    if (
-        update is None
-        and (apart := _split_samples(operator, y, back, terms, forms[1:], penalties)) is not None
-    ):
-        return apart
-    update = _WithData(IterativeSolve(operators, forms, steps)) if update is None else update
-    return Splitting(tuple(terms), update, penalties, Quadratic(operator, y))
+        return Splitting(tuple(terms), _WithData(direct), penalties, Quadratic(operator, y, origin), origins)
+    return (
+        _split_data(operator, y, back, terms, forms[1:])
+        or _split_samples(operator, y, back, terms, forms[1:], penalties)
+        or split(operator, y, terms, _WithData(IterativeSolve(operators, forms, steps)), steps)
+    )
 
 
 def split_all(terms: Sequence[Term], like: Array, steps: int) -> Splitting:

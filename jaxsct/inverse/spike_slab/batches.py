@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Inexact
 
 from jaxsct.core.workers import CORES, side_by_side
-from jaxsct.inverse.spike_slab.scaling import Recovery
+from jaxsct.inverse.spike_slab.recovery import Recovery
 
 _MOST_SIGNALS = 16
 

@@ -14,7 +14,7 @@ from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.wavelets import Wavelet
 from jaxsct.inverse.solvers.problem import as_arrays
 from jaxsct.inverse.spike_slab.interface import aadmm
-from jaxsct.inverse.spike_slab.scaling import probe
+from jaxsct.inverse.spike_slab.recovery import probe
 
 
 class _Shift(Operator):

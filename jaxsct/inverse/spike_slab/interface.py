@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
+from jaxsct.core.checks import check_count
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result, Status, finish
 from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.solvers.problem import as_arrays
+from jaxsct.inverse.spike_slab.algorithms import Algorithm, BulkMoves, Refinement, SingleMoves
 from jaxsct.inverse.spike_slab.batches import across_cores
 from jaxsct.inverse.spike_slab.checks import check_problem
-from jaxsct.inverse.spike_slab.methods import BulkMoves, Method, Refinement, SingleMoves
-from jaxsct.inverse.spike_slab.scaling import Given, Recovery, recover
+from jaxsct.inverse.spike_slab.recovery import Given, Recovery, recover
 
 Rule = Literal["exact", "paper", "bulk"]
 
@@ -59,21 +60,21 @@ def aadmm(
     near the best support: by default 60 for up to 64 coefficients, and otherwise none.
     """
     operator, y, given = _arguments(operator, y, lam, gamma, sigma, kappa, column_norms, start)
-    if max_steps is not None and max_steps < 1:
-        raise InputError(f"max_steps must be at least 1, not {max_steps}")
+    for name, count, least in (
+        ("max_steps", max_steps, 1),
+        ("capacity", capacity, 1),
+        ("restarts", restarts, 0),
+    ):
+        check_count(name, least if count is None else count, least)
     if rule is None:
         rule = "exact" if _is_small(operator) or capacity is not None or restarts is not None else "bulk"
     if rule == "bulk":
-        method = BulkMoves(None, 500 if max_steps is None else max_steps, *as_arrays(tol))
-        return _finish(_recover(operator, y, given, method, nonnegative), "AADMM")
+        algorithm = BulkMoves(None, 500 if max_steps is None else max_steps, *as_arrays(tol))
+        return _finish(_recover(operator, y, given, algorithm, nonnegative), "AADMM")
     if rule not in ("exact", "paper") or not isinstance(operator, Matrix):
         raise InputError(f"rule must be 'bulk' or, for a matrix, 'exact' or 'paper', not {rule!r}")
     if restarts is None:
         restarts = _RESTARTS if rule == "exact" and operator.matrix.shape[1] <= _SMALL_PROBLEM else 0
-    if restarts < 0 or (capacity is not None and capacity < 1):
-        raise InputError(
-            f"restarts must be at least 0 and capacity at least 1, not {restarts} and {capacity}"
-        )
     for slots in _capacities(operator, y, given, nonnegative) if capacity is None else [capacity]:
         steps = (restarts + 1) * (10 * slots + 20) if max_steps is None else max_steps
         result = _recover(
@@ -122,11 +123,11 @@ def _is_small(operator: Operator) -> bool:
     return isinstance(operator, Matrix) and operator.matrix.size <= _LARGE_MATRIX
 
 
-def _recover(operator: Operator, y: Any, given: Given, method: Method, nonnegative: bool) -> Recovery:
+def _recover(operator: Operator, y: Any, given: Given, algorithm: Algorithm, nonnegative: bool) -> Recovery:
     def solve(y: Any) -> Recovery:
-        return recover(operator, y, given, method, nonnegative)
+        return recover(operator, y, given, algorithm, nonnegative)
 
-    batch = _is_small(operator) and y.ndim == 2 and is_concrete(operator, y, given, method)
+    batch = _is_small(operator) and y.ndim == 2 and is_concrete(operator, y, given, algorithm)
     return across_cores(solve, y) if batch and jax.default_backend() == "cpu" else solve(y)
 
 

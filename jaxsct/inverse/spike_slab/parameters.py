@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
 from jaxsct.inverse.arrays import energy
 from jaxsct.inverse.operators.base import Operator
-from jaxsct.inverse.spike_slab.model import Penalty, resolution
+from jaxsct.inverse.spike_slab.objective import Penalty, resolution
 
 
 def thesis_gamma(sigma: ArrayLike, lam: ArrayLike, kappa: ArrayLike) -> Float[Array, " *shape"]:
@@ -65,7 +65,7 @@ class Prior(eqx.Module):
         lam, gamma = (jnp.broadcast_to(value, like.shape) for value in (lam, jnp.maximum(gamma, 0)))
         return Penalty(lam, gamma, self.nonnegative)
 
-    def surprise(self, x: Array, residual: Any, log_determinant: Array) -> Float[Array, ""]:
+    def deviance(self, x: Array, residual: Any, log_determinant: Array) -> Float[Array, ""]:
         """−2 log p(y, support) by Laplace's method, given log det A_SᴴA_S: the lower, the likelier."""
         sigma, _, kappa = parameters = self.fill(x, residual)
         noise = self.measured * jnp.log(2 * jnp.pi * sigma**2)

@@ -10,7 +10,7 @@ from jaxsct.inverse.arrays import energy, ratio, squared
 from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.admm_step import AdmmState
-from jaxsct.inverse.spike_slab.model import Penalty, resolution
+from jaxsct.inverse.spike_slab.objective import Penalty, resolution
 
 _ADMM_PENALTY = 0.2
 _ADMM_STEPS = 300

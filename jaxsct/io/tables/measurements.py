@@ -52,10 +52,8 @@ def read_measurements(
     return Measurements(matrix, ways[fits[0]], fits[0] if vectors.ndim == 2 else None)
 
 
-def read_per_coefficient(option: str, text: str | None, count: int) -> np.ndarray | None:
+def read_per_coefficient(option: str, text: str, count: int) -> np.ndarray:
     """An option that is one number, or a file with a number for each column of the matrix."""
-    if text is None:
-        return None
     try:
         return np.array(float(text))
     except ValueError:

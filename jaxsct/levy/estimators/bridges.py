@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsct.levy.estimators.transitions import Moves, convolve
+from jaxsct.levy.estimators.transitions import Transitions, convolve
 
 POOLS = 16
 """From afar, a window counts as this many points; its own number is a multiple."""
@@ -25,7 +25,7 @@ class Side(NamedTuple):
 
 
 def bridge(
-    moves: Moves, before: Side, after: Side
+    transitions: Transitions, before: Side, after: Side
 ) -> tuple[Float[Array, " cells+1"], Float[Array, " cells"]]:
     """The edges of some cells, and the posterior probability of each.
 
@@ -33,7 +33,7 @@ def bridge(
     there are lattice windows at both, and around and between them cells that grow geometrically.
     """
     points, half = len(before.message), len(before.message) / 2
-    frames = moves.frame(before.duration), moves.frame(after.duration)
+    frames = transitions.frame(before.duration), transitions.frame(after.duration)
     ends = jnp.round(jnp.stack([before.centre + frames[0].centre, after.centre - frames[1].centre]))
     low, high = ends.min(), ends.max()
     reach = half + 30 * jnp.maximum(frames[0].width, frames[1].width)
@@ -53,8 +53,8 @@ def bridge(
     outer = jnp.stack([parts[index] for index in (0, 2, 3, 5)])
 
     def carried(side: Side, sign: Array) -> Array:
-        on = jax.vmap(_on_lattice, (None, None, None, 0))(moves, side, sign, jnp.stack([low, high]))
-        off = _off_lattice(moves, side, sign, (outer[:, 1:] + outer[:, :-1]) / 2 - 0.5)
+        on = jax.vmap(_on_lattice, (None, None, None, 0))(transitions, side, sign, jnp.stack([low, high]))
+        off = _off_lattice(transitions, side, sign, (outer[:, 1:] + outer[:, :-1]) / 2 - 0.5)
         return jnp.where(side.exists, jnp.concatenate([off[0], on[0], off[1], off[2], on[1], off[3]]), 0)
 
     logs = jax.vmap(carried)(sides, signs).sum(axis=0)
@@ -67,16 +67,20 @@ def _growing(start: float, end: Float[Array, ""]) -> Float[Array, " edges"]:
     return start * (end / start) ** np.linspace(0, 1, _OUTER_CELLS + 1)
 
 
-def _on_lattice(moves: Moves, side: Side, sign: Array, centre: Float[Array, ""]) -> Float[Array, " points"]:
+def _on_lattice(
+    transitions: Transitions, side: Side, sign: Array, centre: Float[Array, ""]
+) -> Float[Array, " points"]:
     """The side's message, carried forwards (`sign` 1) or backwards to the window around `centre`."""
-    logs = moves.log_kernel(side.duration, sign * (centre - side.centre), len(side.message), sign)
+    logs = transitions.log_kernel(side.duration, sign * (centre - side.centre), len(side.message), sign)
     return jnp.log(convolve(jnp.exp(logs - logs.max()), side.message).clip(1e-36)) + logs.max()
 
 
-def _off_lattice(moves: Moves, side: Side, sign: Array, x: Float[Array, "*cells"]) -> Float[Array, "*cells"]:
+def _off_lattice(
+    transitions: Transitions, side: Side, sign: Array, x: Float[Array, "*cells"]
+) -> Float[Array, "*cells"]:
     """From this far, a few pooled points stand for a window."""
     weights = side.message.reshape(POOLS, -1) + 1e-30
     places = jnp.arange(len(side.message)).reshape(POOLS, -1) - len(side.message) // 2
     pooled = jnp.average(places, axis=1, weights=weights)
-    logs = moves.log_density(side.duration, sign * (x[..., None] - side.centre - pooled))
+    logs = transitions.log_density(side.duration, sign * (x[..., None] - side.centre - pooled))
     return jax.nn.logsumexp(logs + jnp.log(weights.sum(axis=1)), axis=-1)

@@ -12,12 +12,12 @@ from jaxsct.levy.noises.base import Noise
 from jaxsct.levy.noises.density import DISTANCES, Frame
 
 
-class Moves(eqx.Module):
-    """The laws of an increment over several durations, in cells of the lattice.
+class Transitions(eqx.Module):
+    """The distributions of an increment over several durations, in cells of the lattice.
 
-    A move's probability is the density there. The three moves nearest the law's centre are set instead so
-    that the mass, mean and variance around them come out right. That holds an atom, and a law narrower than
-    a cell, and leaves a wide smooth law as it is.
+    A move's probability is the density there. The three moves nearest the centre are set instead so that the
+    mass, mean and variance around them come out right. That holds an atom, and a peak narrower than a cell,
+    and leaves a wide smooth density as it is.
     """
 
     frames: Frame
@@ -25,12 +25,12 @@ class Moves(eqx.Module):
     log_nearest: Float[Array, "durations 3"]
 
     @staticmethod
-    def of(noise: Noise, durations: Float[Array, " durations"], cell: Float[Array, ""]) -> "Moves":
-        def tabulate(duration: Float[Array, ""]) -> Moves:
+    def of(noise: Noise, durations: Float[Array, " durations"], cell: Float[Array, ""]) -> "Transitions":
+        def tabulate(duration: Float[Array, ""]) -> Transitions:
             frame = noise.frame(duration)
             table = noise.log_pdf(frame.points(), duration) + jnp.log(cell)
             frame = jax.tree.map(lambda length: length / cell, frame)
-            return Moves(
+            return Transitions(
                 frame, table, jnp.log(_nearest_moves(frame, table, noise.atom(duration)).clip(1e-36))
             )
 

@@ -1,4 +1,4 @@
-"""What every white noise has: samples, a density and a law under any window, all from its exponent."""
+"""What every white noise has: samples, a density and the distribution under a window, from its exponent."""
 
 import abc
 import functools
@@ -27,7 +27,7 @@ _WINDOW_LEVELS = 128
 
 
 class Law(eqx.Module):
-    """The law of a real random variable. Subclass it to give a compound Poisson noise its amplitudes."""
+    """The distribution of a real number. Subclass it to give a compound Poisson noise its amplitudes."""
 
     @abc.abstractmethod
     def characteristic(self, omega: ArrayLike) -> Inexact[Array, "..."]:
@@ -127,10 +127,10 @@ class Noise(Law):
         return compiled(Noise._cdf, self, real_array(x), as_step(step))
 
     def observe(self, window: ArrayLike, cell: ArrayLike = 1.0) -> "Noise":
-        """The law of <w, phi>, where phi has the values `window` on cells of size `cell`.
+        """The distribution of <w, phi>, where phi has the values `window` on cells of size `cell`.
 
-        Its exponent is the sum of cell f(omega phi). That is again a Lévy exponent, so the law is returned
-        as a noise: call its `pdf`, `atom` or `sample`.
+        Its exponent is the sum of cell f(omega phi). That is again a Lévy exponent, so the result is a
+        noise: call its `pdf`, `atom` or `sample`.
         """
         check_range("cell", cell)
         values, cells = jnp.broadcast_arrays(real_array(window), real_array(cell))
@@ -181,7 +181,7 @@ class Noise(Law):
         spare = 2 * _WINDOW_LEVELS + 1 - len(values)
         if spare < 0:
             return Windowed(self, *_merge_levels(values, cells))
-        # Every window gets one length, so that the laws of all coefficients share their compilations.
+        # Every window gets one length, so that all coefficients share their compilations.
         return Windowed(self, jnp.pad(values, (0, spare)), jnp.pad(cells, (0, spare)))
 
 
@@ -236,7 +236,7 @@ class Sum(Noise):
 
 
 class Windowed(Noise):
-    """What `Noise.observe` returns when the law has no closed form."""
+    """What `Noise.observe` returns when the distribution has no closed form."""
 
     noise: Noise
     values: Float[Array, " cells"]

@@ -23,7 +23,7 @@ Function = Callable[[Float[Array, " points"]], Inexact[Array, " points"]]
 
 
 class Frame(eqx.Module):
-    """Where a law has its finest detail, and a width that holds about 99% of it."""
+    """Where a distribution has its finest detail, and a width that holds about 99% of it."""
 
     centre: Float[Array, ""]
     width: Float[Array, ""]
@@ -58,7 +58,7 @@ def log_density(
 ) -> Float[Array, "*shape"]:
     """The log of the inverse Fourier transform of exp(exponent), less its atom.
 
-    The table resolves detail down to a twentieth of its distance from the centre. A `sharp` law may
+    The table resolves detail down to a twentieth of its distance from the centre. A `sharp` distribution may
     have edges or peaks anywhere, so its bulk comes from a uniform grid.
     """
     frame = Frame.of(exponent)

@@ -1,7 +1,7 @@
-"""The Laplace and Student noises: Gaussians whose variance, or its inverse, has a gamma law.
+"""The Laplace and Student noises: Gaussians whose variance, or its inverse, has a gamma distribution.
 
 The density of the one and the exponent of the other are Bessel functions K, which JAX lacks. Both are
-written here as one expectation over the gamma law, which is differentiable in the order too.
+written here as one expectation over the gamma distribution, which is differentiable in the order too.
 """
 
 import math
@@ -25,7 +25,7 @@ _REACH = 30.0
 class Laplace(Noise):
     """Laplace white noise, with the exponent -log(1 + (scale omega)²).
 
-    A unit cell has the density exp(-|x| / scale) / (2 scale). Other steps give the variance-gamma laws,
+    A unit cell has the density exp(-|x| / scale) / (2 scale). Other steps give variance-gamma densities,
     which are unbounded at 0 for steps up to 1/2.
     """
 
@@ -49,10 +49,10 @@ class Laplace(Noise):
 
 
 class Student(Noise):
-    """The white noise whose unit cell has Student's t law, with `degrees` of freedom, times `scale`.
+    """The white noise whose unit cell has Student's t distribution, with `degrees` of freedom, times `scale`.
 
     The density (1 + x²) ** -(r + 1/2) is that of degrees = 2 r and scale = 1 / sqrt(2 r). At other steps
-    the law is no longer Student's: its core tends to Cauchy's as the step shrinks.
+    the distribution is no longer Student's: its core tends to Cauchy's as the step shrinks.
     """
 
     degrees: Float[Array, ""]
@@ -104,7 +104,7 @@ def _log_student_exponent(z: Float[Array, " nodes"], shape: Float[Array, ""]) ->
 def _log_gamma_mean(
     z: Float[Array, "*shape"], shape: Float[Array, ""], power: float
 ) -> Float[Array, "*shape"]:
-    """log E[G ** -power exp(-z² / 4G)] for G of the gamma law, by the trapezoidal rule in log G."""
+    """log E[G ** -power exp(-z² / 4G)] for G of the gamma distribution, by the trapezoidal rule in log G."""
     z = jnp.clip(z, 1e-15, 1e15)
     order = jnp.abs(shape - power)
     curvature = jnp.hypot(order, z)

@@ -1,4 +1,4 @@
-"""Compound Poisson noise, a random train of impulses, and laws for their amplitudes."""
+"""Compound Poisson noise, a random train of impulses, and distributions for their amplitudes."""
 
 import math
 
@@ -29,7 +29,7 @@ class CompoundPoisson(Noise):
 
     def __init__(self, rate: ScalarLike = 1.0, amplitude: Law | None = None) -> None:
         if not isinstance(amplitude, Law | None):
-            raise InputError(f"amplitude must be a law, such as Gaussian(sd) or Uniform(), not {amplitude!r}")
+            raise InputError(f"amplitude must be a Law, such as Gaussian(sd) or Uniform(), not {amplitude!r}")
         self.rate, self.amplitude = parameter("rate", rate), Gaussian() if amplitude is None else amplitude
 
     def exponent(self, omega: ArrayLike) -> Inexact[Array, "..."]:
@@ -95,7 +95,7 @@ class CompoundPoisson(Noise):
 
 
 class Uniform(Law):
-    """The law of amplitudes spread evenly between `low` and `high`."""
+    """The distribution of amplitudes spread evenly between `low` and `high`."""
 
     low: Float[Array, ""]
     high: Float[Array, ""]
@@ -121,7 +121,7 @@ class Uniform(Law):
 
 
 class Discrete(Law):
-    """The law of amplitudes from a list, equally likely by default. `Discrete([1])` counts the impulses."""
+    """Amplitudes drawn from a list, equally likely by default. `Discrete([1])` counts the impulses."""
 
     values: Float[Array, " values"]
     probabilities: Float[Array, " values"]

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
+from jax.scipy.stats import norm
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, ScalarLike
 
 from jaxsct.core.checks import parameter, real_array
 from jaxsct.core.draws import fine_uniform
+from jaxsct.inverse.arrays import power
 from jaxsct.levy.noises import log_grid
 from jaxsct.levy.noises.base import Noise, Step
 
@@ -40,13 +42,13 @@ class Gaussian(Noise):
         )
 
     def _log_pdf(self, x: Float[Array, "*shape"], step: Step) -> Float[Array, "*shape"]:
-        return _log_normal(x, self.sd * step**0.5)
+        return norm.logpdf(x / (sd := self.sd * step**0.5)) - jnp.log(sd)
 
     def _sample(self, key: PRNGKeyArray, shape: tuple[int, ...], step: Step) -> Float[Array, "..."]:
         return self.sd * step**0.5 * jax.random.normal(key, shape)
 
     def _observe(self, values: Float[Array, " cells"], cells: Float[Array, " cells"]) -> Noise:
-        return Gaussian(self.sd * _norm(values, cells, 2.0))
+        return Gaussian(self.sd * _window_norm(values, cells, 2.0))
 
 
 class SymmetricStable(Noise):
@@ -63,7 +65,7 @@ class SymmetricStable(Noise):
         self.alpha, self.scale = parameter("alpha", alpha, 0, 2, "(]"), parameter("scale", scale)
 
     def exponent(self, omega: ArrayLike) -> Float[Array, "..."]:
-        return -_power(self.scale * real_array(omega), self.alpha)
+        return -power(jnp.abs(self.scale * real_array(omega)), self.alpha)
 
     @property
     def variance(self) -> Float[Array, ""]:
@@ -86,7 +88,9 @@ class SymmetricStable(Noise):
         return jnp.where(positive, self.scale, -self.scale) * jnp.sin(alpha * (jnp.pi / 2 - angle)) * size
 
     def _observe(self, values: Float[Array, " cells"], cells: Float[Array, " cells"]) -> Noise:
-        return eqx.tree_at(lambda noise: noise.scale, self, self.scale * _norm(values, cells, self.alpha))
+        return eqx.tree_at(
+            lambda noise: noise.scale, self, self.scale * _window_norm(values, cells, self.alpha)
+        )
 
 
 class Cauchy(Noise):
@@ -116,7 +120,7 @@ class Cauchy(Noise):
         return SymmetricStable(1.0, self.scale)._sample(key, shape, step)
 
     def _observe(self, values: Float[Array, " cells"], cells: Float[Array, " cells"]) -> Noise:
-        return Cauchy(self.scale * _norm(values, cells, 1.0))
+        return Cauchy(self.scale * _window_norm(values, cells, 1.0))
 
 
 def _standard_log_pdf(distance: Float[Array, "*shape"], alpha: Float[Array, ""]) -> Float[Array, "*shape"]:
@@ -128,7 +132,7 @@ def _standard_log_pdf(distance: Float[Array, "*shape"], alpha: Float[Array, ""])
     values = jnp.where(
         distance < top, peak + (values - peak) * (jnp.minimum(distance, top) / top) ** 2, values
     )
-    return jnp.where(alpha == 2, _log_normal(distance, math.sqrt(2)), values)
+    return jnp.where(alpha == 2, norm.logpdf(distance, 0, math.sqrt(2)), values)
 
 
 def _standard_table(alpha: Float[Array, ""]) -> Float[Array, " nodes"]:
@@ -140,13 +144,13 @@ def _standard_table(alpha: Float[Array, ""]) -> Float[Array, " nodes"]:
     log_omega = jnp.asarray(np.log(log_grid.nodes(_FREQUENCIES) * _RAY))
     alive = alpha * log_omega.real < 5
     log_omega = jnp.where(alive, log_omega, 0)
-    power = jnp.exp(alpha * log_omega)
+    decay = jnp.exp(alpha * log_omega)
     excess = jnp.where(
         jnp.abs((2 - alpha) * log_omega.real) < 1,
-        power * jnp.expm1((2 - alpha) * log_omega),
-        jnp.exp(2 * log_omega) - power,
+        decay * jnp.expm1((2 - alpha) * log_omega),
+        jnp.exp(2 * log_omega) - decay,
     )
-    difference = -jnp.exp(-power) * jnp.expm1(-jnp.where(excess.real < 80, excess, 80))
+    difference = -jnp.exp(-decay) * jnp.expm1(-jnp.where(excess.real < 80, excess, 80))
 
     def integrate(part: str) -> Float[Array, " nodes"]:
         def kernel(phase: np.ndarray) -> np.ndarray:
@@ -159,14 +163,7 @@ def _standard_table(alpha: Float[Array, ""]) -> Float[Array, " nodes"]:
     return jnp.log(jnp.maximum(gaussian + integrate("real") - integrate("imag"), 1e-36)) - np.log(distance)
 
 
-def _log_normal(x: Float[Array, "*shape"], sd: ScalarLike) -> Float[Array, "*shape"]:
-    return -((x / sd) ** 2) / 2 - jnp.log(math.sqrt(2 * math.pi) * sd)
-
-
-def _power(x: Float[Array, "*shape"], alpha: ScalarLike) -> Float[Array, "*shape"]:
-    """|x| ** alpha, with a finite gradient at 0."""
-    return jnp.where(x == 0, 0, jnp.abs(jnp.where(x == 0, 1, x)) ** alpha)
-
-
-def _norm(values: Float[Array, " n"], cells: Float[Array, " n"], alpha: ScalarLike) -> Float[Array, ""]:
-    return jnp.sum(cells * _power(values, alpha)) ** (1 / alpha)
+def _window_norm(
+    values: Float[Array, " n"], cells: Float[Array, " n"], alpha: ScalarLike
+) -> Float[Array, ""]:
+    return jnp.sum(cells * power(jnp.abs(values), alpha)) ** (1 / alpha)

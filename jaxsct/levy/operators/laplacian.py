@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.checks import check_count, check_range
+from jaxsct.inverse.arrays import power
 from jaxsct.inverse.operators import differences
 from jaxsct.levy.operators.base import Grid, Stencil, Whitening, extrapolated, pinned_terms, spline_radius
 
@@ -91,13 +92,12 @@ class FractionalLaplacian(Whitening):
         return field - _taylor_polynomial(field, origin, self._pins(p))
 
 
-def _radial_filter(samples: Grid, power: float) -> Grid:
-    """Multiply the spectrum by |omega| ** power, and its mean by 0."""
+def _radial_filter(samples: Grid, order: float) -> Grid:
+    """Multiply the spectrum by |omega| ** order, and its mean by 0."""
     *others, last = samples.shape
     axes = jnp.ix_(*map(jnp.fft.fftfreq, others), jnp.fft.rfftfreq(last))
     squared = jnp.asarray(sum((2 * jnp.pi * axis) ** 2 for axis in axes))
-    gain = jnp.where(squared > 0, jnp.exp(power / 2 * jnp.log(jnp.where(squared > 0, squared, 1))), 0)
-    return jnp.fft.irfftn(jnp.fft.rfftn(samples) * gain, samples.shape)
+    return jnp.fft.irfftn(jnp.fft.rfftn(samples) * power(squared, order / 2), samples.shape)
 
 
 def _taylor_polynomial(field: Grid, origin: tuple[int, ...], terms: int) -> Array:
@@ -114,9 +114,7 @@ def _taylor_polynomial(field: Grid, origin: tuple[int, ...], terms: int) -> Arra
         for axes in itertools.product(range(field.ndim), repeat=degree):
             derivative, monomial = patch, 1 / math.factorial(degree)
             for axis in axes:
-                derivative, monomial = (
-                    jnp.asarray(jnp.gradient(derivative, axis=axis)),
-                    monomial * offsets[axis],
-                )
+                derivative = jnp.asarray(jnp.gradient(derivative, axis=axis))
+                monomial = monomial * offsets[axis]
             total += derivative[(terms,) * field.ndim] * monomial
     return total

@@ -1,4 +1,4 @@
-"""The innovation model s = inverse(L) w: its samples, and the law of any linear measurement of them."""
+"""The innovation model s = inverse(L) w: its samples, and the distribution of any weighted sum of them."""
 
 import functools
 import math
@@ -39,7 +39,7 @@ class _Layout(NamedTuple):
 class Process(eqx.Module):
     """The process s that solves L s = w, for a white `noise` w and a whitening `operator` L, by default D.
 
-    Samples lie at 0, step, 2 step, ... along each axis. For D and DxDy their law is exact. For other
+    Samples lie at 0, step, 2 step, ... along each axis. For D and DxDy their distribution is exact. For other
     operators the noise is drawn on a grid `oversample` times finer (by default the operator's choice),
     which reaches as far beyond the samples as they depend on it.
 
@@ -79,9 +79,10 @@ class Process(eqx.Module):
         return _sample(self, key, layout)
 
     def law(self, weights: ArrayLike, step: float = 1.0) -> Noise:
-        """The law of <s, phi>, the sum of `weights` times the samples: that of <w, adjoint_inverse(phi)>.
+        """The distribution of <s, phi>, the sum of `weights` times the samples.
 
-        For the integral against a function phi, pass its samples times the volume of a step.
+        It is that of <w, adjoint_inverse(phi)>. For the integral against a function phi, pass its samples
+        times the volume of a step.
         """
         weights = real_array(weights)
         check_range("weights", weights, -math.inf)

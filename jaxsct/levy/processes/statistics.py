@@ -1,4 +1,4 @@
-"""The laws of a process's coefficients in any transform, and how well a few coefficients approximate it."""
+"""The distributions of a process's coefficients in any transform, and how well a few approximate it."""
 
 import equinox as eqx
 import jax
@@ -18,7 +18,7 @@ from jaxsct.levy.processes.process import Process
 
 
 def increment_law(process: Process, step: float = 1.0) -> Noise:
-    """The law of a generalised increment L_d s, which is the noise under the operator's B-spline."""
+    """The distribution of a generalised increment L_d s, which is the noise under the operator's B-spline."""
     ndim = process.operator.ndim
     size = 65 if ndim < 3 else 33
     weights = transpose(
@@ -30,7 +30,7 @@ def increment_law(process: Process, step: float = 1.0) -> Noise:
 def coefficient_law(
     process: Process, transform: Operator, shape: Shape, index: Shape, step: float = 1.0
 ) -> Noise:
-    """The law of `transform(samples)[index]`, for a real linear transform of samples of that shape."""
+    """The distribution of `transform(samples)[index]`, for a real linear transform on that shape."""
     coefficients = eqx.filter_eval_shape(
         transform, jax.ShapeDtypeStruct(as_shape(shape), real_array(0).dtype)
     )
@@ -38,15 +38,15 @@ def coefficient_law(
 
 
 def dct_law(process: Process, shape: Shape, index: Shape, step: float = 1.0) -> Noise:
-    """The law of one coefficient of the orthonormal DCT."""
+    """The distribution of one coefficient of the orthonormal DCT."""
     return coefficient_law(process, Dct(), shape, index, step)
 
 
 def wavelet_law(process: Process, level: int, wavelet: str = "haar", step: float = 1.0) -> Noise:
-    """The law of a detail coefficient of `jaxsct.inverse.Wavelet`; level 1 is the finest.
+    """The distribution of a detail coefficient of `jaxsct.inverse.Wavelet`; level 1 is the finest.
 
-    In more dimensions it is the diagonal band. The coefficients of a level share this law, away from the
-    edges, if the wavelet has as many vanishing moments as the inverse has pinned terms.
+    In more dimensions it is the diagonal band. The coefficients of a level share this distribution, away
+    from the edges, if the wavelet has as many vanishing moments as the inverse has pinned terms.
     """
     check_count("level", level)
     transform, ndim = Wavelet(wavelet, level), process.operator.ndim

@@ -77,23 +77,15 @@ def process(
     ndim = ndim or (2 if kind in ("field", "mondrian") else 1)
     shape = (size or _SIZES[ndim],) * ndim
 
-    import jax
-    import numpy as np
-
     from jaxsct.core.checks import check_range
-    from jaxsct.io.samples import check_samples_file, write_samples
+    from jaxsct.workflows import write_simulated_process
 
-    check_samples_file(out, shape)
-    for name, value in ("--rate", rate), ("--degrees", degrees):
-        check_range(name, 1 if value is None else value)
     check_range("--step", step, 1e-12, 1e12, "[]")
     check_range("--scale", scale, 1e-18, 1e18, "[]")
-    white = _noise(noise, scale, rate or _IMPULSES / (shape[0] * step) ** ndim, alpha, degrees)
+    rate = _IMPULSES / (shape[0] * step) ** ndim if rate is None else rate
+    white = _noise(noise, scale, rate, alpha, degrees)
     model = _model(kind, white, 0.75 if hurst is None else hurst, pole or [], ndim, periodic)
-    samples = np.asarray(model.sample(jax.random.key(seed), shape, step))
-    if not np.isfinite(samples).all():
-        raise InputError("the samples overflow single precision; choose lighter tails or a smaller scale")
-    write_samples(out, samples, step)
+    write_simulated_process(out, model, shape, step=step, seed=seed)
     terminal.say(f"Wrote {out}: {' x '.join(map(str, shape))} samples, {kind} with {noise} noise")
 
 
@@ -106,7 +98,7 @@ def _noise(name: str, scale: float, rate: float, alpha: float | None, degrees: f
         case "stable":
             return levy.SymmetricStable(1.5 if alpha is None else alpha, scale)
         case "student":
-            return levy.Student(degrees or 3.0, scale)
+            return levy.Student(3.0 if degrees is None else degrees, scale)
     return {"gaussian": levy.Gaussian, "laplace": levy.Laplace, "cauchy": levy.Cauchy}[name](scale)
 
 

@@ -13,7 +13,7 @@ from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.admm_step import AdmmState
 from jaxsct.inverse.solvers.splitting import Update, split
-from jaxsct.inverse.spike_slab.model import Problem
+from jaxsct.inverse.spike_slab.objective import Problem
 
 _PROHIBITIVE = 4.0
 """No correlation of unit vectors can overcome a λ above 2."""

@@ -1,6 +1,5 @@
 """The posterior of a Lévy process given noisy samples: forward-backward on a lattice that follows them."""
 
-import math
 import warnings
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.stats import norm
 from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
 
 from jaxsct.core.blocks import bucket
@@ -16,7 +16,7 @@ from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.estimators.bridges import POOLS, Side, bridge
 from jaxsct.levy.estimators.observations import Observations, levy_noise
-from jaxsct.levy.estimators.transitions import Moves, convolve
+from jaxsct.levy.estimators.transitions import Transitions, convolve
 from jaxsct.levy.noises.base import Noise
 from jaxsct.levy.processes.process import Process
 from jaxsct.mixtures.chains.forward_backward import Posterior, forward_backward
@@ -55,7 +55,7 @@ class _Gaps(NamedTuple):
     def of(seen: Observations) -> "_Gaps":
         index = np.arange(len(seen.known))
         gaps = np.abs([np.diff(seen.before, prepend=seen.before[0]), index - seen.before, seen.after - index])
-        # Long gaps are rounded by at most 1.6%, which bounds the number of laws to tabulate.
+        # Long gaps are rounded by at most 1.6%, which bounds the number of distributions to tabulate.
         unit = 2 ** np.log2(np.maximum(gaps / _EXACT_GAPS, 1)).astype(int)
         lengths, which = np.unique(np.maximum(np.round(gaps / unit) * unit, 1), return_inverse=True)
         since_previous, to_before, to_after = which.reshape(gaps.shape)
@@ -98,18 +98,17 @@ def _estimate(
 ) -> tuple[Estimate, Float[Array, " n"], Float[Array, " n"]]:
     """Also each sample's probability at its window's edges, and its SD in cells."""
     cell = jax.lax.stop_gradient(seen.noise_sd) * (_WINDOW / points)
-    moves = Moves.of(noise, step * gaps.lengths, cell)
+    transitions = Transitions.of(noise, step * gaps.lengths, cell)
     centres, lattice = jnp.round(seen.values / cell), jnp.arange(points) - points // 2
-    errors = ((seen.values - centres * cell)[:, None] - lattice * cell) / seen.noise_sd
-    log_likelihoods = -(errors**2) / 2 - jnp.log(math.sqrt(2 * math.pi) * seen.noise_sd)
-    log_likelihoods = jnp.where(seen.known[:, None], log_likelihoods, 0)
-    chain = _smooth(moves, seen, gaps, centres, log_likelihoods)
+    errors = (seen.values - centres * cell)[:, None] - lattice * cell
+    log_likelihoods = jnp.where(seen.known[:, None], norm.logpdf(errors, 0, seen.noise_sd), 0)
+    chain = _smooth(transitions, seen, gaps, centres, log_likelihoods)
     edges = jnp.append(lattice, points // 2) - 0.5
     mean, sd, lower, upper = jax.vmap(_summarise, (None, 0, None))(edges, chain.marginals, level)
     spread = jnp.stack([sd, lower, upper])
     if len(gaps.missing):
         spread = spread.at[:, gaps.missing].set(
-            _in_gaps(moves, seen, gaps, centres, log_likelihoods, chain, level)
+            _in_gaps(transitions, seen, gaps, centres, log_likelihoods, chain, level)
         )
     mean, lower, upper = ((centres + each) * cell for each in (mean, *spread[1:]))
     total = chain.log_likelihood + jnp.log(points * cell)
@@ -119,25 +118,25 @@ def _estimate(
 
 
 def _smooth(
-    moves: Moves, seen: Observations, gaps: _Gaps, centres: Array, log_likelihoods: Array
+    transitions: Transitions, seen: Observations, gaps: _Gaps, centres: Array, log_likelihoods: Array
 ) -> Posterior:
     """The chain stands still at a missing sample, and crosses the whole gap at the next known one."""
     points = log_likelihoods.shape[1]
     shifts = jnp.diff(centres, prepend=centres[0])
-    logs = jax.vmap(moves.log_kernel, (0, 0, None))(jnp.asarray(gaps.since_previous), shifts, points)
+    logs = jax.vmap(transitions.log_kernel, (0, 0, None))(jnp.asarray(gaps.since_previous), shifts, points)
     moving = jnp.diff(seen.before, prepend=seen.before[0]) > 0
     peaks = jax.lax.stop_gradient(jnp.where(moving, logs.max(axis=1), 0))
     kernels = jnp.where(
         moving[:, None], jnp.exp((logs - peaks[:, None]).clip(-80, 0.1)), jnp.arange(1 - points, points) == 0
     )
     chain = forward_backward(
-        np.full(points, 1 / points), lambda law, index: convolve(kernels[index], law), log_likelihoods
+        np.full(points, 1 / points), lambda before, at: convolve(kernels[at], before), log_likelihoods
     )
     return chain._replace(log_likelihood=chain.log_likelihood + peaks.sum())
 
 
 def _in_gaps(
-    moves: Moves,
+    transitions: Transitions,
     seen: Observations,
     gaps: _Gaps,
     centres: Array,
@@ -150,15 +149,12 @@ def _in_gaps(
     def summarise(index: Int[Array, ""]) -> Float[Array, " 3"]:
         left, right = jnp.asarray(seen.before)[index], jnp.asarray(seen.after)[index]
         # The later samples' likelihood is the posterior with the earlier ones' prediction divided out.
-        later = (
-            chain.marginals[right]
-            / chain.filtered[right].clip(1e-30)
-            * jax.nn.softmax(log_likelihoods[right])
-        )
+        later = chain.marginals[right] / chain.filtered[right].clip(1e-30)
+        later *= jax.nn.softmax(log_likelihoods[right])
         before = Side(chain.filtered[left], jnp.zeros(()), jnp.asarray(gaps.to_before)[index], left < index)
         shift = centres[right] - centres[left]
         after = Side(later / later.sum(), shift, jnp.asarray(gaps.to_after)[index], right > index)
-        return jnp.stack(_summarise(*bridge(moves, before, after), level)[1:])
+        return jnp.stack(_summarise(*bridge(transitions, before, after), level)[1:])
 
     batch = 8 if len(gaps.missing) > 8 and chain.filtered.shape[1] <= 256 else None
     return jax.lax.map(summarise, gaps.missing, batch_size=batch).T
@@ -172,16 +168,11 @@ def _summarise(
 
     def quantile(probability: Array) -> Float[Array, ""]:
         cell = jnp.sum(below < probability) - 1
-        return edges[cell] + widths[cell] * ((probability - below[cell]) / masses[cell].clip(1e-30)).clip(
-            0, 1
-        )
+        share = (probability - below[cell]) / masses[cell].clip(1e-30)
+        return edges[cell] + widths[cell] * share.clip(0, 1)
 
-    return (
-        mean,
-        jnp.sqrt(jnp.sum(masses * (middles - mean) ** 2)),
-        quantile((1 - level) / 2),
-        quantile((1 + level) / 2),
-    )
+    sd = jnp.sqrt(jnp.sum(masses * (middles - mean) ** 2))
+    return mean, sd, quantile((1 - level) / 2), quantile((1 + level) / 2)
 
 
 def _padded(values: np.ndarray) -> np.ndarray:

@@ -14,15 +14,15 @@ from jaxtyping import Array, Bool
 from jaxsct.core.loop import Result
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Matrix
-from jaxsct.inverse.spike_slab.bulk import bulk_search, likeliest_in_bulk
-from jaxsct.inverse.spike_slab.model import Problem
+from jaxsct.inverse.spike_slab.bulk_moves import bulk_search, likeliest_in_bulk
+from jaxsct.inverse.spike_slab.convex_refinement import factorise, refine
+from jaxsct.inverse.spike_slab.floating_search import likeliest_on_path
+from jaxsct.inverse.spike_slab.objective import Problem
 from jaxsct.inverse.spike_slab.parameters import Prior
-from jaxsct.inverse.spike_slab.path import likeliest_on_path
-from jaxsct.inverse.spike_slab.refinement import factorise, refine
-from jaxsct.inverse.spike_slab.search import search
+from jaxsct.inverse.spike_slab.single_moves import search
 
 
-class Method(eqx.Module):
+class Algorithm(eqx.Module):
     capacity: int | None
     """The slots of a support. Without them, parameters are estimated in bulk."""
     max_steps: int
@@ -41,7 +41,7 @@ class Method(eqx.Module):
         return _in_turn(likeliest_on_path, capacity=self.capacity)(_atoms(operator), y, prior)
 
 
-class SingleMoves(Method):
+class SingleMoves(Algorithm):
     exact: bool
     restarts: int
 
@@ -50,7 +50,7 @@ class SingleMoves(Method):
         return solver((_atoms(problem.operator), problem.y, problem.penalty), start != 0)
 
 
-class BulkMoves(Method):
+class BulkMoves(Algorithm):
     tol: Array
 
     def first_guess(self, operator: Operator, y: Any, prior: Prior) -> Array:
@@ -61,7 +61,7 @@ class BulkMoves(Method):
         return bulk_search(problem, start, max_steps=self.max_steps, tol=self.tol)
 
 
-class Refinement(Method):
+class Refinement(Algorithm):
     tol: Array
 
     def solve(self, problem: Problem, start: Array) -> Result[Array]:

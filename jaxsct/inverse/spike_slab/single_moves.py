@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from jaxsct.core.loop import Info, Result, Status, iterate
-from jaxsct.inverse.spike_slab.model import Penalty, cheapest, select, slack
-from jaxsct.inverse.spike_slab.moves import replacement_costs, toggle_costs
+from jaxsct.inverse.spike_slab.move_costs import replacement_costs, toggle_costs
+from jaxsct.inverse.spike_slab.objective import Penalty, argmin, rounding_error, select
 from jaxsct.inverse.spike_slab.support import Atoms, Support, settle, toggle
 
 Data = tuple[Atoms, Inexact[Array, " measurements"], Penalty]
@@ -19,7 +19,7 @@ Data = tuple[Atoms, Inexact[Array, " measurements"], Penalty]
 class _Best(NamedTuple):
     objective: Float[Array, ""]
     x: Inexact[Array, " coefficients"]
-    cramped: Bool[Array, ""]
+    over_capacity: Bool[Array, ""]
     """Whether it fills every slot, and another coefficient would improve it."""
 
 
@@ -60,16 +60,16 @@ class _Move(eqx.Module):
 
     def _choose(self, walk: _Walk, data: Data) -> tuple[_Walk, Int[Array, ""], Bool[Array, ""]]:
         """The best move, and whether it is worth making."""
-        (atoms, _, penalty), support, worthwhile = data, walk.support, -slack(walk.objective)
+        (atoms, _, penalty), support, worthwhile = data, walk.support, -rounding_error(walk.objective)
         costs = toggle_costs(support, penalty, self.exact)
         blocked = (support.slot < 0) & support.used.all()
-        cramped = (walk.objective <= walk.best.objective - worthwhile) & jnp.any(
+        over_capacity = (walk.objective <= walk.best.objective - worthwhile) & jnp.any(
             blocked & (costs < worthwhile)
         )
         spent = (walk.spent == _direction(support)) & (costs > -jnp.inf)
         costs = jnp.where(blocked | spent, jnp.inf, costs)
         queued = walk.queued & (costs < jnp.inf)
-        index = cheapest(jnp.where(queued, -jnp.inf, costs))
+        index = argmin(jnp.where(queued, -jnp.inf, costs))
         move = index, queued[index] | (costs[index] < worthwhile)
 
         def swap() -> tuple[Int[Array, ""], Bool[Array, ""]]:
@@ -78,7 +78,8 @@ class _Move(eqx.Module):
             swaps = jnp.where(support.used, swaps, jnp.inf)
             return support.members[jnp.argmin(swaps)].astype(index.dtype), swaps.min() < worthwhile
 
-        walk = walk._replace(queued=queued, best=walk.best._replace(cramped=walk.best.cramped | cramped))
+        best = walk.best._replace(over_capacity=walk.best.over_capacity | over_capacity)
+        walk = walk._replace(queued=queued, best=best)
         index, moving = jax.lax.cond(move[1], lambda: move, swap) if self.exact else move
         return walk, index, moving
 
@@ -103,7 +104,9 @@ def search(
     step = _Move(exact, jnp.asarray(np.random.default_rng(0).random((restarts, len(start)))))
     result = iterate(step, _Walk.begin(data, capacity, start), data, max_steps=max_steps, tol=0.5)
     best = result.value.best
-    status = jnp.where(best.cramped & (capacity < min(data[0].shape)), Status.OVER_CAPACITY, result.status)
+    status = jnp.where(
+        best.over_capacity & (capacity < min(data[0].shape)), Status.OVER_CAPACITY, result.status
+    )
     return Result(best.x, status, result.steps, result.history)
 
 
@@ -113,7 +116,7 @@ def _moved(walk: _Walk, data: Data, index: Int[Array, ""], counts: Bool[Array, "
     support = settle(toggle(walk.support, atoms, penalty, index), atoms, y, penalty)
     objective, margin, chosen = (
         support.objective(penalty),
-        slack(walk.objective),
+        rounding_error(walk.objective),
         jnp.arange(len(atoms)) == index,
     )
     complete = counts & jnp.all((support.x != 0) == support.used)
@@ -121,7 +124,7 @@ def _moved(walk: _Walk, data: Data, index: Int[Array, ""], counts: Bool[Array, "
     # One that left because it was 0 is barred from coming back, as nothing can bar its leaving.
     direction = jnp.where(walk.support.signal == 0, 1, -1)
     spent = jnp.where(chosen & (objective > walk.objective - margin), direction, walk.spent)
-    better = complete & (objective < walk.best.objective - slack(objective))
+    better = complete & (objective < walk.best.objective - rounding_error(objective))
     return walk._replace(
         support=support,
         objective=objective,

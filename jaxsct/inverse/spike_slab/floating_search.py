@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float, Inexact
 
 from jaxsct.core.loop import Info, iterate
 from jaxsct.inverse.arrays import energy
-from jaxsct.inverse.spike_slab.model import Penalty, cheapest, select, slack
-from jaxsct.inverse.spike_slab.moves import addition_costs, removal_losses
+from jaxsct.inverse.spike_slab.move_costs import addition_costs, removal_losses
+from jaxsct.inverse.spike_slab.objective import Penalty, argmin, rounding_error, select
 from jaxsct.inverse.spike_slab.parameters import Prior
 from jaxsct.inverse.spike_slab.support import Atoms, Support, toggle
 
@@ -26,7 +26,7 @@ class _Path(NamedTuple):
     log_determinant: Float[Array, ""]
     misfits: Float[Array, " sizes"]
     """The least ‖y − Ax‖² met at each size."""
-    surprise: Float[Array, ""]
+    deviance: Float[Array, ""]
     best: Inexact[Array, " coefficients"]
 
 
@@ -38,7 +38,7 @@ def likeliest_on_path(
     support = Support.empty(atoms, y, min(capacity, largest))
     misfits = jnp.full(len(support.x) + 1, jnp.inf).at[0].set(0)
     path = _Path(
-        support, jnp.zeros(()), misfits, prior.surprise(support.signal, y, jnp.zeros(())), support.signal
+        support, jnp.zeros(()), misfits, prior.deviance(support.signal, y, jnp.zeros(())), support.signal
     )
     best = iterate(_step, path, (atoms, prior), max_steps=8 * len(misfits), tol=0.5).value.best
     return best, (capacity < largest) & (jnp.count_nonzero(best) > 0.9 * capacity)
@@ -51,18 +51,18 @@ def _step(path: _Path, data: tuple[Atoms, Prior]) -> tuple[_Path, Info]:
     if prior.nonnegative:
         losses = jnp.where(support.x < 0, -losses - 1, losses)  # these leave first, the largest foremost
     costs = jnp.where(support.slot < 0, addition_costs(free, support.correlation, support.novelty), jnp.inf)
-    leaving, joining = cheapest(jnp.where(support.used, losses, jnp.inf)), cheapest(costs)
+    leaving, joining = argmin(jnp.where(support.used, losses, jnp.inf)), argmin(costs)
     misfit, size = energy(support.residual), support.used.sum()
     back = (size > 0) & (misfit + losses[leaving] < 0.999 * path.misfits[size - 1])
     found = jnp.count_nonzero(path.best)
     horizon = jnp.minimum(found + _LOOK_AHEAD * (atoms.shape[1] - found), len(support.x))
-    going = back | ((size < horizon) & (costs[joining] < -slack(misfit)))
+    going = back | ((size < horizon) & (costs[joining] < -rounding_error(misfit)))
 
     change = jnp.where(back, 1 / support.stiffness[leaving], support.novelty[joining])
     log_determinant = path.log_determinant + jnp.log(change)
     support = toggle(support, atoms, free, jnp.where(back, support.members[leaving], joining))
     counts = going & (jnp.all(support.x >= 0) if prior.nonnegative else True)
     misfits = path.misfits.at[support.used.sum()].min(jnp.where(counts, energy(support.residual), jnp.inf))
-    surprise = prior.surprise(support.signal, support.residual, log_determinant)
-    best = select(counts & (surprise < path.surprise), (surprise, support.signal), path[-2:])
+    deviance = prior.deviance(support.signal, support.residual, log_determinant)
+    best = select(counts & (deviance < path.deviance), (deviance, support.signal), path[-2:])
     return _Path(support, log_determinant, misfits, *best), Info(best[0], going.astype(float))

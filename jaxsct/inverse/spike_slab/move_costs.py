@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact
 
 from jaxsct.inverse.arrays import squared
-from jaxsct.inverse.spike_slab.model import Penalty
+from jaxsct.inverse.spike_slab.objective import Penalty
 from jaxsct.inverse.spike_slab.support import Atoms, Support
 
 

@@ -1,24 +1,20 @@
-"""The best linear estimate and the most probable one, of a process in one variable from noisy samples."""
+"""The most probable path of a process in one variable, given noisy samples."""
 
 import functools
-import math
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
+from jaxtyping import Array, ArrayLike, ScalarLike
 
-from jaxsct.core.checks import parameter
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result
-from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.differences import Gradient
 from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.base import Term
 from jaxsct.inverse.solvers.admm import admm
-from jaxsct.levy.estimators.observations import Observations, is_levy, levy_noise
+from jaxsct.levy.estimators.observations import Observations, is_levy
 from jaxsct.levy.estimators.potential import NoisePotential
 from jaxsct.levy.noises.base import Noise
 from jaxsct.levy.operators.base import Whitening, transpose
@@ -41,29 +37,6 @@ class Increments(Operator):
 
     def adjoint(self, y: Array) -> Array:
         return transpose(self, y)
-
-
-def lmmse(
-    prior: Noise | Process,
-    samples: ArrayLike,
-    noise_sd: ScalarLike,
-    *,
-    step: ScalarLike = 1.0,
-    observed: ArrayLike | None = None,
-) -> Float[Array, " n"]:
-    """The Wiener estimate of a Lévy process: the best linear one, given the noise's mean and variance.
-
-    It minimises |y - s|² / noise_sd² + |Ds - mean|² / variance, by one tridiagonal solve. The arguments are
-    those of `mmse`.
-    """
-    noise, seen = levy_noise(prior, "lmmse"), Observations.of(samples, noise_sd, observed)
-    if is_concrete(variance := noise.variance) and math.isinf(variance):
-        raise InputError(
-            "this noise has infinite variance, so no linear estimate is best; give a Gaussian one"
-        )
-    known = np.flatnonzero(seen.known).astype(np.int32)
-    known = np.pad(known, (0, len(seen.known) - len(known)), "edge")  # one program for any number of gaps
-    return _wiener(noise, seen, known, parameter("step", step))
 
 
 def map_estimate(
@@ -100,18 +73,3 @@ def map_estimate(
     # After the continuation, this fixed penalty mostly ends lower than one that grows until ADMM settles.
     start, penalty = solve(max_steps=1).value, jnp.clip(3 * potential.concavity, *_PENALTIES)
     return solve(start=start, penalty=penalty, balance=False, relaxation=1.0, max_steps=max_steps)
-
-
-@eqx.filter_jit
-def _wiener(
-    noise: Noise, seen: Observations, known: Int[np.ndarray, " n"], step: Float[Array, ""]
-) -> Float[Array, " n"]:
-    """Solved for s - y, which is small where s is not. A gap is one weak link, and a missing sample is tied
-    to nothing, so that long gaps cost no precision."""
-    drift, gaps = noise.mean * step, jnp.diff(known)
-    links = jnp.where(gaps > 0, seen.noise_sd**2 / (noise.variance * step * gaps.clip(1)), 0)
-    pull = links * (jnp.diff(seen.values[known]) - drift * gaps)
-    below, above = jnp.pad(links, (1, 0)), jnp.pad(links, (0, 1))
-    rhs = jnp.diff(jnp.pad(pull, 1))[:, None]
-    change = jax.lax.linalg.tridiagonal_solve(-below, 1 + below + above, -above, rhs)[:, 0]
-    return seen.interpolate(seen.values.at[known].add(change), drift)

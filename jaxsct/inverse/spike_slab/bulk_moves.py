@@ -13,9 +13,9 @@ from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.solvers.admm_step import AdmmState, advance
+from jaxsct.inverse.solvers.linear_steps import NormalEquations
 from jaxsct.inverse.solvers.splitting import Splitting
-from jaxsct.inverse.solvers.updates import NormalEquations
-from jaxsct.inverse.spike_slab.model import Penalty, Problem, select, slack
+from jaxsct.inverse.spike_slab.objective import Penalty, Problem, rounding_error, select
 from jaxsct.inverse.spike_slab.parameters import Prior, real_parts
 
 _BOLDEST = 0.25
@@ -106,7 +106,7 @@ def _descend(state: _Descent, problem: Problem) -> tuple[_Descent, Info]:
     trial = fit.refit(inside ^ moves, problem, begun * _SWEEPS)
     before, after = (penalty.objective(each.x, each.residual) for each in (fit, trial))
     before = jnp.where(begun, before, jnp.inf)
-    better = ~begun | (after < before - slack(before))
+    better = ~begun | (after < before - rounding_error(before))
     progress = jnp.where(better, (before - after) / after, jnp.where(moves.any() & (share < 1), jnp.inf, 0))
     share = jnp.where(better, jnp.maximum(share / 2, _BOLDEST), jnp.minimum(2 * share, 1))
     state = _Descent(select(better, trial, fit), share, jnp.array(True))
@@ -115,7 +115,7 @@ def _descend(state: _Descent, problem: Problem) -> tuple[_Descent, Info]:
 
 class _Path(NamedTuple):
     fit: _Fit
-    surprise: Float[Array, ""]
+    deviance: Float[Array, ""]
     best: Inexact[Array, " *shape"]
     idle: Int[Array, ""]
 
@@ -124,7 +124,7 @@ def likeliest_in_bulk(operator: Operator, y: Any, prior: Prior) -> Inexact[Array
     """The likeliest of ever larger least-squares fits, each of which takes its γ from the one before."""
     back = operator.adjoint(y)
     empty = jnp.zeros_like(back)
-    path = _Path(_Fit(empty, y, back), prior.surprise(empty, y, jnp.zeros(())), empty, jnp.array(0))
+    path = _Path(_Fit(empty, y, back), prior.deviance(empty, y, jnp.zeros(())), empty, jnp.array(0))
     problem = Problem(operator, y, Penalty(empty.real, empty.real, prior.nonnegative))
     return iterate(_grow, path, (problem, prior), max_steps=200, tol=0.5).value.best
 
@@ -140,8 +140,8 @@ def _grow(path: _Path, data: tuple[Problem, Prior]) -> tuple[_Path, Info]:
     # log det A_SᴴA_S as for a random matrix: Σ log(1 − j/m) over j < k.
     rows = prior.measured / real_parts(fit.x)
     load = jnp.minimum(jnp.count_nonzero(fit.x) / rows, 0.99)
-    surprise = prior.surprise(fit.x, fit.residual, -rows * (load + (1 - load) * jnp.log1p(-load)))
-    likelier = (surprise < path.surprise) & (load < 7 / 8)
-    idle = jnp.where(surprise < path.surprise - 1, 0, path.idle + 1)
-    surprise, x = select(likelier, (surprise, fit.x), (path.surprise, path.best))
-    return _Path(fit, surprise, x, idle), Info(surprise, ((idle < _PATIENCE) & (load < 7 / 8)).astype(float))
+    deviance = prior.deviance(fit.x, fit.residual, -rows * (load + (1 - load) * jnp.log1p(-load)))
+    likelier = (deviance < path.deviance) & (load < 7 / 8)
+    idle = jnp.where(deviance < path.deviance - 1, 0, path.idle + 1)
+    deviance, x = select(likelier, (deviance, fit.x), (path.deviance, path.best))
+    return _Path(fit, deviance, x, idle), Info(deviance, ((idle < _PATIENCE) & (load < 7 / 8)).astype(float))

@@ -59,12 +59,12 @@ def resolution(like: Array) -> float:
     return 30 * float(jnp.finfo(like.dtype).eps)
 
 
-def slack(objective: Float[Array, ""]) -> Float[Array, ""]:
+def rounding_error(objective: Float[Array, ""]) -> Float[Array, ""]:
     """Changes of the objective below this are rounding."""
     return resolution(objective) * (objective / 10 + resolution(objective))
 
 
-def cheapest(costs: Float[Array, " moves"]) -> Int[Array, ""]:
+def argmin(costs: Float[Array, " moves"]) -> Int[Array, ""]:
     """`argmin` by two plain reductions, which a CPU runs several times faster than XLA's paired one."""
     return jnp.where(costs > costs.min(), len(costs), jnp.arange(len(costs))).min()
 

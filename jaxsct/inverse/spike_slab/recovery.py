@@ -12,8 +12,8 @@ from jaxsct.core.loop import Result, Status
 from jaxsct.inverse.arrays import ratio, squared, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Mask, Matrix, Real
-from jaxsct.inverse.spike_slab.methods import Method
-from jaxsct.inverse.spike_slab.model import Penalty, Problem
+from jaxsct.inverse.spike_slab.algorithms import Algorithm
+from jaxsct.inverse.spike_slab.objective import Penalty, Problem
 from jaxsct.inverse.spike_slab.parameters import Prior, count_measured
 
 _PROBES = 64
@@ -71,24 +71,24 @@ class _TracedOnce(Operator):
 
 
 @eqx.filter_jit
-def recover(operator: Operator, y: Any, given: Given, method: Method, nonnegative: bool) -> Recovery:
+def recover(operator: Operator, y: Any, given: Given, algorithm: Algorithm, nonnegative: bool) -> Recovery:
     with jax.default_matmul_precision("highest"):
         operator, y = _in_one_field(operator, y, nonnegative)
         norms = _column_norms(operator, y) if given.column_norms is None else given.column_norms
         if not isinstance(operator, Matrix):
             return _recover(
-                _TracedOnce(operator) @ Mask(ratio(1.0, norms)), norms, y, given, method, nonnegative
+                _TracedOnce(operator) @ Mask(ratio(1.0, norms)), norms, y, given, algorithm, nonnegative
             )
         operator = Matrix(times(operator.matrix, ratio(1.0, norms)))
 
         def one(y: Array) -> Recovery:
-            return _recover(operator, norms, y, given, method, nonnegative)
+            return _recover(operator, norms, y, given, algorithm, nonnegative)
 
         return one(y) if y.ndim == 1 else jax.vmap(one, 1, -1)(y)
 
 
 def _recover(
-    operator: Operator, norms: Array, y: Any, given: Given, method: Method, nonnegative: bool
+    operator: Operator, norms: Array, y: Any, given: Given, algorithm: Algorithm, nonnegative: bool
 ) -> Recovery:
     length = _length(ravel_pytree(y)[0])
     length = jnp.where(length == 0, 1, length)
@@ -99,9 +99,9 @@ def _recover(
     like = operator.adjoint(y)
     start = None if given.start is None else times(given.start.astype(like.dtype), norms / length)
     if given.complete:
-        fit, cramped = method.first_guess(operator, y, prior) if start is None else start, False
+        fit, over_capacity = algorithm.first_guess(operator, y, prior) if start is None else start, False
     else:
-        fit, cramped = method.likeliest(operator, y, prior)
+        fit, over_capacity = algorithm.likeliest(operator, y, prior)
     if given.gamma is None:
         parameters = prior.fill(fit, jax.tree.map(jnp.subtract, y, operator(fit)))
         penalty = prior.penalty(parameters, fit)
@@ -110,11 +110,11 @@ def _recover(
         sigma, kappa, gamma = None, None, jnp.broadcast_to(given.gamma, fit.shape)
         scaled = jnp.maximum(gamma, 0) / length / length
         penalty = Penalty(jnp.broadcast_to(jnp.asarray(lam), fit.shape), scaled, nonnegative)
-    result = method.solve(Problem(operator, y, penalty), fit if start is None else start)
+    result = algorithm.solve(Problem(operator, y, penalty), fit if start is None else start)
     history = result.history * length**2 + jnp.minimum(gamma, 0).sum()
     return Recovery(
         value=times(result.value, ratio(length, norms)),
-        status=jnp.where(cramped, Status.OVER_CAPACITY, result.status),
+        status=jnp.where(over_capacity, Status.OVER_CAPACITY, result.status),
         steps=result.steps,
         history=history,
         objective=history[result.steps - 1],

@@ -1,0 +1,54 @@
+"""The best linear estimate of a Lévy process from noisy samples."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
+
+from jaxsct.core.checks import parameter
+from jaxsct.core.errors import InputError
+from jaxsct.core.tracing import is_concrete
+from jaxsct.levy.estimators.observations import Observations, levy_noise
+from jaxsct.levy.noises.base import Noise
+from jaxsct.levy.processes.process import Process
+
+
+def lmmse(
+    prior: Noise | Process,
+    samples: ArrayLike,
+    noise_sd: ScalarLike,
+    *,
+    step: ScalarLike = 1.0,
+    observed: ArrayLike | None = None,
+) -> Float[Array, " n"]:
+    """The Wiener estimate of a Lévy process: the best linear one, given the noise's mean and variance.
+
+    It minimises |y - s|² / noise_sd² + |Ds - mean|² / variance, by one tridiagonal solve. The arguments are
+    those of `mmse`.
+    """
+    noise, seen = levy_noise(prior, "lmmse"), Observations.of(samples, noise_sd, observed)
+    if is_concrete(variance := noise.variance) and math.isinf(variance):
+        raise InputError(
+            "this noise has infinite variance, so no linear estimate is best; give a Gaussian one"
+        )
+    known = np.flatnonzero(seen.known).astype(np.int32)
+    known = np.pad(known, (0, len(seen.known) - len(known)), "edge")  # one program for any number of gaps
+    return _wiener(noise, seen, known, parameter("step", step))
+
+
+@eqx.filter_jit
+def _wiener(
+    noise: Noise, seen: Observations, known: Int[np.ndarray, " n"], step: Float[Array, ""]
+) -> Float[Array, " n"]:
+    """Solved for s - y, which is small where s is not. A gap is one weak link, and a missing sample is tied
+    to nothing, so that long gaps cost no precision."""
+    drift, gaps = noise.mean * step, jnp.diff(known)
+    links = jnp.where(gaps > 0, seen.noise_sd**2 / (noise.variance * step * gaps.clip(1)), 0)
+    pull = links * (jnp.diff(seen.values[known]) - drift * gaps)
+    below, above = jnp.pad(links, (1, 0)), jnp.pad(links, (0, 1))
+    rhs = jnp.diff(jnp.pad(pull, 1))[:, None]
+    change = jax.lax.linalg.tridiagonal_solve(-below, 1 + below + above, -above, rhs)[:, 0]
+    return seen.interpolate(seen.values.at[known].add(change), drift)
