@@ -1,5 +1,6 @@
 """The one iteration loop. Every iterative method is a pure `step(state, data) -> (state, Info)`."""
 
+import dataclasses
 import enum
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -15,6 +16,7 @@ from jaxsct.core.tracing import is_concrete
 
 State = TypeVar("State")
 Value = TypeVar("Value")
+Outcome = TypeVar("Outcome", bound="Result")
 
 
 class Status(enum.IntEnum):
@@ -108,19 +110,19 @@ def drive(
     return finish(result, name)
 
 
-def finish(result: Result[Value], name: str) -> Result[Value]:
+def finish(result: Outcome, name: str) -> Outcome:
     """Outside `jit`, raise on a numerical failure and trim the history.
 
     A solver that wraps `iterate` in a `jit` of its own calls this on what comes out.
     """
-    if not is_concrete(result.status, result.history):
+    if not is_concrete(result.status, result.history) or result.status.ndim:
         return result
     steps = int(result.steps)
     history = np.asarray(result.history)[:steps]  # in NumPy, as each new length would compile
     if int(result.status) == Status.NOT_FINITE:
         cause = "its input or start holds NaN, infinity or huge values" if steps <= 1 else "it diverged"
         raise NumericalError(f"{name} gave NaN or infinity at step {steps}: {cause}")
-    return Result(result.value, result.status, result.steps, jax.device_put(history))
+    return dataclasses.replace(result, history=jax.device_put(history))
 
 
 def _begin(state: State, max_steps: int) -> Result[State]:

@@ -15,7 +15,7 @@ PENALTY = "--lam", "1e-6", "--method", "paper"
 @pytest.fixture(autouse=True)
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("os.cpu_count", lambda: 4)  # so that one signal and three share a program
+    monkeypatch.setattr("jaxsct.inverse.spike_slab.batches.CORES", 4)  # one signal and three share a program
     np.save("A.npy", MATRIX)
     np.save("y.npy", VECTORS)
 

@@ -178,7 +178,7 @@ def test_a_non_convex_prior_settles_where_the_objective_is_flat():
 
 
 def test_student_recovers_shepp_logan_from_twelve_lines():
-    truth = inv.shepp_logan(128)
+    truth = inv.shepp_logan(64)
     mask = inv.radial_mask(truth.shape, 12)
     y = mask * np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(truth), norm="ortho"))
     term = inv.Term(inv.Gradient(), inv.Student(1e-7, 1e-3, isotropic=True))

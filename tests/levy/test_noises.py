@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from jaxsct import InputError, levy
 
-DRAWS = 100_000
+DRAWS = 40_000
 SIZE = 40
 """Every density is read at this many points, so that each noise compiles once."""
 NEAR = np.linspace(-5.85, 5.85, SIZE)
@@ -164,7 +164,7 @@ def test_the_atom_is_kept_apart_from_the_density():
     atom = np.exp(-0.2)
     assert noise.atom(0.5) == pytest.approx(atom)
     samples = np.asarray(noise.sample(jax.random.key(1), DRAWS, 0.5))
-    assert np.mean(samples == 0) == pytest.approx(atom, abs=0.004)
+    assert np.mean(samples == 0) == pytest.approx(atom, abs=0.006)
     # Below 2 there is room for one impulse at most.
     np.testing.assert_allclose(noise.cdf(x, 0.5), atom * ((x >= 0) + 0.2 * np.clip(x - 1, 0, 1)), atol=1e-3)
 

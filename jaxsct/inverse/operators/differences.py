@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact
 
 from jaxsct.core.checks import inexact
+from jaxsct.inverse.arrays import power
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 
@@ -76,7 +77,7 @@ class FractionalLaplacian(Operator):
 
     def _power(self, like: Array, exponent: Array) -> Diagonal:
         form = _second_difference(like, self.ndim, self.periodic)
-        return form.map(lambda values: jnp.where(values > 0, jnp.where(values > 0, values, 1) ** exponent, 0))
+        return form.map(lambda values: power(values, exponent))
 
 
 def _second_difference(like: Array, ndim: int | None, periodic: bool) -> Diagonal:

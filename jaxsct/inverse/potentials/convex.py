@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.checks import inexact
-from jaxsct.inverse.arrays import energy, ratio, root, times
+from jaxsct.inverse.arrays import norm, ratio, times
 from jaxsct.inverse.potentials.base import Pointwise, Potential
 
 
@@ -52,6 +52,6 @@ class Ball(Potential):
         return jnp.zeros((), u.real.dtype)
 
     def prox(self, v: Array, step: ArrayLike) -> Array:
-        distance = root(energy(v - self.centre))
+        distance = norm(v - self.centre)
         kept = jnp.where(distance > self.radius, ratio(self.radius, distance), 1)
         return self.centre + times(v - self.centre, kept)

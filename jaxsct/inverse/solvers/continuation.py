@@ -40,7 +40,7 @@ def continuation(state: AdmmState, problem: Splitting, like: Array, gain: Array)
     state = state._replace(
         penalties=with_potentials(problem, first).penalties_near(like).astype(state.penalties.dtype)
     )
-    result = iterate(_stage, Carry.begin(state), (problem, outlines), max_steps=_MAX_STAGES, tol=1.0)
+    result = iterate(_stage, Carry.begin(state), (problem, outlines), max_steps=_MAX_STAGES)
     state = result.value.state
     # Below about this penalty, the prox jumps and ADMM cycles.
     least = jnp.array(
@@ -77,18 +77,16 @@ def _stand_in(potential: Potential, outline: _Outline | None, relief: Array | fl
 
 def _stage(carry: Carry, given: tuple[Splitting, tuple[_Outline | None, ...]]) -> tuple[Carry, Info]:
     (state, count, _), (problem, outlines) = carry, given
-    potentials, excess = [], []
+    potentials, narrow = [], []
     for term, outline in zip(problem.terms, outlines, strict=True):
         potential = term.potential
         if outline is not None and isinstance(potential, Pointwise):
             magnitude = potential.magnitude(term.operator(state.x))
             width = _FIRST_WIDTH * jnp.max(magnitude) * _SHRINKAGE ** (count - _LAPLACE_STAGES)
-            excess.append(ratio(width, jnp.min(outline.knee)))
+            narrow.append(ratio(width, jnp.min(outline.knee)) < 1)
             width = jnp.maximum(width, outline.knee)
             relief = jnp.where(count < _LAPLACE_STAGES, 1, ratio(width, width + magnitude))
             potential = _stand_in(potential, outline, relief)
         potentials.append(potential)
     carry, info = _STAGE(carry, with_potentials(problem, potentials))
-    return carry, Info(
-        info.objective, jnp.where(count <= _LAPLACE_STAGES, 2, jnp.max(jnp.array([0, *excess])))
-    )
+    return carry, Info(info.objective, done=(count > _LAPLACE_STAGES) & jnp.all(jnp.array(narrow, bool)))

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
 from jaxsct.core.loop import Info, Result, finish, iterate
-from jaxsct.inverse.arrays import energy, ratio, root
+from jaxsct.inverse.arrays import norm, ratio, root
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.base import Pointwise, Term
@@ -103,7 +103,7 @@ def _irls_step(state: tuple[Array, Array], problem: _Squares) -> tuple[tuple[Arr
     old, smoothing = state
     x = _reweigh(old, (problem, smoothing))
     objective = problem.data.value(x) + sum(term.value(x) for term in problem.terms)
-    change = jnp.where(smoothing > _SMOOTHING, 1, jnp.sqrt(ratio(energy(x - old), energy(x))))
+    change = jnp.where(smoothing > _SMOOTHING, jnp.inf, ratio(norm(x - old), norm(x)))
     return (x, jnp.maximum(_SHRINKAGE * smoothing, _SMOOTHING)), Info(objective, change)
 
 

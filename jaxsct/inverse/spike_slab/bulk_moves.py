@@ -107,10 +107,11 @@ def _descend(state: _Descent, problem: Problem) -> tuple[_Descent, Info]:
     before, after = (penalty.objective(each.x, each.residual) for each in (fit, trial))
     before = jnp.where(begun, before, jnp.inf)
     better = ~begun | (after < before - rounding_error(before))
-    progress = jnp.where(better, (before - after) / after, jnp.where(moves.any() & (share < 1), jnp.inf, 0))
+    progress = jnp.where(better, (before - after) / after, jnp.inf)
+    stuck = ~better & (~moves.any() | (share == 1))
     share = jnp.where(better, jnp.maximum(share / 2, _BOLDEST), jnp.minimum(2 * share, 1))
     state = _Descent(select(better, trial, fit), share, jnp.array(True))
-    return state, Info(jnp.where(better, after, before), progress)
+    return state, Info(jnp.where(better, after, before), progress, done=stuck)
 
 
 class _Path(NamedTuple):
@@ -126,7 +127,7 @@ def likeliest_in_bulk(operator: Operator, y: Any, prior: Prior) -> Inexact[Array
     empty = jnp.zeros_like(back)
     path = _Path(_Fit(empty, y, back), prior.deviance(empty, y, jnp.zeros(())), empty, jnp.array(0))
     problem = Problem(operator, y, Penalty(empty.real, empty.real, prior.nonnegative))
-    return iterate(_grow, path, (problem, prior), max_steps=200, tol=0.5).value.best
+    return iterate(_grow, path, (problem, prior), max_steps=200).value.best
 
 
 def _grow(path: _Path, data: tuple[Problem, Prior]) -> tuple[_Path, Info]:
@@ -144,4 +145,4 @@ def _grow(path: _Path, data: tuple[Problem, Prior]) -> tuple[_Path, Info]:
     likelier = (deviance < path.deviance) & (load < 7 / 8)
     idle = jnp.where(deviance < path.deviance - 1, 0, path.idle + 1)
     deviance, x = select(likelier, (deviance, fit.x), (path.deviance, path.best))
-    return _Path(fit, deviance, x, idle), Info(deviance, ((idle < _PATIENCE) & (load < 7 / 8)).astype(float))
+    return _Path(fit, deviance, x, idle), Info(deviance, done=(idle >= _PATIENCE) | (load >= 7 / 8))

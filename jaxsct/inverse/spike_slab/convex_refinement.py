@@ -54,7 +54,7 @@ class _Refine(eqx.Module):
         )
         x, count = solved.value, state.steps + 1
         settled = energy(x - state.x) <= self.tol**2 * energy(x)
-        info = Info(penalty.objective(x, problem.residual(x)), (~state.settled).astype(float))
+        info = Info(penalty.objective(x, problem.residual(x)), done=state.settled)
         return _State(x, state.mean + (x - state.mean) / count, count, settled, solved.state), info
 
 
@@ -71,5 +71,5 @@ def refine(problem: Problem, update: Update | None, tol: ScalarLike, *, max_step
     step = _Refine(update, jnp.asarray(tol), max_steps)
     state = _State(jnp.zeros_like(back), back, jnp.array(0), jnp.array(False), None)
     cold = admm(operator, y, penalty.slab(), update=update, max_steps=1).state
-    result = iterate(step, state._replace(solver=cold), problem, max_steps=max_steps, tol=0.5)
+    result = iterate(step, state._replace(solver=cold), problem, max_steps=max_steps)
     return result.with_value(result.value.x)

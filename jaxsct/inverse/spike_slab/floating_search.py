@@ -40,7 +40,7 @@ def likeliest_on_path(
     path = _Path(
         support, jnp.zeros(()), misfits, prior.deviance(support.signal, y, jnp.zeros(())), support.signal
     )
-    best = iterate(_step, path, (atoms, prior), max_steps=8 * len(misfits), tol=0.5).value.best
+    best = iterate(_step, path, (atoms, prior), max_steps=8 * len(misfits)).value.best
     return best, (capacity < largest) & (jnp.count_nonzero(best) > 0.9 * capacity)
 
 
@@ -65,4 +65,4 @@ def _step(path: _Path, data: tuple[Atoms, Prior]) -> tuple[_Path, Info]:
     misfits = path.misfits.at[support.used.sum()].min(jnp.where(counts, energy(support.residual), jnp.inf))
     deviance = prior.deviance(support.signal, support.residual, log_determinant)
     best = select(counts & (deviance < path.deviance), (deviance, support.signal), path[-2:])
-    return _Path(support, log_determinant, misfits, *best), Info(best[0], going.astype(float))
+    return _Path(support, log_determinant, misfits, *best), Info(best[0], done=~going)

@@ -1,6 +1,5 @@
 """`aadmm` and `icr`: their options, their defaults and the checks on what callers give them."""
 
-import dataclasses
 from typing import Any, Literal
 
 import jax
@@ -10,7 +9,7 @@ from jaxtyping import ArrayLike
 
 from jaxsct.core.checks import check_count
 from jaxsct.core.errors import InputError
-from jaxsct.core.loop import Result, Status, finish
+from jaxsct.core.loop import Status, finish
 from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Matrix
@@ -70,7 +69,7 @@ def aadmm(
         rule = "exact" if _is_small(operator) or capacity is not None or restarts is not None else "bulk"
     if rule == "bulk":
         algorithm = BulkMoves(None, 500 if max_steps is None else max_steps, *as_arrays(tol))
-        return _finish(_recover(operator, y, given, algorithm, nonnegative), "AADMM")
+        return finish(_recover(operator, y, given, algorithm, nonnegative), "AADMM")
     if rule not in ("exact", "paper") or not isinstance(operator, Matrix):
         raise InputError(f"rule must be 'bulk' or, for a matrix, 'exact' or 'paper', not {rule!r}")
     if restarts is None:
@@ -81,7 +80,7 @@ def aadmm(
             operator, y, given, SingleMoves(slots, steps, rule == "exact", restarts), nonnegative
         )
         if not is_concrete(result) or Status.OVER_CAPACITY not in np.asarray(result.status):
-            return _finish(result, "AADMM")
+            return finish(result, "AADMM")
     raise InputError(f"the support outgrew capacity={capacity}; raise it, or leave it out")
 
 
@@ -105,7 +104,7 @@ def icr(
     """
     operator, y, given = _arguments(operator, y, lam, gamma, sigma, kappa, column_norms)
     capacity = _capacities(operator, y, given, nonnegative)[-1] if isinstance(operator, Matrix) else None
-    return _finish(
+    return finish(
         _recover(operator, y, given, Refinement(capacity, max_steps, *as_arrays(tol)), nonnegative), "ICR"
     )
 
@@ -140,10 +139,3 @@ def _capacities(operator: Matrix, y: Any, given: Given, nonnegative: bool) -> li
     rows *= 2 if nonnegative and (jnp.iscomplexobj(operator.matrix) or jnp.iscomplexobj(y)) else 1
     most = min(rows, columns)
     return sorted({min(most, max(64, rows // 2 if given.complete else rows * 3 // 4)), most})
-
-
-def _finish(result: Recovery, name: str) -> Recovery:
-    if result.status.ndim:
-        return result
-    trimmed = finish(Result(result.value, result.status, result.steps, result.history), name)
-    return dataclasses.replace(result, history=trimmed.history)

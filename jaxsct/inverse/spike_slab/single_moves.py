@@ -56,7 +56,7 @@ class _Move(eqx.Module):
         going = moving | (walk.restarts < len(self.draws))
         if len(self.draws):
             walk = select(moving, walk, self._restarted(walk, data))
-        return walk, Info(walk.best.objective, going.astype(float))
+        return walk, Info(walk.best.objective, done=~going)
 
     def _choose(self, walk: _Walk, data: Data) -> tuple[_Walk, Int[Array, ""], Bool[Array, ""]]:
         """The best move, and whether it is worth making."""
@@ -102,7 +102,7 @@ def search(
 ) -> Result[Inexact[Array, " coefficients"]]:
     """Descend from the support `start`. The history is the objective of the best fit so far."""
     step = _Move(exact, jnp.asarray(np.random.default_rng(0).random((restarts, len(start)))))
-    result = iterate(step, _Walk.begin(data, capacity, start), data, max_steps=max_steps, tol=0.5)
+    result = iterate(step, _Walk.begin(data, capacity, start), data, max_steps=max_steps)
     best = result.value.best
     status = jnp.where(
         best.over_capacity & (capacity < min(data[0].shape)), Status.OVER_CAPACITY, result.status
