@@ -16,7 +16,7 @@ TRUE = {"sigma": SIGMA, "lam": 2 * SIGMA**2, "kappa": 30 / 512}
 
 @pytest.fixture(scope="module")
 def paper():
-    return batch(5, 32)[:3]
+    return batch(5, 64)[:3]
 
 
 def median_error(estimate, x):
@@ -82,10 +82,10 @@ def test_a_signal_gets_the_same_answer_wherever_it_stands_in_a_batch(paper, coun
     matrix, _, y = paper
     whole = aadmm(matrix, y, **TRUE)
     with count_compilations() as compiled:
-        part = aadmm(matrix, np.tile(y, 2)[:, 37:0:-1], **TRUE)
+        part = aadmm(matrix, y[:, 37:0:-1], **TRUE)
     assert "jit(recover)" not in compiled
     for name in ("value", "steps", "objective"):
-        np.testing.assert_array_equal(getattr(part, name), np.tile(getattr(whole, name), 2)[..., 37:0:-1])
+        np.testing.assert_array_equal(getattr(part, name), np.asarray(getattr(whole, name))[..., 37:0:-1])
 
 
 def complex_normal(random, *shape):
