@@ -32,7 +32,7 @@ def check_problem(operator: Operator, y: Any, given: Given) -> None:
         shape = jax.eval_shape(lambda y: operator.adjoint(y), y).shape
     _check_finite("y", y)
     _check_finite("start", given.start)
-    ranges = _RANGES | {"lam": (0, math.inf, "()" if given.gamma is None else "[)")}
+    ranges: dict[str, Any] = _RANGES | {"lam": (0, math.inf, "()" if given.gamma is None else "[)")}
     for name, value in given._asdict().items():
         wanted = () if name == "sigma" else tuple(shape)
         if value is not None and value.shape not in ((), wanted):

@@ -49,14 +49,12 @@ class NoisePotential(Pointwise):
         return self.is_convex
 
     @property
+    @eqx.filter_jit
     def concavity(self) -> Float[Array, ""]:
         """The most that the weighted potential curves down. ADMM settles at a penalty well above it.
 
         It is read over a few nodes at a time, and only where the slope falls by more than its rounding.
         """
-        return compiled(NoisePotential._concavity, self)
-
-    def _concavity(self) -> Float[Array, ""]:
         points, ahead = _line(self.frame), 8
         fall = self.slopes[:-ahead] - self.slopes[ahead:]
         real = fall > 1e-2 * (jnp.abs(self.slopes[ahead:]) + 1 / self.frame.width)

@@ -90,9 +90,11 @@ class Noise(Law):
         return isinstance(self.activity, float) and math.isinf(self.activity)
 
     @property
+    @eqx.filter_jit
     def mean(self) -> Float[Array, ""]:
         """The mean over a unit cell; zero for a symmetric noise, even one too wild to have a mean."""
-        return compiled(Noise._mean, self)
+        omega = 1e-6 / self.frame().width
+        return self.exponent(omega).imag / omega
 
     @property
     def is_sharp(self) -> bool:
@@ -144,10 +146,6 @@ class Noise(Law):
 
     def __add__(self, other: "Noise") -> "Noise":
         return Sum(self, other)
-
-    def _mean(self) -> Float[Array, ""]:
-        omega = 1e-6 / self.frame().width
-        return self.exponent(omega).imag / omega
 
     def _log_atom(self, step: Step) -> Float[Array, ""]:
         finite = jnp.isfinite(self.activity)
