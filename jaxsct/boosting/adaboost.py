@@ -33,9 +33,13 @@ class Boosting(NamedTuple):
     say: Float[Array, " rounds"]
     done: Int[Array, ""]
 
-    @classmethod
-    def start(cls, labels: Int[ArrayLike, " rows"], classes: int, rounds: int, depth: int) -> "Boosting":
-        return _start(labels, classes, rounds, depth)
+    @staticmethod
+    @eqx.filter_jit
+    def start(labels: Int[ArrayLike, " rows"], classes: int, rounds: int, depth: int) -> "Boosting":
+        wrong = jnp.arange(classes)[:, None] != labels
+        splits = jnp.zeros((rounds, 2**depth - 1), jnp.int32)
+        trees = Tree(splits, splits, jnp.zeros((rounds, classes, 2**depth)))
+        return Boosting(wrong / wrong.sum(), trees, jnp.zeros(rounds), jnp.int32(0))
 
 
 class BoostingRound(eqx.Module):
@@ -118,7 +122,6 @@ def adaboost(
         Boosting.start(labels, classes, rounds, depth),
         lambda _: data,
         max_steps=rounds,
-        tol=0,
         chunk=rounds if progress is None else 1,
         callback=progress and (lambda so_far: progress(int(so_far.steps), rounds)),
         name="boosting",
@@ -168,11 +171,3 @@ def checked_rows(
     if labels.min() == labels.max():
         raise InputError(f"every label is {int(labels[0])}; at least two classes are needed")
     return features, labels.astype(np.int32)
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _start(labels: Int[Array, " rows"], classes: int, rounds: int, depth: int) -> Boosting:
-    wrong = jnp.arange(classes)[:, None] != labels
-    splits = jnp.zeros((rounds, 2**depth - 1), jnp.int32)
-    trees = Tree(splits, splits, jnp.zeros((rounds, classes, 2**depth)))
-    return Boosting(wrong / wrong.sum(), trees, jnp.zeros(rounds), jnp.int32(0))

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsct.boosting.tree import Tree
+from jaxsct.core.blocks import matmul
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 
@@ -43,7 +44,7 @@ class Ensemble(eqx.Module):
     def logits(self, features: Float[ArrayLike, "rows features"]) -> Float[Array, "rows classes"]:
         if self.calibration is None:
             raise InputError("votes are not probabilities: first call calibrate(ensemble, features, labels)")
-        return jnp.matmul(vote_terms(self.votes(features)), self.calibration, precision="highest")
+        return matmul(vote_terms(self.votes(features)), self.calibration)
 
     def probabilities(self, features: Float[ArrayLike, "rows features"]) -> Float[Array, "rows classes"]:
         """Class probabilities at the prevalence of the rows that `calibrate` saw."""

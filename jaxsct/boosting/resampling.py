@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt8
 
 from jaxsct.boosting.binning import Rows
 from jaxsct.boosting.tree import look_up
+from jaxsct.core.blocks import matmul
 from jaxsct.core.errors import InputError
 
 _NEIGHBOUR_GROUP = 4096
@@ -87,5 +88,5 @@ def _members(rows: Rows) -> tuple[Int[np.ndarray, " members"], ...]:
 @eqx.filter_jit
 def _nearest(table: UInt8[ArrayLike, "rows features"], neighbours: int) -> Int[Array, "rows neighbours"]:
     points = jnp.asarray(table) - jnp.mean(table, 0)
-    closeness = jnp.matmul(points, points.T, precision="highest") - (points**2).sum(1) / 2
+    closeness = matmul(points, points.T) - (points**2).sum(1) / 2
     return jax.lax.top_k(jnp.where(jnp.eye(len(points), dtype=bool), -jnp.inf, closeness), neighbours)[1]

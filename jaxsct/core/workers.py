@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
@@ -66,7 +66,7 @@ def side_by_side(
 
 def _started(
     work: Callable[..., Value], calls: Iterable[tuple], threads: int, ahead: int | None = None
-) -> Iterator[Future[Value]]:
+) -> Generator[Future[Value], None, None]:
     """The calls in order, with all of them, or the next `ahead`, under way."""
     pool, waiting = ThreadPoolExecutor(threads), deque()
     try:

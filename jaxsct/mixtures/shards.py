@@ -4,6 +4,7 @@ No chain or neighbourhood crosses from one part of the data to another, so the p
 exactly. Each step of the loop is handed that sum, and makes the M-step from it.
 """
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Int, PRNGKeyArray
@@ -28,6 +28,7 @@ from jaxsct.mixtures.voxels import Voxels
 
 Keep = Callable[[Any], Callable[[], Any]]
 """Stores a pytree of NumPy arrays, perhaps on disk, and returns the function that fetches it."""
+_SPLIT = PartitionSpec(AXIS)
 
 
 def fit_shards(
@@ -71,10 +72,8 @@ class _Rounds:
     def __init__(
         self, model: Mixture, parts: Sequence[Voxels], key: PRNGKeyArray | None, shard_voxels: int, keep: Keep
     ) -> None:
-        devices, lengths = (
-            jax.local_device_count(),
-            [len(checked(model, part, key)[0].values) for part in parts],
-        )
+        devices = jax.local_device_count()
+        lengths = [len(checked(model, part, key)[0].values) for part in parts]
         if largest(not lengths):
             raise InputError("each process needs at least one part of the data")
         rounds = largest(-(-sum(lengths) // (devices * shard_voxels)))
@@ -117,32 +116,20 @@ def _arrange(model: Mixture, voxels: Voxels) -> Blocks:
     return model.prior.arrange(model.conform(voxels))
 
 
-_SHARED, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
-
-
 @jax.jit(static_argnums=0)
 def _start(mesh: Mesh, model: Mixture, blocks: Blocks) -> Any:
-    @jax.shard_map(mesh=mesh, in_specs=(_SHARED, _SPLIT), out_specs=_SPLIT, check_vma=False)
-    def on_each(model: Mixture, blocks: Blocks) -> Any:
-        return model.prior.start(model.emission.density(), blocks)
-
-    return on_each(model, blocks)
+    start = functools.partial(model.prior.start, model.emission.density())
+    return jax.shard_map(start, mesh=mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False)(blocks)
 
 
 @jax.jit(static_argnums=0)
 def _expect(
     mesh: Mesh, model: Mixture, blocks: Blocks, warm: Any, key: Array, place: Int[Array, ""]
 ) -> tuple[Expectation, Any]:
-    specs = _SHARED, _SPLIT, _SPLIT, _SHARED, _SHARED
-
-    @jax.shard_map(mesh=mesh, in_specs=specs, out_specs=(_SHARED, _SPLIT), check_vma=False)
-    def on_each(
-        model: Mixture, blocks: Blocks, warm: Any, key: Array, place: Array
-    ) -> tuple[Expectation, Any]:
-        own_key = jax.random.fold_in(
-            jax.random.wrap_key_data(key), place * mesh.size + jax.lax.axis_index(AXIS)
-        )
-        expectation, warm = model.prior.expect(model.emission.density(), blocks, warm, own_key)
+    @jax.shard_map(mesh=mesh, in_specs=_SPLIT, out_specs=(PartitionSpec(), _SPLIT), check_vma=False)
+    def on_each(blocks: Blocks, warm: Any) -> tuple[Expectation, Any]:
+        own = jax.random.fold_in(jax.random.wrap_key_data(key), place * mesh.size + jax.lax.axis_index(AXIS))
+        expectation, warm = model.prior.expect(model.emission.density(), blocks, warm, own)
         return jax.lax.psum(expectation, AXIS), warm
 
-    return on_each(model, blocks, warm, jnp.asarray(key), place)
+    return on_each(blocks, warm)

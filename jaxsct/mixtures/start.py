@@ -48,7 +48,7 @@ def sgmm(data: Data, classes: int, *, key: PRNGKeyArray, floor: Floor = None) ->
 def hmm(data: Data, classes: int, *, key: PRNGKeyArray, floor: Floor = None, skew: bool = False) -> Mixture:
     """A hidden Markov model along the data's chains, with Gaussian or skew-normal classes."""
     model = _start(data, classes, key, floor, skew=skew, settle=skew)
-    return Mixture(model.emission, _markov(model.prior))
+    return Mixture(model.emission, eqx.filter_jit(Markov.from_weights)(model.prior.weights))
 
 
 def hmrf(
@@ -67,17 +67,8 @@ def hmrf(
     if as_voxels(data).lattice is None:
         raise InputError("a random field needs to know each voxel's neighbours: use Voxels.from_volume")
     model = _start(data, classes, key, floor, skew=skew, settle=True)
-    return Mixture(model.emission, _potts(model.prior, float(strongest)))
-
-
-@eqx.filter_jit
-def _markov(prior: Independent) -> Markov:
-    return Markov.from_weights(prior.weights)
-
-
-@eqx.filter_jit
-def _potts(prior: Independent, strongest: float) -> Potts:
-    return dataclasses.replace(Potts.from_weights(prior.weights), strongest=strongest)
+    field = eqx.filter_jit(Potts.from_weights)(model.prior.weights)
+    return Mixture(model.emission, dataclasses.replace(field, strongest=float(strongest)))
 
 
 def fit_best(
@@ -106,15 +97,7 @@ def fit_best(
     return finish(jax.tree.map(lambda leaf: leaf[best], results), "EM")
 
 
-def _start(
-    data: Data,
-    classes: int,
-    key: PRNGKeyArray,
-    floor: Floor,
-    *,
-    skew: bool,
-    settle: bool,
-) -> Any:
+def _start(data: Data, classes: int, key: PRNGKeyArray, floor: Floor, *, skew: bool, settle: bool) -> Any:
     voxels = as_voxels(data)
     if not isinstance(classes, numbers.Integral) or not 1 <= classes <= MAX_CLASSES:
         raise InputError(
@@ -151,12 +134,7 @@ def _spread_out(count: int) -> np.ndarray:
 
 @eqx.filter_jit
 def _from_sample(
-    voxels: Voxels,
-    classes: int,
-    key: PRNGKeyArray,
-    floor: Floor,
-    skew: bool,
-    settle: bool,
+    voxels: Voxels, classes: int, key: PRNGKeyArray, floor: Floor, skew: bool, settle: bool
 ) -> Mixture:
     values, weights = jax.lax.stop_gradient((jnp.asarray(voxels.values), jnp.asarray(voxels.weights)))
     if len(values) > _SAMPLE:

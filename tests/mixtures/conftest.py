@@ -5,12 +5,12 @@ import pytest
 from jaxsct import Gaussian
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def key():
     return jax.random.key(0)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def gaussian():
     """Makes three overlapping classes of two channels, in the precision in force."""
 

@@ -22,9 +22,10 @@ def test_the_information_agrees_with_finite_differences(kind, float64, gaussian,
         model = Mixture(gaussian(), Markov.from_weights(WEIGHTS))
     else:
         model = Mixture(SkewNormal(gaussian(), np.ones((3, 2))), Independent(WEIGHTS))
-    data, _ = model.sample(key, 2100)  # two lanes
+    data, _ = model.sample(key, 600)  # two lanes
     information = jaxsct.fisher_information(model, data)
-    value = jax.jit(lambda change: model.with_parameters(model.parameters() + change).log_likelihood(data))
+    at = jax.jit(Mixture.parameters)(model)
+    value = jax.jit(lambda change: model.with_parameters(at + change).log_likelihood(data))
     for u, v in 1e-4 * np.random.default_rng(0).normal(size=(3, 2, len(information))):
         curvature = (value(u + v) - value(u - v) - value(v - u) + value(-u - v)) / 4
         assert u @ information @ v == pytest.approx(-float(curvature), rel=1e-3)

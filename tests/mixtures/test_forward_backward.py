@@ -106,7 +106,7 @@ def test_a_million_steps_in_float32_agree_with_hmmlearn():
 @pytest.mark.parametrize("steps", [6, LONG])
 def test_the_gradient_agrees_with_finite_differences(steps, float64):
     at, other = problem(steps), problem(steps, seed=1)
-    gradient = jax.grad(lambda arguments: forward_backward(*arguments).log_likelihood)(at)
+    gradient = jax.jit(jax.grad(lambda arguments: forward_backward(*arguments).log_likelihood))(at)
     for index in range(3):
         change = other[index] - at[index]
         ahead, behind = (

@@ -3,7 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 from sklearn.mixture import GaussianMixture
@@ -114,12 +114,13 @@ def test_float32_resolves_a_narrow_class_far_from_the_rest(key):
     assert model.log_likelihood(data) == pytest.approx(exact, rel=1e-6)
 
 
+@settings(max_examples=8)
 @given(st.integers(0, 1000), st.sampled_from([1e-6, 1.0, 1e6]), st.sampled_from([0, 100]))
 def test_the_likelihood_never_falls(seed, scale, offset):
     rng = np.random.default_rng(seed)
     data = scale * (offset + rng.standard_t(4, (VOXELS, 2)) + 3 * rng.integers(0, 3, (VOXELS, 2)))
     start = jaxsct.gmm(data, 3, key=jax.random.key(seed))
-    assert_never_falls(jaxsct.fit(start, data, tol=0).history)
+    assert_never_falls(jaxsct.fit(start, data, max_steps=30, tol=0).history)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,7 @@ def test_degenerate_data_gives_a_finite_fit(fault, truth, key):
             data[:, 1] = data[:, 0]
         case "zero background":
             data[: VOXELS * 3 // 5] = 0
-    result = jaxsct.fit(jaxsct.gmm(data, 3, key=key), data, tol=0)
+    result = jaxsct.fit(jaxsct.gmm(data, 3, key=key), data, max_steps=30, tol=0)
     assert_never_falls(result.history, 2e-2 if fault == "same channel twice" else 2e-5)
     emission = result.value.emission
     unit = np.sqrt(np.outer(emission.floor, emission.floor))

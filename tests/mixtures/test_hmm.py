@@ -16,8 +16,11 @@ def test_baum_welch_agrees_with_hmmlearn(ragged, float64, gaussian, key):
     mask = np.random.default_rng(0).random((24, 24, 24)) < (0.99 if ragged else 2)
     mask[5:8] = not ragged
     lattice = jaxsct.lattice.build_lattice(mask)
-    values, _ = Mixture(gaussian(), Markov(INITIAL, TRANSITION)).sample(key, lattice)
-    data = Voxels(values, None, lattice).padded(14_000) if ragged else values
+    values = np.asarray(
+        Mixture(gaussian(), Markov(INITIAL, TRANSITION)).sample(key, lattice.padded(24**3))[0]
+    )
+    values = values[: len(lattice.sites)]
+    data = Voxels(values, None, lattice).padded(24**3) if ragged else values
     lengths = np.diff([*np.flatnonzero(lattice.starts), len(values)]) if ragged else None
     start = Mixture(gaussian(), Markov.from_weights(INITIAL))
 
@@ -32,14 +35,14 @@ def test_baum_welch_agrees_with_hmmlearn(ragged, float64, gaussian, key):
     np.testing.assert_allclose(model.prior.transition, peer.transmat_, rtol=1e-7)
     np.testing.assert_allclose(model.emission.covariances, peer.covars_, rtol=1e-7)
     np.testing.assert_allclose(
-        model.posterior(data)[: len(values)], peer.predict_proba(values, lengths), atol=1e-7
+        np.asarray(model.posterior(data))[: len(values)], peer.predict_proba(values, lengths), atol=1e-7
     )
 
 
 def test_a_skew_normal_chain_recovers_its_parameters(gaussian, key):
     skews = np.array([[-2.5, 0.5], [0.5, 3.0], [3.0, -1.0]])
     data, _ = Mixture(SkewNormal(gaussian(), skews), Markov(INITIAL, TRANSITION)).sample(key, STEPS)
-    result = jaxsct.fit(jaxsct.hmm(data, 3, key=key, skew=True), data, max_steps=200, tol=1e-6)
+    result = jaxsct.fit(jaxsct.hmm(data, 3, key=key, skew=True), data)
     order = np.argsort(result.value.emission.means[:, 0])
     assert np.diff(result.history).min() > -1e-5
     np.testing.assert_allclose(result.value.prior.transition[order][:, order], TRANSITION, atol=0.02)

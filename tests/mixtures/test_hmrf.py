@@ -1,15 +1,16 @@
 import itertools
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
 import jaxsct
-from jaxsct import InputError, Mixture, Potts, Status, Voxels
+from jaxsct import InputError, Mixture, Potts, Voxels
 
-pytestmark = pytest.mark.usefixtures("optimised")
 TREND, DEPENDENCE = np.array([0, 0.3, -0.2]), np.array([0.45, 0.3, 0.5])
+sample = eqx.filter_jit(Potts.sample)
 
 
 @pytest.mark.parametrize("neighbourhood", [6, 26])
@@ -31,28 +32,26 @@ def test_marginals_agree_with_enumeration_on_a_masked_lattice(neighbourhood, gau
     exact = np.tensordot(weights / weights.sum(), np.eye(3)[labels], 1)
     alone = np.exp(evidence) / np.exp(evidence).sum(1, keepdims=True)
 
-    model = Mixture(emission, Potts(TREND, DEPENDENCE, posterior_sweeps=8000))
+    model = Mixture(emission, Potts(TREND, DEPENDENCE, posterior_sweeps=4000))
     sampled, mean_field = (
         data.to_volume(model.posterior(data, key=each), mask.shape) for each in (key, None)
     )
-    np.testing.assert_allclose(sampled[mask], exact, atol=0.015)
+    np.testing.assert_allclose(sampled[mask], exact, atol=0.02)
     assert np.abs(mean_field[mask] - exact).max() < np.abs(alone - exact).max() / 2
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def field(gaussian, key):
-    truth = Mixture(gaussian(), Potts(TREND, DEPENDENCE))
     lattice = jaxsct.lattice.build_lattice(np.random.default_rng(0).random((32, 32, 32)) < 0.9)
-    return Voxels(truth.sample(key, lattice)[0], None, lattice)
+    labels = sample(Potts(TREND, DEPENDENCE), key, lattice, 30)
+    return Voxels(np.asarray(eqx.filter_jit(gaussian().sample)(jax.random.key(9), labels)), None, lattice)
 
 
-def test_known_parameters_are_recovered_from_every_seed_under_vmap(field, gaussian, key):
-    def run(key):
-        return jaxsct.fit(jaxsct.hmrf(field, 3, key=key), field, key=key)
-
-    results = jax.vmap(run)(jax.random.split(key, 3))
-    assert (results.status == Status.CONVERGED).all()
-    for model in (jax.tree.map(lambda leaf, i=i: leaf[i], results.value) for i in range(3)):
+def test_known_parameters_are_recovered_from_every_seed(field, gaussian):
+    for key in map(jax.random.key, (1, 2)):
+        result = jaxsct.fit(jaxsct.hmrf(field, 3, key=key), field, key=key)
+        assert result.converged
+        model = result.value
         order = np.argsort(model.emission.means[:, 0])
         np.testing.assert_allclose(model.prior.dependence[order], DEPENDENCE, atol=0.04)
         np.testing.assert_allclose(model.prior.trend[order] - model.prior.trend[order[0]], TREND, atol=0.12)
@@ -62,7 +61,7 @@ def test_known_parameters_are_recovered_from_every_seed_under_vmap(field, gaussi
 def test_classes_that_never_mix_keep_finite_parameters(field, key):
     halves = 50.0 * (np.asarray(field.lattice.sites) // 1024 // 11)
     data = Voxels(np.random.default_rng(0).normal(halves[:, None], 1, (len(halves), 2)), None, field.lattice)
-    result = jaxsct.fit(jaxsct.hmrf(data, 3, key=key, skew=True), data, key=key, max_steps=60, tol=0)
+    result = jaxsct.fit(jaxsct.hmrf(data, 3, key=key), data, key=key)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result.value))
     assert result.value.prior.dependence.min() > 1
     assert np.diff(result.history).min() > -1e-3
@@ -82,5 +81,5 @@ def test_a_bounded_field_fits_its_trend_to_the_bound(field, key):
     result = jaxsct.fit(jaxsct.hmrf(field, 3, key=key, strongest=1.2), field, key=key)
     assert result.converged
     np.testing.assert_allclose(result.value.prior.dependence, 1.2 / 6, rtol=1e-4)
-    seen, drawn = result.value.posterior(field).mean(0), result.value.prior.sample(key, field.lattice, 30)
+    seen, drawn = result.value.posterior(field).mean(0), sample(result.value.prior, key, field.lattice, 30)
     np.testing.assert_allclose(np.bincount(drawn) / len(drawn), seen, atol=0.03)

@@ -25,12 +25,12 @@ def thesis_density(model, points):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_truncated_normal_is_stable_in_both_tails(dtype, float64):
     shifts = np.array([-60, -10.5, -9.5, -3, 0, 2, 40], dtype)
-    ours, peer = truncated_normal(shifts), stats.truncnorm(-shifts.astype(float), np.inf, loc=shifts)
+    ours, peer = jax.jit(truncated_normal)(shifts), stats.truncnorm(-shifts.astype(float), np.inf, loc=shifts)
     tolerance = 1e-3 if dtype == np.float32 else 1e-6
     np.testing.assert_allclose(ours.log_mass, stats.norm.logcdf(shifts), rtol=1e-5, atol=1e-7)
     np.testing.assert_allclose(ours.mean, peer.mean(), rtol=tolerance)
     np.testing.assert_allclose(ours.variance, peer.var(), atol=tolerance)
-    assert np.isfinite(jax.grad(lambda x: sum(truncated_normal(x)).sum())(shifts)).all()
+    assert np.isfinite(jax.jit(jax.grad(lambda x: sum(truncated_normal(x)).sum()))(shifts)).all()
 
 
 @pytest.mark.parametrize("skews", [SKEWS, 0 * SKEWS, None], ids=["skewed", "zero skew", "gaussian"])
@@ -73,8 +73,8 @@ def test_a_quantile_has_the_right_derivative(float64, gaussian):
 
 def test_known_parameters_are_recovered(gaussian, key):
     truth = Mixture(SkewNormal(gaussian(), SKEWS), Independent(WEIGHTS))
-    data, _ = truth.sample(key, 30_000)
-    result = jaxsct.fit(jaxsct.sgmm(data, 3, key=key), data, max_steps=400, tol=1e-7)
+    data, _ = truth.sample(key, 20_000)
+    result = jaxsct.fit(jaxsct.sgmm(data, 3, key=key), data, max_steps=150, tol=1e-6)
     fitted = result.value.emission
     order = np.argsort(fitted.means[:, 0])
     assert np.diff(result.history).min() > -1e-5

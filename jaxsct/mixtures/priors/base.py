@@ -7,6 +7,7 @@ import abc
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
+import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxsct.lattice import Lattice
@@ -25,6 +26,9 @@ class Blocks(NamedTuple):
     def tempered(self, density: Density) -> Float[Array, "classes voxels"]:
         """One block's log-likelihoods. Among dependent voxels, a weight is the power of the likelihood."""
         return density.log_likelihoods(self.values) * self.weights
+
+    def log_likelihoods(self, density: Density) -> Float[Array, "blocks classes voxels"]:
+        return jax.lax.map(lambda block: block.tempered(density), self)
 
 
 class Expectation(NamedTuple):

@@ -43,10 +43,10 @@ class Gated(LabelPrior):
     def predict(
         self, emission: Emission, features: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "classes voxels"]:
-        return normalise(jax.vmap(self.gate)(features.values).T)[0]
+        return normalise(jax.vmap(self.gate)(jnp.asarray(features.values)).T)[0]
 
     def _classify(self, density: Density, voxels: Voxels) -> tuple[Float[Array, "classes voxels"], Array]:
-        log_priors = jax.nn.log_softmax(jax.vmap(self.gate)(voxels.values[:, 1:]))
+        log_priors = jax.nn.log_softmax(jax.vmap(self.gate)(jnp.asarray(voxels.values)[:, 1:]))
         return normalise(log_priors.T + density.log_likelihoods(jnp.transpose(voxels.values)))
 
     def log_likelihood(self, density: Density, voxels: Voxels) -> Float[Array, ""]:

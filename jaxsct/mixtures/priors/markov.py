@@ -108,7 +108,7 @@ class Markov(LabelPrior):
 
     def _infer(self, density: Density, voxels: Voxels) -> tuple[Float[Array, ""], Lanes, Lanes]:
         blocks = self.arrange(voxels)
-        return infer(self._chain(), jax.lax.map(lambda block: block.tempered(density), blocks), blocks.links)
+        return infer(self._chain(), blocks.log_likelihoods(density), blocks.links)
 
     def log_likelihood(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
         return self._infer(density, voxels)[0]

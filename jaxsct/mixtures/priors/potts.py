@@ -20,7 +20,6 @@ from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_
 from jaxsct.mixtures.priors.potts_sweeps import (
     Field,
     Labels,
-    PerClass,
     arrange_by_coding,
     gibbs,
     label_voxels,
@@ -95,16 +94,13 @@ class Potts(LabelPrior):
         return self._arrange(voxels)[0]
 
     def start(self, density: Density, blocks: Blocks) -> Labels:
-        return self._likeliest(_log_likelihoods(density, blocks), blocks)
-
-    def _likeliest(self, log_likelihoods: PerClass, blocks: Blocks) -> Labels:
-        return label_voxels(log_likelihoods.argmax(1), blocks.weights)
+        return label_voxels(blocks.log_likelihoods(density).argmax(1), blocks.weights)
 
     def expect(
         self, density: Density, blocks: Blocks, warm: Labels, key: PRNGKeyArray
     ) -> tuple[Expectation, Labels]:
         """The stand-in for the log-likelihood is that of each voxel given its neighbours' labels."""
-        log_likelihoods = _log_likelihoods(density, blocks)
+        log_likelihoods = blocks.log_likelihoods(density)
         labels, marginals = gibbs(self._field, log_likelihoods, blocks, warm, key, self.sweeps)
         stride = min(max(blocks.weights.size // _CURVATURE_VOXELS, 1), 32) | 1
 
@@ -168,10 +164,10 @@ class Potts(LabelPrior):
         self, density: Density, voxels: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "voxels classes"]:
         blocks, places = self._arrange(voxels)
-        log_likelihoods, settling = _log_likelihoods(density, blocks), max(self.posterior_sweeps // 4, 1)
+        log_likelihoods, settling = blocks.log_likelihoods(density), max(self.posterior_sweeps // 4, 1)
         if key is None:
             return mean_field(self._field, log_likelihoods, blocks, settling)[places]
-        labels = self._likeliest(log_likelihoods, blocks)
+        labels = label_voxels(log_likelihoods.argmax(1), blocks.weights)
         settling_key, sweeping_key = jax.random.split(key)
         labels, _ = gibbs(self._field, log_likelihoods, blocks, labels, settling_key, settling)
         _, marginals = gibbs(
@@ -185,19 +181,12 @@ class Potts(LabelPrior):
             raise InputError(
                 "a random field is sampled on a lattice, such as Voxels.from_volume(...).lattice"
             )
-        blocks, places = self._arrange(
-            Voxels(jnp.zeros((len(where.sites), 1), self.trend.dtype), None, where)
-        )
-        start_key, key = jax.random.split(key)
-        labels = label_voxels(
-            jax.random.categorical(start_key, self.trend, shape=blocks.weights.shape), blocks.weights
-        )
-        nothing_seen = jnp.zeros_like(blocks.values) * self.trend[:, None]
-        return (
-            gibbs(self._field, nothing_seen, blocks, labels, key, sweeps)[0]
-            .reshape(-1)[places]
-            .astype(jnp.int32)
-        )
+        nothing = Voxels(jnp.zeros((len(where.sites), 1), self.trend.dtype), None, where)
+        (blocks, places), (start_key, key) = self._arrange(nothing), jax.random.split(key)
+        labels = jax.random.categorical(start_key, self.trend, shape=blocks.weights.shape)
+        flat = blocks.values * self.trend[:, None]
+        labels, _ = gibbs(self._field, flat, blocks, label_voxels(labels, blocks.weights), key, sweeps)
+        return labels.reshape(-1)[places].astype(jnp.int32)
 
     def unconstrained(self) -> Float[Array, " 2*classes-1"]:
         return jnp.concatenate([self.trend[1:] - self.trend[0], self.dependence])
@@ -205,7 +194,3 @@ class Potts(LabelPrior):
     def with_unconstrained(self, parameters: Float[Array, " 2*classes-1"]) -> Self:
         trend, dependence = jnp.split(jnp.pad(parameters, (1, 0)), 2)
         return dataclasses.replace(self, trend=trend, dependence=dependence)
-
-
-def _log_likelihoods(density: Density, blocks: Blocks) -> PerClass:
-    return jax.lax.map(lambda block: block.tempered(density), blocks)
