@@ -18,7 +18,7 @@ PACKAGES = {
     "mixtures": "mixtures.md",
     "lattice": "mixtures.md",
     "boosting": "mixtures.md",
-    "sct": "mixtures.md",
+    "sct": "synthetic-ct.md",
     "io": "files.md",
     "report": "evaluation.md",
     "workflows": "architecture.md",

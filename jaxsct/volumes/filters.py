@@ -66,10 +66,4 @@ def within(mask: Mask, radius_mm: float, spacing: Spacing) -> Mask:
 
 def surface(mask: Mask) -> Mask:
     """The mask's voxels that touch one outside it, if only at a corner. The volume's edges are no surface."""
-    near = ~mask
-    for axis in range(3):
-        before = np.moveaxis(near, axis, 0)
-        after = np.moveaxis(near := near.copy(), axis, 0)
-        after[1:] |= before[:-1]
-        after[:-1] |= before[1:]
-    return near & mask
+    return mask & ~ndimage.minimum_filter(mask, 3, mode="nearest")

@@ -78,7 +78,7 @@ def test_a_much_thicker_body_is_flagged(guard, head):
     assert "another body part" in guard.flags(sign(head, affine=head.affine * [3, 3, 3, 1]))[-1]
 
 
-def test_distance_is_about_one_for_a_draw_from_the_cohorts_law():
+def test_distance_is_about_one_for_a_draw_from_the_cohorts_distribution():
     rng = np.random.default_rng(0)
     samples = rng.normal(size=(4000, 1, 3)) @ [[1, 0.9, 0], [0, 0.2, 0], [0, 0, 5]]
     norm = Norm.fit(samples[:2000], usual_sd=0.1, least_sd=0)

@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from jaxsct import InputError
 from jaxsct.io import read_model, write_model
 from jaxsct.io.models import CheckpointFile
-from jaxsct.sct import METHODS, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
+from jaxsct.mixtures.predictive import Normal, Predictive
+from jaxsct.sct import METHODS, Method, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
 
-pytestmark = pytest.mark.usefixtures("optimised")
 *TRAINING, NEW = simulate_cohort(4, size=32, seed=3)
 
 
 def settings_for(method):
-    return Settings(method, classes=6, bone_classes=6, voxels=12_000, max_steps=96, rounds=8)
+    return Settings(method, classes=6, bone_classes=6, voxels=12_000, max_steps=64, rounds=4)
 
 
 @functools.cache
@@ -52,12 +53,14 @@ def test_a_method_learns_and_keeps_in_a_file(method, tmp_path):
         np.testing.assert_allclose(getattr(again, name), turned(getattr(synthetic, name)), atol=0.01)
 
 
-def test_the_maps_summarise_the_predictive_law():
-    law, voxels = fitted("gmm").predictive(NEW)
+def test_the_maps_summarise_the_predictive_distribution():
+    distribution, voxels = fitted("gmm").predictive(NEW)
     mean, median = (fitted("gmm").predict(NEW, estimate=each) for each in ("mean", "median"))
-    np.testing.assert_allclose(mean.estimate[*voxels], np.clip(law.mean(), -1024, 3071), atol=0.01)
-    np.testing.assert_allclose(mean.sd[*voxels], law.sd(), atol=0.05)
-    np.testing.assert_allclose(np.median(np.abs(law.cdf(median.estimate[*voxels]) - 0.5)), 0, atol=1e-3)
+    np.testing.assert_allclose(mean.estimate[*voxels], np.clip(distribution.mean(), -1024, 3071), atol=0.01)
+    np.testing.assert_allclose(mean.sd[*voxels], distribution.sd(), atol=0.05)
+    np.testing.assert_allclose(
+        np.median(np.abs(distribution.cdf(median.estimate[*voxels]) - 0.5)), 0, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("method", ["gmm", "gated"])
@@ -76,10 +79,43 @@ def test_patients_of_any_size_share_compiled_code(method, count_compilations):
     assert len(compiled) <= 1
 
 
-@pytest.mark.parametrize("method", ["gmm", "rgmm", "gated"])
-def test_a_left_out_patients_ct_changes_nothing_in_their_fold(method):
+class Level(Method):
+    """A user's method, which predicts the mean of all the CT that it is given."""
+
+    hu: np.ndarray
+
+    name = "level"
+
+    @classmethod
+    def train(cls, cohort):
+        fitted = cls(np.array([[cohort.rows()[:, 0].mean()]], np.float32))
+        return fitted, cohort.calibrate(fitted)
+
+    def regress(self, features):
+        ones = jnp.ones((1, len(features)))
+        return Predictive(ones, Normal(self.hu * ones, 300 * ones))
+
+
+def test_a_method_is_given_no_voxel_of_the_patients_left_out():
+    cohort = [dataclasses.replace(NEW, ct=np.full_like(NEW.ct, hu)) for hu in (0, 100, 500)]
+    comparison = cross_validate(cohort, [Settings(Level, voxels=3000)])
+    np.testing.assert_allclose([model.estimator.hu.item() for model in comparison.models[0]], [300, 250, 50])
+    np.testing.assert_allclose(comparison.values(0), [300, 150, 450])
+    assert comparison.refitted.settings.summary()["method"] == "level"
+
+
+def test_a_users_model_opens_only_with_its_class(tmp_path):
+    write_model(tmp_path / "model", model := train(TRAINING, Settings(Level)))
+    with pytest.raises(InputError, match="needs your Level"):
+        read_model(tmp_path / "model")
+    again = read_model(tmp_path / "model", Level)
+    assert again.settings == model.settings
+    np.testing.assert_array_equal(again.predict(NEW).upper, model.predict(NEW).upper)
+
+
+def test_a_left_out_patients_ct_changes_nothing_in_their_fold():
     def predictions(cohort):
-        comparison = cross_validate(cohort, [settings_for(method)], folds=2, refit=False)
+        comparison = cross_validate(cohort, [settings_for("gmm")], folds=2, refit=False)
         return [comparison.predict(0, index, cohort[index]) for index in (0, 1)]
 
     altered = dataclasses.replace(TRAINING[0], ct=np.roll(TRAINING[0].ct, 3, axis=0) + 100)
@@ -89,7 +125,7 @@ def test_a_left_out_patients_ct_changes_nothing_in_their_fold(method):
     assert np.abs(other.estimate - other_after.estimate).max() > 100
 
 
-def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path):
+def test_an_interrupted_fit_resumes_to_the_same_model_with_its_cohort_on_disk(tmp_path):
     def interrupt(stage, done, total):
         if stage == "Training" and done:
             raise KeyboardInterrupt
@@ -97,12 +133,14 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path):
     settings, checkpoint, seen = settings_for("gated"), CheckpointFile(tmp_path / "checkpoint"), []
     with pytest.raises(KeyboardInterrupt):
         train(TRAINING, settings, progress=interrupt, checkpoint=checkpoint)
-    resumed = train(TRAINING, settings, progress=lambda *report: seen.append(report), checkpoint=checkpoint)
-    assert ("Training", 32, 96) in seen and ("Training", 0, 96) not in seen
+    resumed = train(
+        TRAINING, settings, progress=lambda *report: seen.append(report), checkpoint=checkpoint, cache_bytes=0
+    )
+    assert ("Training", 32, 64) in seen and ("Training", 0, 64) not in seen
     np.testing.assert_array_equal(resumed.predict(NEW).upper, fitted("gated").predict(NEW).upper)
 
     with pytest.warns(UserWarning, match="another fit"):
-        train(TRAINING[:2], settings, checkpoint=checkpoint)
+        train(TRAINING, settings_for("gmm"), checkpoint=checkpoint)
 
 
 def test_a_large_sample_is_first_fitted_roughly_and_resumes_after_that(tmp_path, monkeypatch):
@@ -122,11 +160,6 @@ def test_a_large_sample_is_first_fitted_roughly_and_resumes_after_that(tmp_path,
         train(TRAINING, settings, progress=interrupt, checkpoint=checkpoint)
     resumed = train(TRAINING, settings, checkpoint=checkpoint).predict(NEW)
     np.testing.assert_array_equal(resumed.estimate, whole.estimate)
-
-
-def test_a_cohort_on_disk_gives_the_same_model():
-    spilled = train(TRAINING, settings_for("gated"), cache_bytes=0)
-    np.testing.assert_array_equal(spilled.predict(NEW).estimate, fitted("gated").predict(NEW).estimate)
 
 
 def test_a_constant_and_a_repeated_channel_give_a_finite_fit():

@@ -10,7 +10,7 @@ from jaxsct.sct import Settings, quick_score, train
 
 
 @pytest.mark.parametrize(
-    ("name", "training", "new"), [("heads", np.s_[::12], np.s_[7::40]), ("limbs", np.s_[3:], np.s_[2:3])]
+    ("name", "training", "new"), [("heads", np.s_[::12], np.s_[7::40]), ("limbs", np.s_[22::3], np.s_[19:20])]
 )
 def test_a_small_gmm_is_well_ahead_of_water(data_dir, name, training, new):
     cohort = read_cohort(data_dir / name)
