@@ -32,6 +32,7 @@ def pytest_configure(config):
     for name, value in cache.items():
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)
+    os.environ["MPLCONFIGDIR"] = str(config.cache.mkdir("matplotlib"))  # or each session lists the fonts anew
     gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
     flags = ["--xla_cpu_parallel_codegen_split_count=1"]
     # The older code generator, which later versions lack, is twice as quick.

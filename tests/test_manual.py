@@ -2,9 +2,9 @@
 
 `tests/manual/PAGE.py`, where it exists, has a `prepare(folder)` that makes the files that the page names.
 
-An `output` block shows what the code block before it prints, and is checked. Its words must be the same,
-whatever the spacing. Its numbers may differ by 2% or by one unit of the last digit shown, as they do between
-processors, but a single digit must be exact. `...` stands for anything, such as a time.
+An `output` block shows what the code block before it prints, and every `python` block that prints has one.
+Its words must be the same, whatever the spacing. Its numbers may differ by 2% or by one unit of the last
+digit shown, as they do between processors, but a single digit must be exact. `...` stands for anything.
 """
 
 import re
@@ -12,6 +12,7 @@ import runpy
 import shlex
 import sys
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -90,11 +91,13 @@ def test_page(page, tmp_path, monkeypatch, cli, capsys):
     if (inputs := ROOT / "tests" / "manual" / f"{page.stem.lower()}.py").exists():
         runpy.run_path(str(inputs))["prepare"](tmp_path)
     names, printed, faults = {"__name__": "__main__"}, "", []
-    for language, text in BLOCK.findall(page.read_text()):
+    for (language, text), (following, _) in pairwise([*BLOCK.findall(page.read_text()), ("", "")]):
         capsys.readouterr()
         if language == "python":
             exec(compile(text, str(page), "exec"), names)
             printed = capsys.readouterr().out
+            if printed and following != "output":
+                faults.append(f"The page needs an `output` block for\n{printed}")
         elif language == "sh":
             printed = "".join(_run_commands(text, cli))
         elif not agrees(text, printed):
