@@ -1,6 +1,7 @@
 """What jaxsct raises. The CLI prints each of these as one line."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 
 
@@ -14,6 +15,11 @@ class NumericalError(ArithmeticError):
 
 class InputWarning(UserWarning):
     """An input was usable, but only after a change or a choice that the user should know of."""
+
+
+def warn(message: str, stacklevel: int = 2) -> None:
+    """Issue an `InputWarning`. `stacklevel` counts from the function that calls this."""
+    warnings.warn(message, InputWarning, stacklevel=stacklevel + 1)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import time
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ import safetensors
 import safetensors.numpy
 
 from jaxsct import boosting, mixtures
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.limits import reading
 from jaxsct.sct import guard
@@ -138,7 +137,7 @@ class CheckpointFile:
             arrays, metadata = _read(self.path)
         if metadata.get("fingerprint") == fingerprint:
             return arrays
-        warnings.warn(f"{self.path} is of another fit, so this one starts afresh", InputWarning, stacklevel=2)
+        warn(f"{self.path} is of another fit, so this one starts afresh")
         return {}
 
     def save(self, arrays: dict[str, np.ndarray], fingerprint: str) -> None:

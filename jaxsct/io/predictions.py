@@ -4,14 +4,13 @@ import functools
 import json
 import os
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.workers import in_threads
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.cohort.patients import count_invalid, lacks_air, read_scalar, to_grid
@@ -145,7 +144,7 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
     assert estimate is not None
     notes = read_notes(path)
     if not notes and lacks_air(estimate):  # not refused: water everywhere is a baseline that people score
-        warnings.warn(f"{path} has no air near -1000, so it may not be in HU", InputWarning, stacklevel=2)
+        warn(f"{path} has no air near -1000, so it may not be in HU")
     flags = tuple(notes.get("flags", ()))
     return SyntheticCT(patient.name, patient.affine, estimate, sd, lower, upper, flags=flags)
 

@@ -1,6 +1,5 @@
 """Expectation-maximisation for every mixture (thesis 6.1 and 6.2)."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.emissions.gaussian import has_voxels
@@ -71,7 +70,7 @@ def fit(
 def reported(result: Result[State]) -> Result[Mixture]:
     if is_concrete(result.value.restarts) and (restarts := int(result.value.restarts)):
         message = f"a class lost all its voxels and was restarted by splitting another ({restarts} in all)"
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warn(message, stacklevel=3)
     return result.with_value(result.value.model)
 
 

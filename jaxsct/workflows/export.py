@@ -4,13 +4,12 @@ Each source is a patient's folder from `jaxsct predict`, or any volume in HU. On
 """
 
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_path, check_outputs
 from jaxsct.io.formats.volumes import Volume, check_writable, write_volume
 from jaxsct.io.predictions import Estimate, read_estimate
@@ -27,7 +26,7 @@ def export_dicom(source: File, out: File, mr: File | None = None, **options: Any
     sct = _load(source)
     written = write_ct_series(out, sct.volume, mr, name=sct.name, flags=sct.flags, **options)
     if mr is None:
-        _warn(f"without --mr the series is in a new study and frame of reference, of patient {sct.name}")
+        warn(f"without --mr the series is in a new study and frame of reference, of patient {sct.name}")
     return written
 
 
@@ -37,7 +36,7 @@ def export_attenuation(source: File, out: File, *, kvp: float | None = None) -> 
     if kvp is None:
         kvp = ct.kvp
     elif ct.kvp not in (None, kvp):
-        _warn(f"using {kvp:g} kVp, although {source} records {ct.kvp:g} kVp")
+        warn(f"using {kvp:g} kVp, although {source} records {ct.kvp:g} kVp")
     if kvp is None:
         raise InputError(f"{source} does not record the tube voltage of the training CTs; give it as --kvp")
     attenuation = Volume(Bilinear.at(kvp)(ct.data), ct.affine, kvp)
@@ -53,7 +52,7 @@ def export_density(source: File, out: File, calibration: File) -> Volume:
     ct = _load(source, out, calibration).volume
     highest, densest = table[-1]
     if beyond := np.count_nonzero(ct.data > highest):
-        _warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
+        warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
     relative = np.stack([on_curve(plane, table.astype(np.float32)) for plane in ct.data.T]).T
     density = Volume(relative, ct.affine)
     write_volume(out, density)
@@ -87,9 +86,5 @@ def _load(source: File, out: File | None = None, *inputs: File) -> Estimate:
     estimate = read_estimate(Path(source))
     check_outputs([Path(out)] if out else [], [*estimate.files, *map(Path, inputs)])
     for flag in estimate.flags:
-        _warn(f"{estimate.name}: {flag}")
+        warn(f"{estimate.name}: {flag}")
     return estimate
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=3)

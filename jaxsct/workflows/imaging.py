@@ -1,6 +1,5 @@
 """Reconstructing MR images and deconvolving pictures, from files to files."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxsct.core.checks import check_range
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.progress import Progress, silently
 from jaxsct.inverse.imaging.deconvolution import deconvolution_problem
 from jaxsct.inverse.imaging.priors import Solver
@@ -123,10 +122,9 @@ def _restore(
         settings.progress("Images", index + 1, count)
     if short := sum(not frame.converged for frame in frames):
         limits = f"--max-steps {solver.max_steps}, short of --tol {solver.tol:g}"
-        warnings.warn(f"{short} of {count} images stopped at {limits}", InputWarning, stacklevel=3)
+        warn(f"{short} of {count} images stopped at {limits}", stacklevel=3)
     if worth and min(worth) < _FEW_SAMPLES:
-        message = "the sampler has hardly moved, so the SD is too small; raise --samples"
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warn("the sampler has hardly moved, so the SD is too small; raise --samples", stacklevel=3)
     return Restoration(frames, typical, min(worth, default=None)), images, sds
 
 

@@ -1,12 +1,11 @@
 """`jaxsct prepare`: read, register, write and draw each raw patient in turn."""
 
 import os
-import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io.cohort.channels import list_channels
 from jaxsct.io.cohort.layout import PatientFiles
@@ -75,11 +74,7 @@ def prepare_cohort(
     records = {each.name: read_record(out / each.name) for each in patients if each.name not in failures}
     if any(record["alignment"] for record in records.values()):
         for name in (name for name, record in records.items() if not record["alignment"]):
-            warnings.warn(
-                f"patient {name} has no CT, so can be predicted but not trained on",
-                InputWarning,
-                stacklevel=2,
-            )
+            warn(f"patient {name} has no CT, so can be predicted but not trained on")
     return Prepared(records, failures)
 
 

@@ -1,12 +1,11 @@
 """Matching a patient's MR files to the channels that a cohort or a model has."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.cohort.layout import PatientFiles, natural_order
 from jaxsct.io.formats.volumes import count_channels
 
@@ -45,8 +44,7 @@ def choose_channels(patient: str, present: dict[str, Channel], wanted: Sequence[
         has = f"it has {', '.join(present)}" if present else "it has no mr* volume"
         raise InputError(f"patient {patient} lacks the channel {', '.join(missing)} ({has})")
     if missing:
-        message = f"patient {patient}: taking {', '.join(spare)} as {', '.join(missing)}"
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"patient {patient}: taking {', '.join(spare)} as {', '.join(missing)}")
     stand_ins = dict(zip(missing, spare, strict=False))
     return [present[stand_ins.get(name, name)] for name in names]
 

@@ -2,12 +2,11 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.formats.volumes import volume_stem
 
@@ -114,13 +113,12 @@ def _patients_below(folder: Path) -> list[PatientFiles]:
         if named or any(dicom_files(child)):
             patients.append(PatientFiles(child.name, named, child))
         elif any(map(volume_stem, child.iterdir())):
-            message = f"{child} is skipped: none of its volumes is named mr*, ct or mask"
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(f"{child} is skipped: none of its volumes is named mr*, ct or mask")
         elif below := _patients_below(child):
             patients += below
             groups.append(child.name)
     if len(groups) > 1 and len(patients) > len(groups):
-        warnings.warn(f"{folder}: taking {', '.join(groups)} together", InputWarning, stacklevel=2)
+        warn(f"{folder}: taking {', '.join(groups)} together")
     return patients
 
 

@@ -2,14 +2,13 @@
 
 import functools
 import os
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.cohort.channels import choose_channels, list_channels
 from jaxsct.io.cohort.layout import PatientFiles, find_patients
 from jaxsct.io.cohort.patients import load_patient
@@ -99,4 +98,4 @@ def _check_ct(patient: PatientFiles) -> None:
     if patient.find("ct") is None:
         raise InputError(f"patient {patient.name} has no CT: expected a volume named ct")
     for flag in read_record(patient.folder).get("flags", ()) if patient.folder else ():
-        warnings.warn(f"patient {patient.name} is poorly registered: {flag}", InputWarning, stacklevel=3)
+        warn(f"patient {patient.name} is poorly registered: {flag}", stacklevel=3)

@@ -1,6 +1,5 @@
 """One patient's files, checked and brought to the MR's grid."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.workers import in_threads
 from jaxsct.io.cohort.channels import Channel
 from jaxsct.io.formats.volumes import read_volume
@@ -151,8 +150,7 @@ def _values_on(grid: Grid, volume: Volume, path: Path) -> np.ndarray:
         raise InputError(
             f"{path} ({volume.grid}) does not overlap the MR ({grid}); jaxsct prepare registers them"
         )
-    message = f"{path} ({volume.grid}) was resampled to the MR's grid ({grid})"
-    warnings.warn(message, InputWarning, stacklevel=2)
+    warn(f"{path} ({volume.grid}) was resampled to the MR's grid ({grid})")
     return values
 
 
@@ -193,4 +191,4 @@ def lacks_air(hu: np.ndarray) -> bool:
 def count_invalid(source: str, outcome: str, invalid: np.ndarray, mask: np.ndarray | None) -> None:
     if count := np.count_nonzero(invalid if mask is None else invalid & mask):
         where = "" if mask is None else " inside the mask"
-        warnings.warn(f"{source}: {count} voxels{where} {outcome}", InputWarning, stacklevel=2)
+        warn(f"{source}: {count} voxels{where} {outcome}")

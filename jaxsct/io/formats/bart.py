@@ -1,11 +1,10 @@
 """BART's `.cfl` as a volume, although it has no geometry."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 
-from jaxsct.core.errors import InputWarning
+from jaxsct.core.errors import warn
 from jaxsct.io.formats.arrays import read_array
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import Volume
@@ -19,5 +18,5 @@ def read_shape(path: Path) -> tuple[int, ...]:
 
 def read(path: Path) -> Volume:
     read_shape(path)
-    warnings.warn(f"{path} states no voxel size, orientation or position", InputWarning, stacklevel=2)
+    warn(f"{path} states no voxel size, orientation or position")
     return Volume(np.array(read_array(path)), np.eye(4))

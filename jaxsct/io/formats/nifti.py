@@ -3,7 +3,6 @@
 import gzip
 import math
 import re
-import warnings
 from io import BufferedIOBase
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from nibabel.arrayproxy import ArrayProxy
 from nibabel.nifti1 import Nifti1Header, Nifti1Image
 from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import Grid, Volume, contiguous
 
@@ -96,13 +95,12 @@ def _affine(path: Path, header: Nifti1Header) -> np.ndarray:
             header[part] = value / length
     affine = np.asarray(header.get_best_affine())
     if not header["sform_code"] and not header["qform_code"]:
-        warnings.warn(f"{path} states no orientation or position", InputWarning, stacklevel=2)
+        warn(f"{path} states no orientation or position")
     elif header["sform_code"] and header["qform_code"]:
         shape = (*header.get_data_shape(), 1, 1)[:3]
         qform = np.asarray(header.get_qform())
         gap = np.abs(Grid(shape, affine).corners - Grid(shape, qform).corners).max()
         if gap > 0.25:  # a quaternion in float32 is itself good to only 0.1 mm across a volume
-            message = f"{path}: its qform and sform disagree by {gap:.3g} mm; using the sform"
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(f"{path}: its qform and sform disagree by {gap:.3g} mm; using the sform")
     scale = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     return np.diag([scale, scale, scale, 1.0]) @ affine

@@ -4,14 +4,13 @@ As in BART, dimensions 0 to 2 are space, 3 is coils, and the others count frames
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, InputWarning, about
+from jaxsct.core.errors import InputError, about, warn
 from jaxsct.inverse.imaging.mri import mri_problem
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.io.formats.arrays import array_files, check_entries, read_array, write_array
@@ -163,9 +162,7 @@ def _first_set(path: Path, maps: np.ndarray, kspace: np.ndarray) -> np.ndarray:
     if not any(np.any(block) for block in np.nditer(maps, ["external_loop", "buffered"])):  # stops early
         raise InputError(f"{path} holds only zeros")
     if maps.shape[4] > 1 and kspace.shape[4] == 1:
-        warnings.warn(
-            f"{path} holds {maps.shape[4]} sets of maps; using the first", InputWarning, stacklevel=2
-        )
+        warn(f"{path} holds {maps.shape[4]} sets of maps; using the first")
         return maps[:, :, :, :, :1]
     return maps
 
@@ -181,8 +178,7 @@ def _cartesian_grid(
     if max(grid) == 1:
         raise InputError(f"{path} has no extent in space, which is dimensions 0 to 2")
     if coils == 1 and 1 < min(grid) <= min(_MOST_COILS_BY_MISTAKE, max(grid) // 2):
-        message = f"{path} is taken as one coil's volume of {_spelt(grid)}; coils belong on dimension 3"
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{path} is taken as one coil's volume of {_spelt(grid)}; coils belong on dimension 3")
     return grid
 
 
@@ -220,10 +216,9 @@ def _check_centring(name: str, frame: np.ndarray, centring: str) -> None:
     middle = tuple(slice(3 * n // 8, 5 * n // 8 + 1) for n in magnitude.shape)
     centre, corners = (np.linalg.norm(each[middle]) for each in (magnitude, np.fft.fftshift(magnitude)))
     if centring == "centred" and corners > 2 * centre:
-        message = f"{name} has its energy in the corners, as if not centred; see --centring"
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{name} has its energy in the corners, as if not centred; see --centring")
     elif centring != "centred" and centre > 2 * corners:
-        warnings.warn(f"{name} has its energy in the centre, despite --centring", InputWarning, stacklevel=2)
+        warn(f"{name} has its energy in the centre, despite --centring")
 
 
 def _tiled(magnitude: np.ndarray) -> np.ndarray:

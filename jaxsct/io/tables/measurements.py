@@ -2,7 +2,6 @@
 
 import csv
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Inexact
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.tables.matrices import MAX_ENTRIES, SUFFIXES, file_and_variable, read_matrix, write_matrix
 
@@ -92,11 +91,7 @@ def _check_columns(source: Source, matrix: np.ndarray) -> None:
         raise InputError(f"{source} holds only zeros")
     if len(zero):
         listed = ", ".join(map(str, zero[:10])) + ", ..." * (len(zero) > 10)
-        warnings.warn(
-            f"{source} does not measure its zero columns ({listed}); their coefficients are 0",
-            InputWarning,
-            3,
-        )
+        warn(f"{source} does not measure its zero columns ({listed}); their coefficients are 0", stacklevel=3)
 
 
 def _size(array: np.ndarray) -> str:

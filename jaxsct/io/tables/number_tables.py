@@ -1,12 +1,11 @@
 """A matrix as text, in any locale: from MATLAB, NumPy, pandas, R or a spreadsheet."""
 
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.tables.spreadsheets import PADDING, Row, read_text, split_rows
 
 MAX_BYTES = 2**28
@@ -41,7 +40,7 @@ def read_number_table(path: Path, length: int | None = None) -> np.ndarray:
         raise InputError(f"{path} is one value short of {length}: {titles[0][:40]!r} is not a number")
     suspect = len(rows) > 1 and (width > 2 or len(rows) - 1 == length)
     if suspect and not titles and rows[0].cells == _counting(0, width):
-        _warn(f"{path}: line {rows.pop(0).line} counts from 0, so it is taken as titles")
+        warn(f"{path}: line {rows.pop(0).line} counts from 0, so it is taken as titles")
     labels = int(width > 1 and _has_labels(path, titles, rows))
     rows = [Row(row.line, row.cells[labels:]) for row in rows]
     table = np.array([_numbers(path, row, labels) for row in rows])
@@ -101,7 +100,7 @@ def _without_notes(path: Path, titles: list[str], rows: list[Row]) -> list[Row]:
     )
     if len(titles) <= used or (used == 1 and all(len(row.cells) == 1 for row in rows)):
         return rows
-    _warn(f"{path}: there are no numbers under {titles[used][:40]!r}, so that column is left out")
+    warn(f"{path}: there are no numbers under {titles[used][:40]!r}, so that column is left out")
     return [Row(row.line, row.cells[:used]) for row in rows]
 
 
@@ -119,7 +118,7 @@ def _has_labels(path: Path, titles: list[str], rows: list[Row]) -> bool:
     if counts and len(titles) == width - 1:  # as R writes its row names
         return True
     if counts and len(rows) > 3:
-        _warn(f"{path}: the first column counts the rows but is used as data; to skip it, title it 'index'")
+        warn(f"{path}: the first column counts the rows but is used as data; to skip it, title it 'index'")
     return False
 
 
@@ -148,7 +147,3 @@ def _check_decimal_marks(path: Path, rows: list[Row], separator: str) -> None:
 
 def _counting(start: int, count: int) -> list[str]:
     return list(map(str, range(start, start + count)))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, 3)

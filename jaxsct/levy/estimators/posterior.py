@@ -1,6 +1,5 @@
 """The posterior of a Lévy process given noisy samples: forward-backward on a lattice that follows them."""
 
-import warnings
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
 
 from jaxsct.core.blocks import bucket
 from jaxsct.core.checks import check_count, parameter
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.estimators.bridges import POOLS, Side, bridge
 from jaxsct.levy.estimators.observations import Observations, levy_noise
@@ -187,9 +186,9 @@ def _warn(at_edge: np.ndarray, cells: np.ndarray, points: int) -> None:
             f"sample {at_edge.argmax()} lies more than {_WINDOW // 2} noise SDs from where the prior puts "
             "it, so the estimate near it is cut short; noise_sd is too small, or the prior has too few jumps"
         )
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warn(message, stacklevel=3)
     if np.median(cells) < 0.5:
         message = (
             f"the posterior is narrower than the lattice, so the bands are too wide; raise points={points}"
         )
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warn(message, stacklevel=3)

@@ -1,7 +1,6 @@
 """Fitting a mixture to a cohort of any size by EM, resumably."""
 
 import functools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray
 
-from jaxsct.core.errors import InputWarning
+from jaxsct.core.errors import warn
 from jaxsct.core.loop import Result
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures import Mixture, Voxels, fit_shards
@@ -64,8 +63,7 @@ class MixtureFitter:
             model = self._run(f"{stage} roughly", model, parts, key).value
         result = self._run(stage, model, _Pieces(self.cohort, choice), key)
         if not result.converged:
-            message = f"EM was still improving after {int(result.steps)} steps; allow more with --max-steps"
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(f"EM was still improving after {int(result.steps)} steps; allow more with --max-steps")
         return result.value
 
     def _run(self, stage: str, model: Mixture, parts: Sequence[Voxels], key: PRNGKeyArray) -> Result[Mixture]:

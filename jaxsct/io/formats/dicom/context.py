@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import warnings
 from datetime import datetime
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.dataset import Dataset
 from pydicom.valuerep import validate_value
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.formats.dicom.datasets import opened
 from jaxsct.io.formats.dicom.files import dicom_files
 from jaxsct.io.formats.dicom.roles import sort_series
@@ -45,8 +44,7 @@ def context_of(path: Path, ct: Volume | None) -> Dataset:
         image.SeriesNumber = 1000 + abs(int(mr.get("SeriesNumber") or 0)) % 10**6
     for keyword in _IDENTITY[2:]:
         if not copied[keyword]:
-            message = f"{path} has no {keyword}, so the CT gets a new one and is not tied to it"
-            warnings.warn(message, InputWarning, stacklevel=3)
+            warn(f"{path} has no {keyword}, so the CT gets a new one and is not tied to it", stacklevel=3)
     set_text(image, **{key: text for key, text in copied.items() if text and _worth_copying(key, text)})
     return image
 

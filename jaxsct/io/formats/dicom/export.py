@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
@@ -12,7 +11,7 @@ import numpy as np
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_folder, check_outputs
 from jaxsct.io.formats.dicom.context import context_of, new_context, set_text
 from jaxsct.io.formats.dicom.datasets import decimals, opened, write_slices
@@ -74,7 +73,7 @@ def _describe(image: Dataset, kvp: float | None, position: str | None) -> None:
         image.PatientPosition = position.upper()
     if not image.PatientPosition:
         message = "the patient's position is unknown; a planning system may need --position, such as HFS"
-        warnings.warn(message, InputWarning, stacklevel=3)
+        warn(message, stacklevel=3)
     now = datetime.now()
     image.SOPClassUID, image.Modality = uid.CTImageStorage, "CT"
     image.ImageType = ["DERIVED", "SECONDARY", "AXIAL", SYNTHETIC]

@@ -1,6 +1,5 @@
 """A DICOM series as a volume: slices in order of position, and echoes along a fourth axis."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.workers import in_threads
 from jaxsct.io.formats.dicom.datasets import stored_values
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom, named_ct
@@ -49,8 +48,7 @@ def read(path: Path) -> Volume:
 
     in_threads(fill, targets)
     if uneven is not None:
-        message = f"{path} has slices of several thicknesses; interpolated to {grid.spacing[2]:.3g} mm"
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{path} has slices of several thicknesses; interpolated to {grid.spacing[2]:.3g} mm")
         data = _interpolate(data, uneven, grid.shape[2])
     return Volume(data.T, grid.affine, slices[0][0].kvp, slices[0][0].series.frame_digest)
 
