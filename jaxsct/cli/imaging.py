@@ -2,56 +2,61 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 
 from jaxsct.cli import terminal
 
-PriorOption = Annotated[
-    Literal["laplace", "gaussian", "student", "cauchy", "lp", "spike-slab"],
-    typer.Option(help="The distribution of the coefficients. Laplace on the gradient is total variation."),
-]
-TransformOption = Annotated[
-    Literal["gradient", "wavelet", "laplacian", "dct", "identity"],
-    typer.Option(help="Where the image is sparse."),
-]
-WeightOption = Annotated[
-    float | None,
-    typer.Option(
-        help="The prior's weight, relative to the image's intensity. By default chosen from the data."
-    ),
-]
-WaveletOption = Annotated[str, typer.Option(help="For --transform wavelet: haar, db2, db4, sym4, ...")]
-SpinsOption = Annotated[int, typer.Option(min=1, max=64, help="Shifts of the wavelet grid (cycle spinning).")]
-NoiseOption = Annotated[
-    float | None,
-    typer.Option(help="The noise's standard deviation in the input's units. By default estimated."),
-]
-StepsOption = Annotated[
-    int, typer.Option(min=1, max=100_000, help="The most steps, of five ADMM sweeps each.")
-]
-TolOption = Annotated[float, typer.Option(min=0, help="Stop at this relative residual.")]
-EstimateOption = Annotated[
-    Literal["map", "mean"], typer.Option(help="The most probable image, or the posterior mean by sampling.")
-]
-SdOption = Annotated[Path | None, typer.Option(help="Also write each pixel's posterior SD, by sampling.")]
-SamplesOption = Annotated[int, typer.Option(min=10, max=10**7, help="Steps of the sampler.")]
-SeedOption = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The sampler's seed.")]
+
+class Options(NamedTuple):
+    prior: Annotated[
+        Literal["laplace", "gaussian", "student", "cauchy", "lp", "spike-slab"],
+        typer.Option(
+            help="The distribution of the coefficients. Laplace on the gradient is total variation."
+        ),
+    ] = "laplace"
+    transform: Annotated[
+        Literal["gradient", "wavelet", "laplacian", "dct", "identity"],
+        typer.Option(help="Where the image is sparse."),
+    ] = "gradient"
+    weight: Annotated[
+        float | None,
+        typer.Option(
+            help="The prior's weight, relative to the image's intensity. By default chosen from the data."
+        ),
+    ] = None
+    wavelet: Annotated[str, typer.Option(help="For --transform wavelet: haar, db2, db4, sym4, ...")] = "db2"
+    spins: Annotated[
+        int, typer.Option(min=1, max=64, help="Shifts of the wavelet grid (cycle spinning).")
+    ] = 4
+    noise_sd: Annotated[
+        float | None,
+        typer.Option(help="The noise's standard deviation in the input's units. By default estimated."),
+    ] = None
+    max_steps: Annotated[
+        int, typer.Option(min=1, max=100_000, help="The most steps, of five ADMM sweeps each.")
+    ] = 200
+    tol: Annotated[float, typer.Option(min=0, help="Stop at this relative residual.")] = 0.04
+    estimate: Annotated[
+        Literal["map", "mean"],
+        typer.Option(help="The most probable image, or the posterior mean by sampling."),
+    ] = "map"
+    sd: Annotated[Path | None, typer.Option(help="Also write each pixel's posterior SD, by sampling.")] = None
+    samples: Annotated[int, typer.Option(min=10, max=10**7, help="Steps of the sampler.")] = 2000
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The sampler's seed.")] = 0
 
 
-def run(workflow: Callable[..., Any], **options: Any) -> None:
-    """Call the workflow with a command's options, of which the shared ones become its settings."""
+def run(workflow: Callable[..., Any], shared: Options, nonnegative: bool = False, **files: Any) -> None:
+    """Call the workflow with a command's own options, and with the shared ones as its settings."""
     from jaxsct.inverse import Prior, Solver
     from jaxsct.workflows import ImagingSettings
 
-    names = "transform", "wavelet", "spins", "nonnegative"
-    prior = Prior(options.pop("prior"), **{name: options.pop(name) for name in names if name in options})
-    solver = Solver(prior, options.pop("max_steps"), options.pop("tol"))
-    shared = {name: options.pop(name) for name in ImagingSettings._fields if name in options}
+    prior = Prior(shared.prior, shared.transform, shared.wavelet, shared.spins, nonnegative)
+    named = {name: value for name, value in shared._asdict().items() if name in ImagingSettings._fields}
     with terminal.progress() as progress:
-        settings = ImagingSettings(solver, progress=progress, **shared)
-        frames, typical, worth = workflow(settings=settings, **options)
+        settings = ImagingSettings(Solver(prior, shared.max_steps, shared.tol), progress=progress, **named)
+        frames, typical, worth = workflow(settings=settings, **files)
     shown = frames[typical]
     terminal.say(
         f"{prior.potential.capitalize()} prior on the {prior.transform}: "
@@ -60,4 +65,4 @@ def run(workflow: Callable[..., Any], **options: Any) -> None:
     )
     if worth is not None:
         terminal.say(f"Sampled {settings.samples} steps, worth about {worth:.0f} independent samples")
-    terminal.say(f"Wrote {options['out']}: {len(frames)} {'image' if len(frames) == 1 else 'images'}")
+    terminal.say(f"Wrote {files['out']}: {len(frames)} {'image' if len(frames) == 1 else 'images'}")

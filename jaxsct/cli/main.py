@@ -1,16 +1,18 @@
 """The `jaxsct` program: finds the commands, and turns errors and warnings into single lines."""
 
 import atexit
+import functools
 import gc
 import importlib
+import inspect
 import os
 import pkgutil
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -76,8 +78,27 @@ def _group(package: ModuleType) -> typer.Typer:
         if found.ispkg:
             app.add_typer(_group(module), name=found.name, help=module.__doc__)
         else:
-            app.command(epilog=_epilog(module.EXAMPLES))(getattr(module, found.name))
+            app.command(epilog=_epilog(module.EXAMPLES))(_with_shared_options(getattr(module, found.name)))
     return app
+
+
+def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """A parameter whose type is a `NamedTuple` of options stands for them all, so each is declared once."""
+    groups, flat = {}, []
+    for parameter in inspect.signature(command).parameters.values():
+        members = [parameter]
+        if hasattr(parameter.annotation, "_fields"):
+            groups[parameter.name] = parameter.annotation
+            members = inspect.signature(parameter.annotation).parameters.values()
+        flat += [each.replace(kind=each.KEYWORD_ONLY) for each in members]
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        shared = {name: group._make(map(options.pop, group._fields)) for name, group in groups.items()}
+        command(**options, **shared)
+
+    run.__signature__ = inspect.Signature(flat)  # pyright: ignore[reportAttributeAccessIssue]
+    return run
 
 
 def _epilog(examples: Sequence[str]) -> str:

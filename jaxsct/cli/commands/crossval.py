@@ -34,24 +34,11 @@ def crossval(
         typer.Option(help="By default up to ten patients are left out one by one, and more in five folds."),
     ] = None,
     estimate: options.EstimateOption = "mean",
-    seed: options.Seed = Settings.seed,
-    max_steps: options.MaxSteps = None,
-    ct_offset: options.CtOffset = None,
-    cache_gb: options.CacheGb = 0.25,
-    context: options.ContextOption = Settings.context,
-    features: options.FeaturesOption = Settings.features,
-    voxels: options.Voxels = Settings.voxels,
-    routing: options.RoutingOption = Settings.routing,
-    route_at_hu: options.RouteAt = Settings.route_at_hu,
-    bone_above_hu: options.BoneAbove = Settings.bone_above_hu,
-    non_bone_below_hu: options.NonBoneBelow = Settings.non_bone_below_hu,
-    order: options.Order = Settings.order,
-    neighbourhood: options.Neighbourhood = Settings.neighbourhood,
-    field_inference: options.FieldInference = Settings.field_inference,
+    *,
+    training: options.Training,
 ) -> None:
     """Compare methods on patients left out of training, and fit the best to everyone."""
-    shared = options.settings_from(locals())
-    candidates = _candidates(shared, methods or [], classes or [], more or [])
+    candidates = _candidates(training.settings(), methods or [], classes or [], more or [])
 
     from jaxsct.workflows.crossval import compare_methods
 
@@ -62,8 +49,8 @@ def crossval(
             candidates,
             folds=folds,
             estimate=estimate,
-            ct_offset=ct_offset,
-            cache_bytes=int(cache_gb * 1e9),
+            ct_offset=training.ct_offset,
+            cache_bytes=int(training.cache_gb * 1e9),
             progress=progress,
         )
     terminal.table(table.header, table.text)

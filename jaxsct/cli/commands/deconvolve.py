@@ -23,22 +23,11 @@ def deconvolve(
         ),
     ],
     out: Annotated[Path, typer.Option(help="The sharper image, with the input's bit depth.")],
-    prior: imaging.PriorOption = "laplace",
-    transform: imaging.TransformOption = "gradient",
-    weight: imaging.WeightOption = None,
     nonnegative: Annotated[bool, typer.Option(help="Use the knowledge that no value is below 0.")] = False,
-    wavelet: imaging.WaveletOption = "db2",
-    spins: imaging.SpinsOption = 4,
-    noise_sd: imaging.NoiseOption = None,
-    max_steps: imaging.StepsOption = 200,
-    tol: imaging.TolOption = 0.04,
-    estimate: imaging.EstimateOption = "map",
-    sd: imaging.SdOption = None,
-    samples: imaging.SamplesOption = 2000,
-    seed: imaging.SeedOption = 0,
+    *,
+    shared: imaging.Options,
 ) -> None:
     """Remove a known blur from an image, with a sparse prior."""
-    options = dict(locals())
     from jaxsct.workflows import deconvolve_picture
 
-    imaging.run(deconvolve_picture, **options)
+    imaging.run(deconvolve_picture, shared, nonnegative, image=image, psf=psf, out=out)

@@ -5,7 +5,6 @@ import typer
 
 from jaxsct.cli import cluster, options, terminal
 from jaxsct.sct.methods import METHODS, MethodName
-from jaxsct.sct.settings import Settings
 
 EXAMPLES = (
     "jaxsct fit cohort --out head.safetensors",
@@ -24,26 +23,14 @@ def fit(
         str | None,
         typer.Option(help="A number (24); two for non-bone and bone (24+12); or auto, by cross-validation."),
     ] = None,
-    seed: options.Seed = Settings.seed,
-    max_steps: options.MaxSteps = None,
-    ct_offset: options.CtOffset = None,
-    cache_gb: options.CacheGb = 0.25,
-    context: options.ContextOption = Settings.context,
-    features: options.FeaturesOption = Settings.features,
-    voxels: options.Voxels = Settings.voxels,
-    routing: options.RoutingOption = Settings.routing,
-    route_at_hu: options.RouteAt = Settings.route_at_hu,
-    bone_above_hu: options.BoneAbove = Settings.bone_above_hu,
-    non_bone_below_hu: options.NonBoneBelow = Settings.non_bone_below_hu,
-    order: options.Order = Settings.order,
-    neighbourhood: options.Neighbourhood = Settings.neighbourhood,
-    field_inference: options.FieldInference = Settings.field_inference,
+    *,
+    training: options.Training,
     coordinator: cluster.Coordinator = None,
     processes: cluster.Processes = None,
     process_id: cluster.ProcessId = None,
 ) -> None:
     """Learn CT from MR on paired patients. An interrupted fit resumes when it is run again."""
-    settings = options.settings_from(locals())
+    settings = training.settings(method)
     if classes not in (None, "auto"):
         settings = settings.with_classes(classes)
 
@@ -56,8 +43,8 @@ def fit(
                 out,
                 settings,
                 auto_classes=classes == "auto",
-                ct_offset=ct_offset,
-                cache_bytes=int(cache_gb * 1e9),
+                ct_offset=training.ct_offset,
+                cache_bytes=int(training.cache_gb * 1e9),
                 progress=progress,
             )
         if first:

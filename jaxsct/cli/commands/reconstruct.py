@@ -27,9 +27,6 @@ def reconstruct(
     ],
     trajectory: Annotated[Path | None, typer.Option(help="Frequencies, 3 x samples x readouts.")] = None,
     maps: Annotated[Path | None, typer.Option(help="Coil maps. By default found by ESPIRiT.")] = None,
-    prior: imaging.PriorOption = "laplace",
-    transform: imaging.TransformOption = "gradient",
-    weight: imaging.WeightOption = None,
     size: Annotated[
         str | None,
         typer.Option(help="With a trajectory, the image size: 192 or 192x160. By default 2 max |k|."),
@@ -47,15 +44,8 @@ def reconstruct(
             "fft: a plain numpy.fft.fftn of the image."
         ),
     ] = "centred",
-    wavelet: imaging.WaveletOption = "db2",
-    spins: imaging.SpinsOption = 4,
-    noise_sd: imaging.NoiseOption = None,
-    max_steps: imaging.StepsOption = 200,
-    tol: imaging.TolOption = 0.04,
-    estimate: imaging.EstimateOption = "map",
-    sd: imaging.SdOption = None,
-    samples: imaging.SamplesOption = 2000,
-    seed: imaging.SeedOption = 0,
+    *,
+    shared: imaging.Options,
 ) -> None:
     """Reconstruct MR images from undersampled k-space, Cartesian or not, with a sparse prior."""
     options = locals() | {"size": _sizes(size)}
