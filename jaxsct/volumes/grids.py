@@ -13,7 +13,6 @@ MAX_VOXELS = 2**30
 """In one volume, echoes included: twice a 512 x 512 x 2048 whole-body CT."""
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Between NIfTI's world axes, which jaxsct uses, and those of DICOM and ITK. It is its own inverse."""
-_FEWEST_PLANES = 8
 _ROUNDING_MM = 5e-4
 """Headers store a voxel's edge to about four decimals."""
 
@@ -88,24 +87,6 @@ def reorient(volume: Volume, affine: Float[np.ndarray, "4 4"]) -> Volume:
     return replace(volume, data=data, affine=volume.affine @ inv_ornt_aff(orientation, volume.data.shape))
 
 
-def contiguous(values: np.ndarray) -> np.ndarray:
-    """`np.ascontiguousarray`, three or four times as fast for a transposed volume.
-
-    Each plane is gathered and then turned within the cache.
-    """
-    if values.flags.c_contiguous or values.ndim < 3 or min(values.shape[-3:]) < _FEWEST_PLANES:
-        return np.ascontiguousarray(values)
-    result = np.empty(values.shape, values.dtype)
-    if values.ndim > 3:
-        for index, part in enumerate(values):
-            result[index] = contiguous(part)
-        return result
-    across = 1 if np.argmin(np.abs(values.strides)) == 0 else 0
-    for target, plane in zip(result.swapaxes(0, across), values.swapaxes(0, across), strict=True):
-        target[:] = plane.copy("K")
-    return result
-
-
 def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np.ndarray, "i j k"]:
     """A 3-D volume's values at the voxels of `grid`, linearly interpolated, as float32.
 
@@ -120,7 +101,7 @@ def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np
     to_source = np.linalg.solve(volume.affine, grid.affine)
     transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
     values = volume.data if volume.data.dtype == np.int16 else volume.data.astype(np.float32, copy=False)
-    source = sitk.GetImageFromArray(contiguous(values.T), isVector=False)
+    source = sitk.GetImageFromArray(values.T, isVector=False)
     size = [int(length) for length in grid.shape]
     result = sitk.Resample(
         source, size, transform, defaultPixelValue=outside, outputPixelType=sitk.sitkFloat32

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxsct.volumes.grids import Grid, Volume, contiguous, resample, shrink, to_axial
+from jaxsct.volumes.grids import Grid, Volume, resample, shrink, to_axial
 from tests.io.scanner import AXIAL, OBLIQUE, positions, rigid, turned
 
 SHAPE = 14, 13, 12
@@ -36,14 +36,6 @@ def test_axial_slices_hold_all_of_an_oblique_or_sheared_volume(turn, shear, pixe
     within = ((index >= 0) & (index <= np.array(SHAPE) - 1)).all(-1)
     np.testing.assert_allclose(axial.data[within], ramp(axial.data.shape, axial.affine)[within], atol=0.1)
     assert (np.ptp(axial.grid.corners, axis=0) > np.ptp(Grid(SHAPE, affine).corners, axis=0) - 0.05).all()
-
-
-@given(st.permutations(range(4)), signs)
-def test_any_view_becomes_contiguous(order, sign):
-    data = np.arange(7920).reshape(8, 9, 10, 11).transpose(order)[:: sign[0], :: sign[1], :: sign[2]]
-    for view in data, data[0]:
-        assert contiguous(view).flags.c_contiguous
-        np.testing.assert_array_equal(contiguous(view), view)
 
 
 def test_a_tenth_of_a_mm_is_not_rounding():

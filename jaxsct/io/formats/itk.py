@@ -12,7 +12,7 @@ from isal import isal_zlib
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.limits import check_size
-from jaxsct.volumes.grids import RAS_TO_LPS, Volume, contiguous
+from jaxsct.volumes.grids import RAS_TO_LPS, Volume
 
 _ZLIB_OR_GZIP = 32 + 15
 _NRRD_LOCK = threading.Lock()
@@ -43,9 +43,7 @@ def read(path: Path) -> Volume:
 def write(path: Path, volume: Volume) -> None:
     data, affine = volume.data.reshape(*volume.grid.shape, -1), RAS_TO_LPS @ volume.affine
     stacked = data.shape[3] > 1
-    image = sitk.GetImageFromArray(
-        contiguous(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T), stacked
-    )
+    image = sitk.GetImageFromArray(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T, stacked)
     image.SetSpacing(volume.grid.spacing.tolist())
     image.SetDirection((affine[:3, :3] / volume.grid.spacing).ravel().tolist())
     image.SetOrigin(affine[:3, 3].tolist())

@@ -14,7 +14,7 @@ from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.limits import check_size
-from jaxsct.volumes.grids import Grid, Volume, contiguous
+from jaxsct.volumes.grids import Grid, Volume
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns."""
@@ -41,7 +41,7 @@ def read(path: Path) -> Volume:
 
 def write(path: Path, volume: Volume) -> None:
     kind = Nifti1Image if max(volume.data.shape) < 2**15 else Nifti2Image
-    image = kind(contiguous(volume.data.T).T, volume.affine, dtype=volume.data.dtype)
+    image = kind(np.asfortranarray(volume.data), volume.affine, dtype=volume.data.dtype)
     image.set_sform(volume.affine, "scanner")
     image.set_qform(volume.affine, "scanner")
     if not np.allclose(image.get_qform(), volume.affine, atol=1e-4):  # a qform cannot hold a shear

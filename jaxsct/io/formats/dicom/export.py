@@ -17,7 +17,7 @@ from jaxsct.io.formats.dicom.context import context_of, new_context, set_text
 from jaxsct.io.formats.dicom.datasets import decimals, opened, write_slices
 from jaxsct.io.formats.dicom.roles import SYNTHETIC
 from jaxsct.sct.patient import AIR_HU
-from jaxsct.volumes.grids import Volume, contiguous, to_axial
+from jaxsct.volumes.grids import Volume, to_axial
 
 _MANUFACTURER = "jaxsct"
 
@@ -56,7 +56,7 @@ def write_ct_series(
     set_text(image, SeriesDescription=description, ImageComments=" ".join(["Synthetic CT.", *flags]))
     axial = to_axial(ct, outside=AIR_HU, pixel=pixel)
     hu = np.empty(axial.data.shape[::-1], "<i2")
-    for whole, plane in zip(hu, contiguous(axial.data.T), strict=True):
+    for whole, plane in zip(hu, axial.data.T, strict=True):
         values = plane.astype(np.float32)
         values[np.isnan(values)] = AIR_HU
         whole[:] = np.rint(values.clip(-(2**15), 2**15 - 1))
