@@ -1,4 +1,4 @@
-"""How large a volume may claim to be, and how a reader's failure becomes one line."""
+"""What is refused of any file, and how a reader's failure becomes one line."""
 
 import contextlib
 import math
@@ -7,6 +7,16 @@ from pathlib import Path
 
 from jaxsct.core.errors import InputError
 from jaxsct.volumes.grids import MAX_VOXELS
+
+
+def check_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} is a folder, not a file" if path.is_dir() else f"{path} does not exist")
+
+
+def check_suffix(path: Path, suffixes: Sequence[str]) -> None:
+    if not path.name.lower().endswith(tuple(suffixes)):
+        raise InputError(f"cannot write {path}: its name must end in one of {', '.join(suffixes)}")
 
 
 def check_size(path: Path, shape: Sequence[int]) -> None:

@@ -21,7 +21,7 @@ import safetensors.numpy
 from jaxsct import boosting, mixtures
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_path
-from jaxsct.io.limits import reading
+from jaxsct.io.limits import check_file, reading
 from jaxsct.sct import guard
 from jaxsct.sct.methods import METHODS, method_named
 from jaxsct.sct.methods.gated import GatedPerceptron
@@ -67,10 +67,7 @@ def read_model(path: str | os.PathLike[str], *classes: type) -> Model:
     A model of your own method needs that method's class among the `classes`.
     """
     path = Path(path)
-    if not path.is_file():
-        raise InputError(
-            f"{path} is a folder, not a model file" if path.exists() else f"{path} does not exist"
-        )
+    check_file(path)
     with reading(path):
         tensors, metadata = _read(path)
         if metadata.get("format") != FORMAT:

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import matmul
-from jaxsct.core.errors import InputError
+from jaxsct.core.checks import check_count
 from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.mixtures.emissions.base import Emission
 from jaxsct.mixtures.mixture import Mixture
@@ -96,8 +96,7 @@ def fit_gated(
 ) -> Result[GatedMixture]:
     """Maximise the likelihood of the data's first channel, given the others, on shuffled batches."""
     voxels: Voxels = as_voxels(data)
-    if batch < 1:
-        raise InputError(f"a batch needs at least one voxel, not {batch}")
+    check_count("batch", batch)
     count, batch = len(voxels.values), min(batch, len(voxels.values))
     rows = _shuffled(key, count, batch, steps)
     weights = jnp.asarray(voxels.weights)[rows]

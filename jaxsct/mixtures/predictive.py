@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.core.errors import InputError
-from jaxsct.core.tracing import is_concrete
+from jaxsct.core.checks import check_range
 from jaxsct.mixtures.emissions.truncated import LOG_ROOT_TAU, truncated_normal
 from jaxsct.mixtures.probabilities import normalise
 
@@ -138,8 +137,7 @@ class Predictive(eqx.Module):
         Cantelli's inequality brackets it for any distribution. Bisection cannot be misled by the gap
         between air and bone, as Newton's method can. One Newton step in the last bracket finishes it.
         """
-        if is_concrete(level) and not np.all((np.asarray(level) > 0) & (np.asarray(level) < 1)):
-            raise InputError(f"a quantile's level must lie strictly between 0 and 1, not {level}")
+        check_range("a quantile's level", level, 0, 1)
         return self._quantile(jnp.asarray(level, self.probabilities.dtype), bisections)
 
     @eqx.filter_jit

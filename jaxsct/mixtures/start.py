@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from jaxsct.core.blocks import bucket
+from jaxsct.core.checks import check_count
 from jaxsct.core.errors import InputError
 from jaxsct.core.limits import MAX_CLASSES
 from jaxsct.core.loop import Result, finish
@@ -84,8 +85,7 @@ def fit_best(
 
     The `options` are those of `fit`.
     """
-    if restarts < 1:
-        raise InputError(f"restarts must be at least 1, not {restarts}")
+    check_count("restarts", restarts)
 
     def attempt(key: PRNGKeyArray) -> Result[Mixture]:
         start_key, fit_key = jax.random.split(key)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
-from jaxsct.io.limits import reading
+from jaxsct.io.limits import check_file, reading
 
 MAX_ENTRIES = 2**33
 _CFL_TYPE = np.dtype("<c8")
@@ -28,8 +28,7 @@ def read_array(path: str | os.PathLike[str]) -> np.ndarray:
     """A read-only view of a `.cfl` or `.npy` file, which is read from disk as it is used."""
     files = array_files(Path(path))
     for file in files:
-        if not file.is_file():
-            raise InputError(f"{file} does not exist")
+        check_file(file)
     if len(files) == 1 and files[0].suffix.lower() != ".npy":
         raise InputError(f"{path} is neither a .cfl nor a .npy file")
     with reading(files[0]):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.arrays import read_array, write_array
-from jaxsct.io.limits import check_size, reading
+from jaxsct.io.limits import check_file, check_size, reading
 
 _FORMATS = {
     ".png": "png",
@@ -68,8 +68,7 @@ class Picture:
 
 def read_picture(path: Path) -> Picture:
     kind = _format(path)
-    if not path.is_file():
-        raise InputError(f"{path} does not exist")
+    check_file(path)
     with reading(path):
         picture = {"png": _read_png, "tiff": _read_tiff, "nifti": _read_nifti, "npy": _read_npy}[kind](path)
     data = picture.data

@@ -12,7 +12,7 @@ import numpy as np
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.dicom.files import is_dicom
-from jaxsct.io.limits import reading
+from jaxsct.io.limits import check_suffix, reading
 from jaxsct.volumes.grids import Volume
 
 __all__ = ["Volume", "check_writable", "count_channels", "read_volume", "volume_stem", "write_volume"]
@@ -56,8 +56,7 @@ def write_volume(path: str | os.PathLike[str], volume: Volume) -> None:
 
 
 def check_writable(path: Path) -> None:
-    if _suffix(path) not in _WRITABLE:
-        raise InputError(f"cannot write {path}: its name must end in one of {', '.join(_WRITABLE)}")
+    check_suffix(path, _WRITABLE)
 
 
 def count_channels(path: Path) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.formats.arrays import check_entries
-from jaxsct.io.limits import reading
+from jaxsct.io.limits import check_file, reading
 
 MAX_ACQUISITIONS = 2**23
 SLICE_AXIS = 13
@@ -44,8 +44,7 @@ class RawData:
 def read_raw(path: Path) -> RawData:
     import h5py
 
-    if not path.is_file():
-        raise InputError(f"{path} does not exist")
+    check_file(path)
     with reading(path), h5py.File(path, "r") as file:
         if isinstance(file.get("kspace"), h5py.Dataset):
             return _fastmri(path, file)

@@ -15,6 +15,7 @@ from jaxsct.inverse.imaging.mri import mri_problem
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.io.formats.arrays import array_files, check_entries, read_array, write_array
 from jaxsct.io.formats.pictures import write_png
+from jaxsct.io.limits import check_suffix
 from jaxsct.io.mri.rawdata import RawData, read_raw
 from jaxsct.io.mri.trajectories import in_cycles_per_view
 
@@ -147,8 +148,7 @@ def read_scan(
 
 def image_files(path: Path) -> list[Path]:
     """The files that `Scan.write` would make, or a refusal of the name."""
-    if not path.name.lower().endswith(_SUFFIXES):
-        raise InputError(f"cannot write {path}: its name must end in one of {', '.join(_SUFFIXES)}")
+    check_suffix(path, _SUFFIXES)
     return array_files(path) if path.suffix.lower() == ".cfl" else [path]
 
 

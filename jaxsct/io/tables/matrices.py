@@ -11,7 +11,7 @@ import numpy as np
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.arrays import read_array, write_array
-from jaxsct.io.limits import reading
+from jaxsct.io.limits import check_file, reading
 from jaxsct.io.tables.number_tables import read_number_table
 
 MAX_ENTRIES = 2**28
@@ -40,8 +40,7 @@ def read_matrix(
     suffix = path.suffix.lower()
     if suffix not in (*SUFFIXES, *_TEXT):
         raise InputError(f"{path} is not a .npy, .mat or .csv file")
-    if not path.is_file():
-        raise InputError(f"{path} does not exist")
+    check_file(path)
     if suffix == ".mat":
         with reading(path):
             array = _read_matlab(path, variable, usual_name)

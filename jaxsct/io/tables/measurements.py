@@ -11,6 +11,7 @@ from jaxtyping import Inexact
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_path
+from jaxsct.io.limits import check_suffix
 from jaxsct.io.tables.matrices import MAX_ENTRIES, SUFFIXES, file_and_variable, read_matrix, write_matrix
 
 Layout = Literal["columns", "rows"]
@@ -66,8 +67,7 @@ def read_per_coefficient(option: str, text: str, count: int) -> np.ndarray:
 
 def recovery_files(out: Path) -> tuple[Path, Path, Path]:
     """Those of the signals, of their supports, and of a line about each."""
-    if out.suffix.lower() not in SUFFIXES:
-        raise InputError(f"cannot write {out}: its name must end in one of {', '.join(SUFFIXES)}")
+    check_suffix(out, SUFFIXES)
     return out, out.with_stem(f"{out.stem}_support"), out.with_name(f"{out.stem}_summary.csv")
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import charset_normalizer
 
 from jaxsct.core.errors import InputError
-from jaxsct.io.limits import reading
+from jaxsct.io.limits import check_file, reading
 
 MAX_BYTES = 2**24
 PADDING = " \t\n\xa0\u2009\u202f\u3000\ufeff\u200b\x1a"
@@ -24,8 +24,7 @@ class Row(NamedTuple):
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    if not path.is_file():
-        raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    check_file(path)
     if path.stat().st_size > max_bytes:
         raise InputError(f"{path} is larger than {max_bytes // 2**20} MB, so it is not a table")
     found = charset_normalizer.from_path(
