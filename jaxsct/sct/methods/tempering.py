@@ -65,11 +65,6 @@ class _Tempered(Density):
     def log_likelihoods(self, values: Float[Array, "channels voxels"]) -> Float[Array, "classes voxels"]:
         return self.density.log_likelihoods(values) * self.tempering.power + self.tempering.offsets[:, None]
 
-    def statistics(
-        self, values: Float[Array, "channels voxels"], posterior: Float[Array, "classes voxels"]
-    ) -> Float[Array, "classes statistics"]:
-        return self.density.statistics(values, posterior)
-
 
 @eqx.filter_jit
 def _error(mixture: Mixture, voxels: Voxels, posterior: Float[Array, "voxels classes"]) -> Float[Array, ""]:
