@@ -101,7 +101,7 @@ def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np
     to_source = np.linalg.solve(volume.affine, grid.affine)
     transform = sitk.AffineTransform(to_source[:3, :3].ravel().tolist(), to_source[:3, 3].tolist())
     values = volume.data if volume.data.dtype == np.int16 else volume.data.astype(np.float32, copy=False)
-    source = sitk.GetImageFromArray(values.T, isVector=False)
+    source = sitk.GetImageFromArray(np.ascontiguousarray(values.T), isVector=False)
     size = [int(length) for length in grid.shape]
     result = sitk.Resample(
         source, size, transform, defaultPixelValue=outside, outputPixelType=sitk.sitkFloat32

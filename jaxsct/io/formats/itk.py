@@ -43,7 +43,8 @@ def read(path: Path) -> Volume:
 def write(path: Path, volume: Volume) -> None:
     data, affine = volume.data.reshape(*volume.grid.shape, -1), RAS_TO_LPS @ volume.affine
     stacked = data.shape[3] > 1
-    image = sitk.GetImageFromArray(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T, stacked)
+    values = np.ascontiguousarray(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T)
+    image = sitk.GetImageFromArray(values, stacked)
     image.SetSpacing(volume.grid.spacing.tolist())
     image.SetDirection((affine[:3, :3] / volume.grid.spacing).ravel().tolist())
     image.SetOrigin(affine[:3, 3].tolist())
