@@ -1,6 +1,6 @@
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -48,7 +48,7 @@ def reconstruct(
     shared: imaging.Options,
 ) -> None:
     """Reconstruct MR images from undersampled k-space, Cartesian or not, with a sparse prior."""
-    options = locals() | {"size": _sizes(size)}
+    options: dict[str, Any] = locals() | {"size": _sizes(size)}
     from jaxsct.workflows import reconstruct_scan
 
     imaging.run(reconstruct_scan, **options)
