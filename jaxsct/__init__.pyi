@@ -7,6 +7,7 @@ from . import mixtures as mixtures
 from . import report as report
 from . import sct as sct
 from . import workflows as workflows
+from .core.errors import FlagWarning as FlagWarning
 from .core.errors import InputError as InputError
 from .core.errors import InputWarning as InputWarning
 from .core.errors import NumericalError as NumericalError

@@ -16,7 +16,7 @@ from jaxsct import boosting
 
 FEATURES = Table()
 PASSIVE = (
-    *("InputError", "InputWarning", "NumericalError", "Info", "Result", "Status"),
+    *("FlagWarning", "InputError", "InputWarning", "NumericalError", "Info", "Result", "Status"),
     *("mixtures.Density", "mixtures.Emission", "mixtures.LabelPrior", "mixtures.Posterior"),
     *("lattice.Lattice", "lattice.Order", "boosting.CRITERIA", "boosting.Rows", "boosting.Boosting"),
 )

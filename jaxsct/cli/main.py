@@ -16,14 +16,17 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxsct.cli import commands, terminal
-from jaxsct.core.errors import InputError, InputWarning, NumericalError
+from jaxsct.cli import commands, faults, terminal
+from jaxsct.core.errors import FlagWarning, InputWarning
 
 EXAMPLES = (
     "jaxsct demo --out demo",
     "jaxsct fit cohort --out head.safetensors",
     "jaxsct predict head.safetensors new-patient --out predictions",
 )
+FLAGGED = 3
+"""The exit status when everything was written, but something is flagged."""
+_STOPPED_BY_FLAGS = "prepare", "fit", "predict"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,18 +38,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # again and again and once more on exit, would take a quarter of a short command.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-    app = application()
+    app, flags = application(), []
+
+    def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
+        if issubclass(category, FlagWarning):
+            flags.append(message)
+            terminal.warn(str(message), "flagged")
+        elif not faults.heal_cache(str(message)):
+            terminal.warn(str(message))
+
     with warnings.catch_warnings():
         warnings.simplefilter("default", InputWarning)
-        warnings.showwarning = lambda message, *_, **__: terminal.warn(str(message))
+        warnings.filterwarnings("always", faults.CACHE_WARNING)
+        warnings.showwarning = show
         try:
-            return app(list(arguments) or ["--help"], prog_name="jaxsct", standalone_mode=False) or 0
+            status = app(list(arguments) or ["--help"], prog_name="jaxsct", standalone_mode=False)
         except typer.TyperException as error:
             terminal.error(error.format_message())
             return error.exit_code
-        except (InputError, NumericalError, OSError) as error:
-            terminal.error(str(error))
+        except Exception as error:
+            if (line := faults.explain(error)) is None:
+                raise
+            terminal.error(line)
             return 1
+    return status or (FLAGGED if flags and arguments[0] in _STOPPED_BY_FLAGS else 0)
 
 
 def application() -> typer.Typer:

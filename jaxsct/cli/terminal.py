@@ -18,8 +18,8 @@ def say(message: str) -> None:
     _out.print(message, soft_wrap=True)
 
 
-def warn(message: str) -> None:
-    _err.print(f"warning: {' '.join(message.split())}", style="yellow", soft_wrap=True)
+def warn(message: str, label: str = "warning") -> None:
+    _err.print(f"{label}: {' '.join(message.split())}", style="yellow", soft_wrap=True)
 
 
 def error(message: str) -> None:

@@ -29,3 +29,7 @@ def about(subject: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{subject}: {error}") from error
+
+
+class FlagWarning(InputWarning):
+    """The result was written, but may be wrong. `prepare`, `fit` and `predict` then exit with status 3."""

@@ -1,19 +1,25 @@
 """One fit on several devices and processes, all on this machine's loopback address."""
 
+import contextlib
+import ipaddress
 import os
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
+from jaxsct import InputError
 from jaxsct.cli import cluster, native_log
 from jaxsct.io import read_model
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
+HOST = "127.0.0.2" if sys.platform == "linux" else "127.0.0.1"
+"""Where it can be, an address of the loopback interface that the machine's own name does not have."""
 OPTIONS = "--method", "gmm", "--classes", "5", "--voxels", "4000", "--features", "raw"
 
 
@@ -24,8 +30,8 @@ def workers(tmp_path):
 
     def start(*arguments):
         with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+            probe.bind((HOST, 0))
+            address = f"{HOST}:{probe.getsockname()[1]}"
         command = [sys.executable, "-m", "jaxsct", *arguments, "--coordinator", address, "--processes", "2"]
         environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
         environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
@@ -40,6 +46,22 @@ def workers(tmp_path):
         process.communicate()
 
 
+def listening(pid):
+    """The addresses on which a process listens, where the system shows them."""
+    sockets = set()
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            sockets.add(str(descriptor.readlink()))
+    tables = Path(f"/proc/{pid}/net").glob("tcp*")
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
+    own = [row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    assert own or sys.platform != "linux"
+    found = (
+        ipaddress.ip_address(np.frombuffer(bytes.fromhex(each), "u4").byteswap().tobytes()) for each in own
+    )
+    return {str(getattr(each, "ipv4_mapped", None) or each) for each in found}
+
+
 def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(workers, cli, tmp_path):
     cohort, shared, alone = tmp_path / "cohort", tmp_path / "shared", tmp_path / "alone"
     write_simulated_cohort(cohort, 3, size=24)
@@ -47,6 +69,7 @@ def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(wor
     while not (tmp_path / "shared.checkpoint").exists():
         assert first.poll() is None, first.stderr.read()
         time.sleep(0.01)
+    assert listening(first.pid) <= {HOST} and listening(second.pid) <= {HOST, "127.0.0.1"}
     second.kill()
     message = first.communicate(timeout=200)[1]
     assert message.splitlines() == [
@@ -84,3 +107,29 @@ def test_a_bad_cluster_is_refused_before_anything_connects(cli, tmp_path, monkey
     monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
     run = cli("fit", tmp_path, "--out", tmp_path / "model", *arguments.split())
     assert run.status == 1 and cause in run.err
+
+
+@pytest.mark.parametrize(
+    ("addresses", "outcome"),
+    [
+        (["0.0.0.0"], "every address"),
+        (["::"], "every address"),
+        (["127.0.1.1", "192.0.2.7"], "has the addresses"),
+    ],
+)
+def test_a_name_that_leaves_the_address_open_is_refused(monkeypatch, addresses, outcome):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(0, 0, 0, "", (each, 0)) for each in addresses])
+    with pytest.raises(InputError, match=outcome):
+        cluster._resolved("node1:7400")
+
+
+def test_under_slurm_the_coordinator_listens_on_the_first_node_s_address_alone(monkeypatch):
+    step = {"JOB_ID": "7", "STEP_NODELIST": "localhost", "NTASKS": "2", "PROCID": "0", "LOCALID": "0"}
+    for name, value in step.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    asked = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: asked.update(options))
+    for name in "_filter_native_log", "_exchange_beside":
+        monkeypatch.setattr(cluster, name, lambda *_: None)
+    cluster._initialise("auto", None, None)
+    assert asked["coordinator_bind_address"] == "127.0.0.1:61447"
