@@ -15,6 +15,9 @@ Cohort = Annotated[
     typer.Argument(help="A folder of patient folders, each with mr*, ct and maybe mask; or a CSV manifest."),
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace the files of another patient or another run.")
+]
 CtOffset = Annotated[
     float | None, typer.Option(help="Subtract this from CTs stored with an offset, usually 1024.")
 ]

@@ -24,8 +24,9 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             _remove(stale)
     partial = final.with_name(f".partial-{os.getpid()}-{final.name}")
     try:
-        yield partial
-        partial.replace(final)
+        with writing(final):
+            yield partial
+            partial.replace(final)
     finally:
         _remove(partial)
 
@@ -38,6 +39,50 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         yield partial
         if path.exists():  # moved aside first, so that it is never half deleted under its own name
             _remove(path.replace(partial.with_name(f".partial-0-{path.name}")))
+
+
+@contextlib.contextmanager
+def atomic_files(folder: Path, main: str, replaced: Iterable[Path]) -> Iterator[Path]:
+    """A hidden folder to fill, whose files take the place of `replaced` in `folder` when the block succeeds.
+
+    The earlier `main` file must be the first of `replaced`, and the new one appears last, so the files
+    beside it always belong to it. The caller holds the folder's lock.
+    """
+    partial = folder / ".partial-files"
+    _remove(partial)
+    try:
+        with writing(folder):
+            partial.mkdir()
+            yield partial
+            for path in replaced:
+                path.unlink(missing_ok=True)
+            for path in sorted(partial.iterdir(), key=lambda path: path.name == main):
+                path.replace(folder / path.name)
+    finally:
+        _remove(partial)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make a folder, and keep other runs waiting while this one looks at what is there and replaces it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(ImportError, OSError):  # Windows and some network drives have no such locks
+            import fcntl
+
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the output, not its hidden stand-in, when the disk is full."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+        raise OSError(f"cannot write {path}: {cause.strerror or cause}") from cause
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path] = ()) -> None:

@@ -31,7 +31,7 @@ def reading(path: Path) -> Iterator[None]:
     """Name the file in whatever a format's library raises: on damaged files that can be anything."""
     try:
         yield
-    except (InputError, Warning):
+    except (InputError, Warning, MemoryError):
         raise
     except Exception as error:
         lines = [line for line in str(error).strip().splitlines() if not line.startswith(("Reason:", " - "))]

@@ -1,10 +1,11 @@
 """A folder of synthetic CTs: those of jaxsct, with their uncertainty, or another tool's."""
 
+import contextlib
 import functools
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -12,10 +13,12 @@ import numpy as np
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.workers import in_threads
-from jaxsct.io.atomic import atomic_path
-from jaxsct.io.cohort.patients import count_invalid, lacks_air, read_scalar, to_grid
+from jaxsct.io.atomic import atomic_files, locked
+from jaxsct.io.cohort.images import check_map, read_scalar, why_not_hu
+from jaxsct.io.cohort.patients import count_invalid, to_grid
+from jaxsct.io.digests import share_a_scan, textures
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
-from jaxsct.io.formats.volumes import volume_stem, write_volume
+from jaxsct.io.formats.volumes import check_replaceable, read_header, volume_stem, write_volume
 from jaxsct.io.limits import reading
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.synthetic import SyntheticCT
@@ -30,6 +33,7 @@ _STEMS = {
     "upper": "sct_upper",
     "probabilities": "sct_probabilities",
 }
+_FIELDS = {stem: field for field, stem in _STEMS.items()}
 _NOTES = "sct.json"
 
 
@@ -48,31 +52,49 @@ def write_prediction(
     format: Format = "nifti",
     kvp: float | None = None,
     settings: Mapping[str, Any] | None = None,
+    origin: Mapping[str, Any] | None = None,
+    overwrite: bool = True,
+    beside: Mapping[str, Callable[[Path], object]] | None = None,
 ) -> Path:
     """Write `folder/<patient>/sct*` in place of any earlier prediction, and return the estimate's path.
 
-    `sct.json` keeps the flags, the MR's frame, the training CTs' `kvp` and the model's `settings`. The
-    estimate is removed first and appears last, so that the files beside an estimate always belong to it.
+    The earlier files stay until all the new ones are complete. Each volume's header says which map it is,
+    and holds the flags and the `origin`. `sct.json` has these too, with the MR's frame, the training CTs'
+    `kvp` and the model's `settings`.
+
+    Args:
+        origin: The digests of the `model`, of the `mr` and of the `run` as a whole.
+        overwrite: If false, only a prediction of the same run is replaced.
+        beside: For each further file's name, what writes it to a given path.
     """
-    home = Path(folder, synthetic.name)
-    for stem in _STEMS.values():
-        for suffix in _SUFFIXES.values():
-            (home / (stem + suffix)).unlink(missing_ok=True)
+    home, beside = Path(folder, synthetic.name), beside or {}
+    known = {"flags": list(synthetic.flags), **(origin or {}), "trained_on": synthetic.trained_on}
+    notes = known | {"kvp": kvp, "frame": synthetic.frame, "settings": dict(settings or {})}
+    names = {field: stem + _SUFFIXES[format] for field, stem in _STEMS.items()}
+    earlier = [home / (stem + suffix) for stem in _STEMS.values() for suffix in _SUFFIXES.values()]
 
-    def write(path: Path, data: np.ndarray | None) -> None:
-        if data is not None:
+    def write(field: str) -> None:
+        if (data := getattr(synthetic, field)) is not None:
             values, affine = np.asarray(data, np.float32), np.asarray(synthetic.affine)
-            write_volume(path, Volume(values, affine, kvp, synthetic.frame))
+            write_volume(
+                partial / names[field], Volume(values, affine, kvp, synthetic.frame, {"map": field, **known})
+            )
 
-    paths = {field: home / (stem + _SUFFIXES[format]) for field, stem in _STEMS.items()}
-    with atomic_path(paths["estimate"]) as partial:
-        targets = paths | {"estimate": partial}
-        in_threads(write, targets.values(), [getattr(synthetic, field) for field in targets])
-        notes = {"flags": list(synthetic.flags), "kvp": kvp, "frame": synthetic.frame}
-        notes["settings"] = dict(settings or {})
-        with atomic_path(home / _NOTES) as text:
-            text.write_text(json.dumps(notes, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    return paths["estimate"]
+    with locked(home):
+        if not overwrite:
+            check_same_run(home, known)
+        with atomic_files(home, names["estimate"], earlier) as partial:
+            in_threads(write, names)
+            (partial / _NOTES).write_text(json.dumps(notes, indent=2, ensure_ascii=False) + "\n", "utf-8")
+            for name, writer in beside.items():
+                writer(partial / name)
+    return home / names["estimate"]
+
+
+def check_same_run(home: Path, origin: Mapping[str, Any]) -> None:
+    """Refuse to replace the synthetic CT in a patient's folder, unless the same run made it."""
+    if path := _ours(home).get("sct"):
+        check_replaceable(path, origin)
 
 
 def prediction_finder(folder: str | os.PathLike[str]) -> Callable[[str], Path]:
@@ -113,13 +135,36 @@ def _estimates(home: Path) -> list[Path]:
     return ours or others or ([home] if any(dicom_files(home)) else [])
 
 
-def read_notes(estimate: Path) -> dict[str, Any]:
-    """The `flags`, `kvp`, `frame` and `settings` beside an estimate's file. Empty for another tool's."""
-    path = estimate.parent / _NOTES
-    if volume_stem(estimate) != "sct" or not path.exists():
-        return {}
-    with reading(path):
-        return dict(json.loads(path.read_bytes()))
+def read_notes(path: Path) -> dict[str, Any]:
+    """What a volume's header says, and what `sct.json` adds for an estimate. Empty for another tool's."""
+    own, beside = read_header(path).provenance, path.parent / _NOTES
+    stem = (volume_stem(path) or "").lower()
+    if not own and stem in _FIELDS and stem != "sct":
+        return {"map": _FIELDS[stem]}
+    if stem != "sct" or not beside.exists():
+        return own
+    with reading(beside):
+        notes = dict(json.loads(beside.read_bytes()))
+    if "run" in own and notes.get("run") != own["run"]:
+        return own
+    return own | notes | {"flags": notes.get("flags") or own.get("flags", [])}
+
+
+def check_one_model(paths: Iterable[Path]) -> None:
+    """Refuse synthetic CTs whose mean score would describe no one model."""
+    made_by = {}
+    for path in paths:
+        with contextlib.suppress(InputError):  # such a file fails alone, when it is read
+            notes = read_notes(path)
+            made_by.setdefault((notes.get("model"), notes.get("estimate")), path)
+    if len(made_by) > 1:
+        (one, first), (other, second) = list(made_by.items())[:2]
+        cause = (
+            "come from different models"
+            if one[0] != other[0]
+            else "are different estimates, a mean and a median"
+        )
+        raise InputError(f"{first} and {second} {cause}; give each its own folder, and score them apart")
 
 
 def read_prediction(folder: str | os.PathLike[str], patient: Patient) -> SyntheticCT:
@@ -129,24 +174,49 @@ def read_prediction(folder: str | os.PathLike[str], patient: Patient) -> Synthet
 
 def read_found(path: Path, patient: Patient) -> SyntheticCT:
     """`read_prediction` of what `prediction_finder` gave."""
-    grid = Grid(patient.mr.shape[:3], patient.affine)
+    grid, notes = Grid(patient.mr.shape[:3], patient.affine), read_notes(path)
     beside = _ours(path.parent) if (volume_stem(path) or "").lower() == "sct" else {}
+    estimate = _read_hu(path, notes, constant=True)  # water everywhere is a baseline that people score
+    _check_made_from(patient, path, estimate)
 
-    def read(path: Path | None, outside: float) -> np.ndarray | None:
-        return (
-            None
-            if path is None
-            else _filled(to_grid(read_scalar(path), grid, path), outside, path, patient.mask)
-        )
+    def read(field: str, outside: float) -> np.ndarray | None:
+        file = path if field == "estimate" else beside.get(_STEMS[field])
+        if file is None:
+            return None
+        volume = estimate if field == "estimate" else read_scalar(file)
+        wanted = estimate.provenance.get("run"), field
+        if "run" in volume.provenance and (volume.provenance["run"], volume.provenance["map"]) != wanted:
+            raise InputError(f"{file} does not belong to the synthetic CT beside it, {path.name}")
+        return _filled(to_grid(volume, grid, file), outside, file, patient.mask)
 
-    paths = path, beside.get("sct_sd"), beside.get("sct_lower"), beside.get("sct_upper")
-    estimate, sd, lower, upper = in_threads(read, paths, (AIR_HU, 0.0, AIR_HU, AIR_HU))
-    assert estimate is not None
-    notes = read_notes(path)
-    if not notes and lacks_air(estimate):  # not refused: water everywhere is a baseline that people score
-        warn(f"{path} has no air near -1000, so it may not be in HU")
-    flags = tuple(notes.get("flags", ()))
-    return SyntheticCT(patient.name, patient.affine, estimate, sd, lower, upper, flags=flags)
+    hu, sd, lower, upper = in_threads(
+        read, ("estimate", "sd", "lower", "upper"), (AIR_HU, 0.0, AIR_HU, AIR_HU)
+    )
+    assert hu is not None
+    flags, trained_on = tuple(notes.get("flags", ())), bool(notes.get("trained_on"))
+    return SyntheticCT(patient.name, patient.affine, hu, sd, lower, upper, flags=flags, trained_on=trained_on)
+
+
+def _check_made_from(patient: Patient, path: Path, estimate: Volume) -> None:
+    """An MR that was altered on purpose, to test a model, is scored against the patient as they were."""
+    if "run" in estimate.provenance and len({estimate.frame, patient.frame} - {None}) > 1:
+        raise InputError(f"{path} was made from another examination than the MR of patient {patient.name}")
+    scans, mr = estimate.provenance.get("scans"), Volume(patient.mr, patient.affine)
+    if scans and estimate.grid.matches(mr.grid) and not share_a_scan(scans, textures(mr)):
+        message = f"{path} was not made from the MR of patient {patient.name}; check that it is theirs"
+        warn(message)
+
+
+def _read_hu(path: Path, notes: dict[str, Any], *, constant: bool) -> Volume:
+    """A synthetic CT in float32, with all that `notes` add to its header."""
+    check_map(path, notes.get("map"))
+    volume = read_scalar(path)
+    hu = volume.data.astype(np.float32, copy=False)
+    if (cause := why_not_hu(hu)) and not (constant and np.nanmin(hu) == np.nanmax(hu)):
+        raise InputError(f"{path} is not in HU: {cause}")
+    return Volume(
+        hu, volume.affine, notes.get("kvp") or volume.kvp, notes.get("frame") or volume.frame, notes
+    )
 
 
 class Estimate(NamedTuple):
@@ -163,12 +233,9 @@ def read_estimate(path: Path) -> Estimate:
     if len(ours) > 1 and path not in ours:
         raise InputError(f"{path} holds {len(ours)} patients; name one, such as {ours[0]}")
     file = _ours(ours[0])["sct"] if ours else path
-    volume, notes = read_scalar(file), read_notes(file)
-    hu = volume.data.astype(np.float32, copy=False)
-    if not notes and lacks_air(hu):
-        raise InputError(f"{file} is not in HU: it has no air near -1000")
-    kvp, frame = notes.get("kvp") or volume.kvp, notes.get("frame") or volume.frame
-    volume = Volume(_filled(hu, AIR_HU, file), volume.affine, kvp, frame)
+    notes = read_notes(file)
+    volume = _read_hu(file, notes, constant=bool(notes))
+    _filled(volume.data, AIR_HU, file)
     beside = list(_ours(file.parent).values()) if file in _ours(file.parent).values() else []
     name = file.resolve().parent.name if beside else volume_stem(file) or file.resolve().name
     return Estimate(name, volume, tuple(notes.get("flags", ())), [file, *beside])

@@ -48,6 +48,11 @@ class Alignment:
             flags.append(f"CT and MR show little of the same anatomy (mutual information {self.shared:.2f})")
         return tuple(flags)
 
+    def after(self, motion: Float[np.ndarray, "4 4"], grid: Grid) -> "Alignment":
+        """Of a CT that had been moved by `motion` already."""
+        transform = self.transform @ motion
+        return replace(self, transform=transform, **_motion(transform, grid))
+
 
 def prepare_patient(
     patient: Patient,
@@ -138,6 +143,14 @@ def _antialiased(volume: Volume, mm: float | None) -> Volume:
     return Volume(ndimage.gaussian_filter(volume.data, sds, mode="nearest"), volume.affine)
 
 
+def _motion(transform: np.ndarray, grid: Grid) -> dict[str, float]:
+    left, _, right = np.linalg.svd(transform[:3, :3])  # the nearest rotation, should it also scale
+    return {
+        "shift_mm": float(np.linalg.norm(transform[:3] @ [*grid.centre, 1] - grid.centre)),
+        "turn_degrees": float(np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1)))),
+    }
+
+
 def _judge(
     transform: np.ndarray, grid: Grid, hu: np.ndarray, depth: np.ndarray, shared: float | None
 ) -> Alignment:
@@ -148,8 +161,7 @@ def _judge(
     disagree = [wrong.mean() for wrong in (~solid[within], solid[~within]) if wrong.size]
     return Alignment(
         transform,
-        shift_mm=float(np.linalg.norm(transform[:3] @ [*grid.centre, 1] - grid.centre)),
-        turn_degrees=float(np.degrees(np.arccos(np.clip((np.trace(transform) - 2) / 2, -1, 1)))),
+        **_motion(transform, grid),
         covered=float(reached[depth > 0].mean()),
         skin_gap_mm=_SKIN_BAND_MM * min(float(sum(disagree)), 1),
         shared=shared,

@@ -23,3 +23,5 @@ class SyntheticCT:
     """The ways in which the patient is unlike the training cohort, each as a sentence."""
     frame: str | None = None
     """The MR's `Volume.frame`, which keeps an export from going into another examination."""
+    trained_on: bool = False
+    """Whether the model was trained on this patient, so that their scores flatter it."""

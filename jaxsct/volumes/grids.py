@@ -1,8 +1,8 @@
 """Volumes in world space, and moving their values from one grid of voxels to another."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -69,6 +69,8 @@ class Volume:
 
     Positions in two different frames have nothing to do with each other.
     """
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """What the header of a file that jaxsct wrote says of it: which `map` it is, its `flags`, and more."""
 
     @property
     def grid(self) -> Grid:

@@ -35,7 +35,7 @@ def run_demo(
     cohort = read_cohort(out / "cohort")
     model, new = train(cohort[:_TRAINING_PATIENTS], settings, progress=progress), cohort[_TRAINING_PATIENTS:]
     write_model(model_path, model)
-    predict_cohort(model, new, predictions, progress=progress)
+    predict_cohort(model, new, predictions, overwrite=True, progress=progress)
     report, page, _ = report_predictions(predictions, new, out, title="Simulated heads", progress=progress)
     for patient in new:
         title = f"{patient.name}: a simulated head that the model has not seen"

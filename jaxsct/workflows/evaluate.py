@@ -10,7 +10,7 @@ from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort
-from jaxsct.io.predictions import prediction_finder, read_found, read_notes
+from jaxsct.io.predictions import check_one_model, prediction_finder, read_found, read_notes
 from jaxsct.report.page import Report
 from jaxsct.report.tables import Table
 from jaxsct.sct.patient import Patient
@@ -37,6 +37,7 @@ def report_predictions(
 ) -> Outcome:
     """Score each patient's synthetic CT and write the report. One bad patient does not stop the others."""
     found, failures = _find_all(predictions, cohort.names)
+    check_one_model(found.values())
     check_outputs(Report.files(out), [*cohort.files, *found.values()])
     report, settings = Report(len(found), synthrad=synthrad), {}
 

@@ -1,90 +1,251 @@
 """`jaxsct export`: a synthetic CT as a DICOM series, an attenuation map, electron density or a radiograph.
 
-Each source is a patient's folder from `jaxsct predict`, or any volume in HU. Only the radiograph needs JAX.
+Each source is a patient's folder from `jaxsct predict`, or any volume in HU. A flagged one is exported only
+with `accept_flags`, and another synthetic CT's export is replaced only with `overwrite`.
 """
 
+import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxsct.core.errors import InputError, warn
-from jaxsct.io.atomic import atomic_path, check_outputs
-from jaxsct.io.formats.volumes import Volume, check_writable, write_volume
+from jaxsct.io.atomic import atomic_path, check_outputs, locked
+from jaxsct.io.cohort.images import read_ct
+from jaxsct.io.cohort.patients import count_invalid, to_grid
+from jaxsct.io.cohort.prepared import read_record
+from jaxsct.io.digests import digest, share_a_scan, textures
+from jaxsct.io.formats.header import KEY, check_same_origin
+from jaxsct.io.formats.volumes import (
+    Volume,
+    check_replaceable,
+    check_writable,
+    is_series,
+    read_header,
+    read_volume,
+    write_volume,
+)
+from jaxsct.io.limits import reading
 from jaxsct.io.predictions import Estimate, read_estimate
+from jaxsct.sct.patient import AIR_HU
 from jaxsct.sct.physics.bilinear import Bilinear
 from jaxsct.sct.physics.density import on_curve
+from jaxsct.volumes.grids import resample
 
 File = str | os.PathLike[str]
+_BODY_HU = -500
+_LEAST_COVERED = 0.98
+_MOST_ACTIVITY_OUTSIDE = 0.05
 
 
-def export_dicom(source: File, out: File, mr: File | None = None, **options: Any) -> Volume:
-    """Write an axial CT series into the folder `out`, and return it. The options are `write_ct_series`'s."""
-    from jaxsct.io.formats.dicom.export import write_ct_series
+def export_dicom(
+    source: File,
+    out: File,
+    mr: File | None = None,
+    *,
+    true_ct: File | None = None,
+    accept_flags: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> Volume:
+    """Write an axial CT series into the folder `out`, and return it. The options are `write_ct_series`'s.
 
-    sct = _load(source)
-    written = write_ct_series(out, sct.volume, mr, name=sct.name, flags=sct.flags, **options)
+    `true_ct` is the patient's registered CT, or their folder from `prepare`. It becomes a second series in
+    `true_ct_folder(out)`, on the same grid and in the same frame, so that one plan can be computed on both.
+    """
+    from jaxsct.io.formats.dicom.export import write_ct_series, write_true_ct
+    from jaxsct.io.formats.dicom.folders import check_series_folder
+
+    sct, twin = _load(source, accept_flags), true_ct_folder(out)
+    truth = _true_ct(Path(true_ct), sct) if true_ct else None
+    if truth:
+        check_series_folder(twin, None if overwrite else truth.provenance)
+    written = write_ct_series(out, sct.volume, mr, name=sct.name, overwrite=overwrite, **options)
+    if truth:
+        write_true_ct(twin, truth, Path(out), pixel=options.get("pixel"), overwrite=overwrite)
     if mr is None:
         warn(f"without --mr the series is in a new study and frame of reference, of patient {sct.name}")
     return written
 
 
-def export_attenuation(source: File, out: File, *, kvp: float | None = None) -> Volume:
-    """Write and return the attenuation at 511 keV in 1/cm. By default `kvp` is what the model recorded."""
-    ct = _load(source, out).volume
+def true_ct_folder(out: File) -> Path:
+    return Path(f"{Path(out).resolve()}-true-ct")
+
+
+def _true_ct(path: Path, sct: Estimate) -> Volume:
+    """On the synthetic CT's grid, once it is known to be the same patient's and registered."""
+    from jaxsct.io.cohort.lazy import read_cohort
+
+    synthetic = sct.volume
+    if path.is_dir() and any(path.glob("[mM][rR]*")):
+        cohort = read_cohort(path)
+        if len(cohort) > 1:
+            raise InputError(f"{path} holds {len(cohort)} patients; name one as the true CT")
+        patient, scans = cohort[0], synthetic.provenance.get("scans")
+        assert patient.ct is not None
+        ct = Volume(patient.ct, patient.affine, patient.kvp, patient.frame)
+        comparable = scans and not (ct.frame and synthetic.frame) and ct.grid.matches(synthetic.grid)
+        if comparable and not share_a_scan(scans or (), textures(Volume(patient.mr, patient.affine))):
+            raise InputError(f"the synthetic CT of {sct.name} was not made from the MR in {path}")
+        if (covered := (read_record(path).get("alignment") or {}).get("covered", 1)) < _LEAST_COVERED:
+            warn(f"the true CT in {path} covers {covered:.0%} of the body; keep the beams away from the rest")
+    else:
+        ct = read_ct(path)
+    if len({ct.frame, synthetic.frame} - {None}) > 1:
+        raise InputError(
+            f"{path} has another frame of reference than the synthetic CT of {sct.name}, so it is another "
+            "patient's or is not registered; give that patient's folder from jaxsct prepare"
+        )
+    hu = to_grid(ct, synthetic.grid, path)
+    count_invalid(str(path), "have no true CT and become air", np.isnan(hu), synthetic.data > _BODY_HU)
+    provenance = {"map": "true_ct", "run": synthetic.provenance["run"]}
+    return Volume(np.nan_to_num(hu, nan=AIR_HU), synthetic.affine, ct.kvp, synthetic.frame, provenance)
+
+
+def export_attenuation(
+    source: File,
+    out: File,
+    *,
+    kvp: float | None = None,
+    like: File | None = None,
+    fwhm: float = 5.0,
+    any_pet: bool = False,
+    accept_flags: bool = False,
+    overwrite: bool = False,
+) -> Volume:
+    """Write and return the attenuation at 511 keV in 1/cm. By default `kvp` is what the model recorded.
+
+    Args:
+        like: A PET. The map is averaged over its voxels, and smoothed by a Gaussian of `fwhm` mm. If the PET
+            is DICOM and `out` has no suffix, the map is written as a DICOM series too.
+        any_pet: Accept a PET in another frame of reference.
+    """
+    as_dicom = like is not None and not Path(out).suffix and is_series(Path(like))
+    if not as_dicom:
+        check_writable(Path(out))
+    sct = _load(source, accept_flags, *([] if as_dicom else [out, *([like] if like else [])]))
+    ct = sct.volume
     if kvp is None:
         kvp = ct.kvp
     elif ct.kvp not in (None, kvp):
         warn(f"using {kvp:g} kVp, although {source} records {ct.kvp:g} kVp")
     if kvp is None:
         raise InputError(f"{source} does not record the tube voltage of the training CTs; give it as --kvp")
-    attenuation = Volume(Bilinear.at(kvp)(ct.data), ct.affine, kvp)
-    write_volume(out, attenuation)
+    attenuation = replace(_derived(ct, "attenuation", Bilinear.at(kvp)(ct.data)), kvp=kvp)
+    if like is not None:
+        attenuation = _like_pet(attenuation, Path(like), fwhm, any_pet)
+    if as_dicom and like and (first := read_header(Path(like)).first):
+        from jaxsct.io.formats.dicom.attenuation import write_attenuation_series
+
+        write_attenuation_series(Path(out), attenuation, first.path, overwrite=overwrite)
+    else:
+        _write(Path(out), attenuation, overwrite)
     return attenuation
 
 
-def export_density(source: File, out: File, calibration: File) -> Volume:
+def _like_pet(attenuation: Volume, path: Path, fwhm: float, any_pet: bool) -> Volume:
+    from jaxsct.sct.physics.pet import at_pet_resolution
+
+    if not 0 <= fwhm <= 100:
+        raise InputError(f"the PET's resolution must be from 0 to 100 mm, not {fwhm:g}")
+    pet = read_volume(path)
+    if not any_pet and len({pet.frame, attenuation.frame} - {None}) > 1:
+        raise InputError(
+            f"{path} has another frame of reference than the MR, so it is another examination. If it is the "
+            "right patient and lies in the MR's coordinates, use --any-pet"
+        )
+    reached = resample(Volume(np.ones(attenuation.grid.shape, np.int16), attenuation.affine), pet.grid) > 0
+    if not reached.any():
+        raise InputError(f"{path} ({pet.grid}) does not overlap the synthetic CT ({attenuation.grid})")
+    activity = np.nan_to_num(np.abs(pet.data)).reshape(*pet.grid.shape, -1).sum(-1, float)
+    if (outside := activity[~reached].sum() / (activity.sum() or 1)) > _MOST_ACTIVITY_OUTSIDE:
+        warn(f"{outside:.0%} of the activity in {path} lies beyond the synthetic CT, where the map is 0")
+    values = at_pet_resolution(attenuation, pet.grid, fwhm)
+    return replace(attenuation, data=values, affine=pet.affine, frame=pet.frame or attenuation.frame)
+
+
+def export_density(
+    source: File, out: File, calibration: File, *, accept_flags: bool = False, overwrite: bool = False
+) -> Volume:
     """Write and return the electron density relative to water, from a CT scanner's calibration table."""
     from jaxsct.io.tables.calibration import read_calibration
 
     table = read_calibration(calibration)
-    ct = _load(source, out, calibration).volume
+    ct = _load(source, accept_flags, out, calibration).volume
     highest, densest = table[-1]
     if beyond := np.count_nonzero(ct.data > highest):
         warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
     relative = np.stack([on_curve(plane, table.astype(np.float32)) for plane in ct.data.T]).T
-    density = Volume(relative, ct.affine)
-    write_volume(out, density)
+    density = _derived(ct, "density", relative)
+    _write(Path(out), density, overwrite)
     return density
 
 
-def export_radiograph(source: File, out: File, angle: float = 0, **options: Any) -> Volume:
+def export_radiograph(
+    source: File,
+    out: File,
+    angle: float = 0,
+    *,
+    accept_flags: bool = False,
+    overwrite: bool = False,
+    **options: Any,
+) -> Volume:
     """Write and return the beam's-eye view in mm of water, or draw it as a `.png`.
 
     The options are those of `jaxsct.sct.radiograph.radiograph`.
     """
-    from PIL import Image
-
     from jaxsct.sct.radiograph import radiograph
 
     is_picture = Path(out).suffix.lower() == ".png"
     if not is_picture:
         check_writable(Path(out))
-    image = radiograph(_load(source, out).volume, angle, **options)
-    if is_picture:
-        grey = np.rint(image.data[..., 0].T * (255 / (float(image.data.max()) or 1))).astype(np.uint8)
-        with atomic_path(out) as partial:
-            Image.fromarray(grey).save(partial, dpi=(25.4 / image.grid.spacing[0],) * 2)
-    else:
-        write_volume(out, image)
+    ct = _load(source, accept_flags, out).volume
+    image = radiograph(ct, angle, **options)
+    image = replace(_derived(ct, "radiograph", image.data), affine=image.affine)
+    (_draw if is_picture else _write)(Path(out), image, overwrite)
     return image
 
 
-def _load(source: File, out: File | None = None, *inputs: File) -> Estimate:
-    """The synthetic CT, once `out` is known to be writable. The guard's flags are shown again."""
+def _load(source: File, accept_flags: bool, out: File | None = None, *inputs: File) -> Estimate:
+    """The synthetic CT, with the provenance for its exports, once `out` is known to be writable."""
     estimate = read_estimate(Path(source))
     check_outputs([Path(out)] if out else [], [*estimate.files, *map(Path, inputs)])
+    if estimate.flags and not accept_flags:
+        raise InputError(
+            f"{source} is flagged: {' '.join(estimate.flags)} "
+            "Check it, and to export it anyway use --accept-flags"
+        )
     for flag in estimate.flags:
         warn(f"{estimate.name}: {flag}")
-    return estimate
+    ct = estimate.volume
+    kept = {key: value for key, value in ct.provenance.items() if key not in ("kvp", "frame", "settings")}
+    provenance = {"map": "estimate", "flags": [], **kept, "run": digest(ct.data, ct.affine)}
+    return estimate._replace(volume=replace(ct, provenance=provenance))
+
+
+def _derived(ct: Volume, kind: str, data: np.ndarray) -> Volume:
+    return Volume(data, ct.affine, frame=ct.frame, provenance=ct.provenance | {"map": kind})
+
+
+def _write(path: Path, volume: Volume, overwrite: bool) -> None:
+    with locked(path.parent):
+        if not overwrite:
+            check_replaceable(path, volume.provenance)
+        write_volume(path, volume)
+
+
+def _draw(path: Path, image: Volume, overwrite: bool) -> None:
+    from PIL import Image, PngImagePlugin
+
+    grey = np.rint(image.data[..., 0].T * (255 / (float(image.data.max()) or 1))).astype(np.uint8)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text(KEY, json.dumps(image.provenance))
+    with locked(path.parent):
+        if not overwrite and path.exists() and path.stat().st_size:
+            with reading(path), Image.open(path) as earlier:
+                check_same_origin(path, json.loads(earlier.info.get(KEY, "{}")), image.provenance)
+        with atomic_path(path) as partial:
+            Image.fromarray(grey).save(partial, dpi=(25.4 / image.grid.spacing[0],) * 2, pnginfo=notes)

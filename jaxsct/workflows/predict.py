@@ -1,18 +1,25 @@
 """`jaxsct predict`: a synthetic CT for each patient on disk, one after another."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxsct.core.errors import InputError
+import jax
+import numpy as np
+
+from jaxsct.core.errors import FlagWarning, InputError
 from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort, read_cohort
+from jaxsct.io.digests import digest, textures
 from jaxsct.io.models import read_model
-from jaxsct.io.predictions import Format, prediction_files, write_prediction
+from jaxsct.io.predictions import Format, check_same_run, prediction_files, write_prediction
 from jaxsct.sct.model import Model
+from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate
+from jaxsct.volumes.grids import Volume
 
 
 class Predicted(NamedTuple):
@@ -30,9 +37,14 @@ def predict_cohort(
     estimate: Estimate = "mean",
     format: Format = "nifti",
     probabilities: bool = False,
+    overwrite: bool = False,
     progress: Progress = silently,
 ) -> Predicted:
-    """Write each patient's synthetic CT into `out/<patient>/`. One bad patient does not stop the others."""
+    """Write each patient's synthetic CT into `out/<patient>/`. One bad patient does not stop the others.
+
+    Each flag is a `FlagWarning`. What another model or another MR left in a patient's folder is replaced
+    only with `overwrite`.
+    """
     inputs = []
     if not isinstance(model, Model):
         inputs, model = [Path(model)], read_model(model)
@@ -43,17 +55,36 @@ def predict_cohort(
     )
     check_outputs([path for paths in outputs for path in paths], [*patients.files, *inputs])
     settings = model.settings.summary() | {"training_patients": model.patients, "estimate": estimate}
+    made_by = {
+        "model": digest(*map(np.asarray, jax.tree.leaves(model)), model.settings),
+        "estimate": estimate,
+    }
+
+    def predict(patient: Patient) -> tuple[str, ...]:
+        origin = made_by | {"mr": digest(patient.mr), "scans": textures(Volume(patient.mr, patient.affine))}
+        origin["run"] = digest(made_by, origin["mr"], patient.affine, patient.mask, format, probabilities)
+        if not overwrite:
+            check_same_run(Path(out, patient.name), origin)
+        synthetic = model.predict(patient, estimate=estimate, probabilities=probabilities)
+        write_prediction(
+            out,
+            synthetic,
+            format=format,
+            kvp=model.kvp,
+            settings=settings,
+            origin=origin,
+            overwrite=overwrite,
+        )
+        for flag in synthetic.flags:
+            warnings.warn(f"{patient.name}: {flag}", FlagWarning, stacklevel=3)
+        return synthetic.flags
+
     flags, failures = {}, {}
     for index, loading in enumerate(one_ahead(patients.__getitem__, range(len(patients)))):
-        name = patients.names[index]
         progress("Predicting", index, len(patients))
         try:
-            synthetic = model.predict(loading.result(), estimate=estimate, probabilities=probabilities)
+            flags[patients.names[index]] = predict(loading.result())
         except InputError as error:
-            failures[name] = str(error)
-            continue
-        write_prediction(out, synthetic, format=format, kvp=model.kvp, settings=settings)
-        flags[name] = synthetic.flags
-        del synthetic  # before the next patient's volumes are made
+            failures[patients.names[index]] = str(error)
     progress("Predicting", len(patients), len(patients))
     return Predicted(flags, failures)

@@ -1,25 +1,37 @@
 """`jaxsct prepare`: read, register, write and draw each raw patient in turn."""
 
+import contextlib
 import os
-from dataclasses import asdict
+import warnings
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxsct.core.errors import InputError, warn
+import numpy as np
+
+from jaxsct.core.errors import FlagWarning, InputError, warn
 from jaxsct.core.progress import Progress, silently
+from jaxsct.io.atomic import locked
 from jaxsct.io.cohort.channels import list_channels
 from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.cohort.lazy import list_patients
 from jaxsct.io.cohort.patients import load_unregistered
 from jaxsct.io.cohort.prepared import (
     check_replaceable,
+    check_same_patient,
     fingerprints,
     is_complete,
     read_record,
     write_prepared,
 )
+from jaxsct.io.digests import textures
+from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.report.overlay import write_overlay
-from jaxsct.sct.preparation import prepare_patient
+from jaxsct.sct.patient import Patient
+from jaxsct.sct.preparation import Alignment, prepare_patient
+from jaxsct.volumes.grids import Volume
+
+_CLEARLY_CLOSER = 0.7
 
 
 class Prepared(NamedTuple):
@@ -37,11 +49,21 @@ def prepare_cohort(
     correct_bias: bool = False,
     spacing: float | None = None,
     ct_offset: float | None = None,
+    transform: str | os.PathLike[str] | None = None,
+    invert_transform: bool = False,
+    overwrite: bool = False,
     progress: Progress = silently,
 ) -> Prepared:
     """Write `out/<patient>/` and `out/overview/<patient>.png`. One bad patient does not stop the others.
 
-    Patients whom an earlier run finished, from the same files and with the same settings, are kept.
+    Patients whom an earlier run finished, from the same files and with the same settings, are kept. Each flag
+    is a `FlagWarning`.
+
+    Args:
+        transform: A registration to use in place of jaxsct's own. It is a name or a pattern within each
+            patient's folder, a path with `{patient}` in it, or for one patient any file.
+        invert_transform: The transform was made with the CT fixed, not the MR.
+        overwrite: Replace a patient who was prepared from another MR.
     """
     raw, out = Path(raw), Path(out)
     if spacing is not None and not 0 < spacing < float("inf"):
@@ -49,9 +71,12 @@ def prepare_cohort(
     if raw.is_dir() and out.resolve().is_relative_to(raw.resolve()):
         raise InputError(f"{out} lies within the input {raw}; choose an output outside it")
     patients = list_patients(raw)
+    if transform is not None:
+        patients = [_with_transform(each, os.fspath(transform), len(patients) == 1) for each in patients]
     settings = {"register": register, "correct_bias": correct_bias, "spacing": spacing}
     sources = {
         each.name: {**settings, "ct_offset": ct_offset, "inputs": fingerprint}
+        | ({"invert_transform": True} if invert_transform else {})
         for each, fingerprint in zip(patients, fingerprints(patients), strict=True)
     }
     pictures = {each.name: out / "overview" / f"{each.name}.png" for each in patients}
@@ -67,7 +92,7 @@ def prepare_cohort(
     for done, files in enumerate(pending):
         progress("Preparing", done, len(pending))
         try:
-            _prepare(files, out / files.name, pictures[files.name], sources[files.name], settings)
+            _prepare(files, out / files.name, pictures[files.name], sources[files.name], settings, overwrite)
         except InputError as error:
             failures[files.name] = str(error)
     progress("Preparing", len(pending), len(pending))
@@ -75,25 +100,83 @@ def prepare_cohort(
     if any(record["alignment"] for record in records.values()):
         for name in (name for name, record in records.items() if not record["alignment"]):
             warn(f"patient {name} has no CT, so can be predicted but not trained on")
+    for name, record in records.items():
+        if record["flags"]:
+            message = f"patient {name} is poorly registered: {'; '.join(record['flags'])}"
+            warnings.warn(message, FlagWarning, stacklevel=2)
     return Prepared(records, failures)
 
 
+def _with_transform(files: PatientFiles, pattern: str, alone: bool) -> PatientFiles:
+    """A transform's name may begin with mr, and it is no channel. A missing one fails only its patient."""
+    path = Path(pattern.replace("{patient}", files.name))
+    within = sorted(files.folder.glob(str(path))) if files.folder and not path.is_absolute() else []
+    if not within and not alone and "{patient}" not in pattern:
+        if path.exists():
+            raise InputError(
+                f"{path} can register only one patient; write {{patient}} in its name for each one's own"
+            )
+        path = (files.folder or Path()) / path
+    found = {each.resolve() for each in within or [path]}
+    others = tuple(
+        each for each in files.volumes if each[0] != "transform" and each[1].resolve() not in found
+    )
+    return replace(files, volumes=others + tuple(("transform", each) for each in sorted(found)))
+
+
 def _prepare(
-    files: PatientFiles, folder: Path, picture: Path, source: dict[str, Any], settings: dict[str, Any]
+    files: PatientFiles,
+    folder: Path,
+    picture: Path,
+    source: dict[str, Any],
+    settings: dict[str, Any],
+    overwrite: bool,
 ) -> None:
     channels = list_channels(files)
     if not channels:
         raise InputError(f"patient {files.name} has no MR: expected a volume or a DICOM folder named mr*")
-    patient, ct, ct_mask = load_unregistered(
-        files.name, channels, files.find("ct"), files.find("mask"), source["ct_offset"]
-    )
-    patient, alignment = prepare_patient(patient, ct, ct_mask=ct_mask, **settings)
-    record, title = {"source": source, "alignment": None, "flags": []}, patient.name
+    patient, ct, ct_mask = load_unregistered(files, channels, source["ct_offset"])
+    scans = textures(Volume(patient.mr, patient.affine))
+    if ct is not None and (given := files.find("transform")):
+        invert = "invert_transform" in source
+        patient, alignment, flags = _prepare_as_given(patient, ct, ct_mask, given, invert, settings)
+    else:
+        patient, alignment = prepare_patient(patient, ct, ct_mask=ct_mask, **settings)
+        flags = list(alignment.flags) if alignment else []
+    record, title = {"source": source, "scans": scans, "alignment": None, "flags": flags}, patient.name
     if alignment:
-        measures = asdict(alignment) | {"transform": alignment.transform.tolist()}
-        record |= {"alignment": measures, "flags": list(alignment.flags)}
+        record["alignment"] = asdict(alignment) | {"transform": alignment.transform.tolist()}
         title += f": CT moved by {alignment.shift_mm:.1f} mm and {alignment.turn_degrees:.1f}°"
-        title += f". POOR: {alignment.flags[0]}" if alignment.flags else ""
-    picture.unlink(missing_ok=True)  # it is drawn last, so that it always shows the folder beside it
-    write_prepared(folder, patient, record)
-    write_overlay(picture, patient, title)
+        title += f". POOR: {flags[0]}" if flags else ""
+    with locked(folder.parent):
+        if not overwrite:
+            check_same_patient(folder, source, scans)
+        write_prepared(folder, patient, record, picture)
+        write_overlay(picture, patient, title)
+
+
+def _prepare_as_given(
+    patient: Patient, ct: Volume, ct_mask: Volume | None, path: Path, invert: bool, settings: dict[str, Any]
+) -> tuple[Patient, Alignment, list[str]]:
+    """Only a DICOM object says which way it leads, so any other is also tried the other way round."""
+    from jaxsct.io.formats.transforms import read_transform
+
+    mr = Volume(patient.mr, patient.affine, frame=patient.frame)
+
+    def prepared(invert: bool, **changed: Any) -> tuple[Patient, Alignment]:
+        transform = read_transform(path, mr, ct, invert=invert)
+        moved, mask = (each and transform.moved(each, mr.grid) for each in (ct, ct_mask))
+        result, fit = prepare_patient(
+            patient, moved, ct_mask=mask, **settings | {"register": False, **changed}
+        )
+        assert fit is not None
+        return result, fit.after(np.linalg.inv(transform.nearest_matrix()), mr.grid)
+
+    result, fit = prepared(invert)
+    flags = list(fit.flags)
+    with contextlib.suppress(InputError):  # the other way round, the CT may miss the MR altogether
+        other = None if is_dicom(path) else prepared(not invert, correct_bias=False)[1]
+        if other and not other.flags and other.skin_gap_mm < _CLEARLY_CLOSER * fit.skin_gap_mm - 0.2:
+            advice = "leave out" if invert else "use"
+            flags.insert(0, f"the transform fits better the other way round, so {advice} --invert-transform")
+    return result, fit, flags

@@ -6,10 +6,12 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, special
 
-from jaxsct.io import read_volume, write_prediction, write_volume
+from jaxsct.io import Volume, read_volume, write_prediction, write_volume
+from jaxsct.io.digests import textures
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.grids import reorient
 from tests.io.scanner import (
     AXIAL,
     FLIP_XY,
@@ -43,14 +45,16 @@ def read_back(folder):
     return sitk.GetArrayFromImage(image).T, FLIP_XY @ affine
 
 
-def validate(folder):
+def validate(folder, kind="CTImage"):
     if not shutil.which("dciodvfy"):
         pytest.skip("needs dciodvfy, from dicom3tools")
     files = sorted(folder.iterdir())
+    with pydicom.config.strict_reading():
+        assert list(pydicom.dcmread(files[-1]).iterall())
     for command in ["dciodvfy", files[0]], ["dciodvfy", files[-1]], ["dcentvfy", *files]:
         run = subprocess.run(command, capture_output=True, errors="replace")
         assert "Error" not in run.stderr, run.stderr
-        assert "CTImage" in run.stderr or command[0] == "dcentvfy"
+        assert kind in run.stderr or command[0] == "dcentvfy"
 
 
 @pytest.mark.parametrize("geometry", ["axial", "sagittal", "oblique", "tilted"])
@@ -99,6 +103,7 @@ def test_belongs_to_the_mr_but_is_a_new_synthetic_series(cli, tmp_path, name, ch
             tmp_path / "out",
             "--description",
             "a\\b " * 30,
+            "--accept-flags",
         )
         assert run.status == 0
         assert "anna: Another contrast." in run.err
@@ -153,7 +158,7 @@ def test_another_scan_s_mr_is_refused_but_a_respaced_one_is_not(cli, tmp_path):
     assert not (tmp_path / "out").exists()
     assert cli("export", "dicom", source, *options, "--any-mr").status == 0
     coarse = AXIAL @ rigid([0, 0, 0], [0.5, 0, 0]) @ np.diag([2, 1, 1, 1])
-    assert cli("export", "dicom", predicted(tmp_path, CT[::2], coarse), *options).status == 0
+    assert cli("export", "dicom", predicted(tmp_path, CT[::2], coarse), *options, "--overwrite").status == 0
 
 
 def test_another_examination_with_the_same_field_of_view_is_never_taken(cli, tmp_path):
@@ -217,3 +222,119 @@ def test_refusals(cli, tmp_path):
         assert run.status == 1
         assert cause in run.err
     assert all(path.exists() for path in files.values())
+
+
+@pytest.mark.parametrize("format", ["nifti", "metaimage"])
+def test_the_header_shows_a_renamed_bound_or_flagged_ct(cli, tmp_path, format):
+    synthetic = SyntheticCT("anna", AXIAL, CT, CT + 1000, CT - 9, CT + 9, flags=("A signal void.",))
+    estimate = write_prediction(tmp_path, synthetic, format=format, kvp=120)
+    causes = {"": "flagged: A signal void.", "_sd": "standard deviation", "_lower": "lower bound"}
+    copy, out = tmp_path / estimate.name.replace("sct", "copy"), tmp_path / "mu.nii"
+    for ending, cause in reversed(causes.items()):
+        shutil.copy(estimate.with_name(estimate.name.replace("sct", f"sct{ending}")), copy)
+        for command in "attenuation", "dicom", "drr":
+            run = cli("export", command, copy, "--out", out)
+            assert run.status == 1 and cause in run.err and not out.exists()
+    assert cli("export", "attenuation", copy, "--out", out, "--accept-flags").status == 0
+    assert "is an attenuation map" in cli("export", "dicom", out, "--out", tmp_path / "series").err
+    assert cli("export", "dicom", copy, "--out", tmp_path / "series", "--accept-flags").status == 0
+    assert "flagged: A signal void." in cli("export", "attenuation", tmp_path / "series", "--out", out).err
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [("dicom", "series"), ("attenuation", "mu.nii.gz"), ("attenuation", "mu.mha"), ("drr", "a.png")],
+)
+def test_one_patient_s_export_does_not_replace_another_s(cli, tmp_path, command, name):
+    first, second = (predicted(tmp_path / str(seed), small_patient(seed=seed)[1], kvp=120) for seed in (1, 2))
+    out = tmp_path / name
+
+    def contents():
+        return [path.read_bytes() for path in (sorted(out.iterdir()) if out.is_dir() else [out])]
+
+    assert [cli("export", command, first, "--out", out).status for _ in range(2)] == [0, 0]
+    before, run = contents(), cli("export", command, second, "--out", out)
+    assert run.status == 1 and "--overwrite" in run.err and contents() == before
+    assert cli("export", command, second, "--out", out, "--overwrite").status == 0
+    assert contents() != before
+
+
+def test_an_sct_from_converted_files_is_matched_to_its_mr_by_the_voxels(cli, tmp_path):
+    for seed in 0, 1:
+        save_series(tmp_path / str(seed), small_patient(seed=seed)[0])
+    origin = {"scans": textures(Volume(*turned(0.1 * MR[..., 1], AXIAL)))}
+    source = write_prediction(tmp_path, SyntheticCT("anna", AXIAL, CT), origin=origin)
+    assert (
+        "other voxels"
+        in cli("export", "dicom", source, "--mr", tmp_path / "1", "--out", tmp_path / "out").err
+    )
+    assert cli("export", "dicom", source, "--mr", tmp_path / "0", "--out", tmp_path / "out").status == 0
+
+
+@pytest.mark.parametrize(
+    ("across", "down", "text"), [(2, 2.00000105, "2.0"), (0.976562, 0.9765621, "0.976562")]
+)
+def test_pixels_that_should_be_square_are(cli, tmp_path, across, down, text):
+    source = predicted(tmp_path, affine=np.diag([-across, -down, 3.27, 1]), name="long name " * 9 + "=" * 4)
+    assert cli("export", "dicom", source, "--out", tmp_path / "out").status == 0
+    image = pydicom.dcmread(tmp_path / "out/sCT0008.dcm")
+    assert [*map(str, image.PixelSpacing), str(image.SliceThickness)] == [text, text, "3.27"]
+    validate(tmp_path / "out")
+
+
+@pytest.mark.parametrize("affine", [AXIAL, OBLIQUE], ids=["axial", "oblique"])
+def test_the_true_ct_is_the_twin_of_the_synthetic_one(cli, tmp_path, affine):
+    truth = small_patient(seed=5)[1]
+    save_nifti(tmp_path / "anna/mr.nii", MR, affine)
+    save_nifti(tmp_path / "anna/ct.nii", *turned(truth, affine))
+    cli("export", "dicom", predicted(tmp_path, truth, affine), "--out", tmp_path / "expected")
+    for given in "anna", "anna/ct.nii":
+        options = "--true-ct", tmp_path / given, "--position", "HFS", "--out", tmp_path / "plan"
+        assert cli("export", "dicom", predicted(tmp_path, CT, affine), *options).status == 0
+        for found, expected in zip(
+            *map(read_back, (tmp_path / "plan-true-ct", tmp_path / "expected")), strict=True
+        ):
+            np.testing.assert_array_equal(found, expected)
+    one, other = (pydicom.dcmread(min((tmp_path / name).iterdir())) for name in ("plan", "plan-true-ct"))
+    for keyword in "PatientID", "StudyInstanceUID", "FrameOfReferenceUID", "PatientPosition":
+        assert one[keyword].value == other[keyword].value
+    assert one.SeriesInstanceUID != other.SeriesInstanceUID and "SYNTHETIC" not in other.ImageType
+    validate(tmp_path / "plan-true-ct")
+
+
+def test_a_true_ct_that_is_not_registered_is_refused(cli, tmp_path):
+    save_series(tmp_path / "ct", CT, modality="CT")
+    source = write_prediction(tmp_path, SyntheticCT("anna", AXIAL, CT, frame="a" * 16))
+    run = cli("export", "dicom", source, "--true-ct", tmp_path / "ct", "--out", tmp_path / "out")
+    assert "another frame of reference" in run.err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("fwhm", [0, 7])
+def test_attenuation_is_averaged_and_smoothed_on_a_pet_s_grid(cli, tmp_path, fwhm):
+    """A slab of water from 20 to 31 mm, against the exact mean of its blurred profile over each voxel."""
+    ct = np.full((60, 9, 9), -1000, np.int16)
+    ct[20:31] = 0
+    pet = np.array([[-4.3, 0, 0, 50], [0, 4, 0, 2], [0, 0, 3, 2], [0, 0, 0, 1]])
+    save_series(tmp_path / "pet", np.ones((11, 2, 2)), pet, "PT")
+    source = predicted(tmp_path, ct, rigid([0, 0, 0], [0.5, 0, 0]), kvp=120)
+    x = (50 - 4.3 * np.arange(11))[:, None] + np.linspace(-2.15, 2.15, 999)
+    expected = 0.096 * np.subtract(
+        *(special.ndtr((x - edge) / (fwhm / 2.355 + 1e-9)) for edge in (20, 31))
+    ).mean(1)
+    for name in "mu.nii", "series":
+        options = "--like", tmp_path / "pet", "--fwhm", fwhm, "--out", tmp_path / name
+        assert cli("export", "attenuation", source, *options)[::2] == (0, "")
+        found = reorient(read_volume(tmp_path / name), pet)
+        np.testing.assert_allclose(found.affine, pet, atol=1e-4)
+        np.testing.assert_allclose(found.data[:, 1, 1], expected, atol=0.001 if fwhm else 0.004)
+    image = pydicom.dcmread(tmp_path / "series/MU0001.dcm")
+    assert (image.Units, image.PatientID, image.FrameOfReferenceUID) == ("1CM", "4711", "1.2.3.5")
+    validate(tmp_path / "series", "PETImage")
+
+
+def test_a_pet_of_another_examination_is_refused_and_a_longer_one_is_noted(cli, tmp_path):
+    save_series(tmp_path / "pet", np.ones((12, 10, 16)), modality="PT")
+    source = write_prediction(tmp_path, SyntheticCT("anna", AXIAL, CT, frame="a" * 16), kvp=120)
+    command = "export", "attenuation", source, "--like", tmp_path / "pet", "--out", tmp_path / "mu.nii"
+    assert "another examination" in cli(*command).err
+    assert "50% of the activity" in cli(*command, "--any-pet").err

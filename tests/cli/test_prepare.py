@@ -1,13 +1,15 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 
 from jaxsct import InputWarning
 from jaxsct.io import read_cohort, read_volume
 from jaxsct.sct.phantom import simulate_patient
-from tests.io.scanner import rigid, save_nifti, save_series
+from tests.io.scanner import itk_affine, rigid, save_itk, save_nifti, save_series
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +90,44 @@ def test_neither_inputs_nor_edits_are_overwritten(cli, raw, head):
         assert run.status == 1
         assert cause in run.err
     assert (out / "anna/mask.nii.gz").read_bytes() == edited
+
+
+def test_a_poor_fit_stops_prepare_each_time(cli, raw, head):
+    save_nifti(raw / "anna/ct.nii", head.ct, rigid([0, 0, 0], [20, 0, 0]) @ head.affine)
+    assert [cli("prepare", raw, "--out", raw.parent / "out", "--no-register").status for _ in "12"] == [3, 3]
+
+
+def test_a_namesake_does_not_replace_a_prepared_patient(cli, raw, head):
+    command = "prepare", raw, "--out", raw.parent / "out"
+    (raw / "anna/ct.nii").unlink()
+    assert cli(*command).status == 0
+    save_nifti(raw / "anna/mr.nii", simulate_patient(2, size=48).mr[..., 0], head.affine)
+    run = cli(*command)
+    assert run.status == 1 and "prepared from another MR" in run.err
+    np.testing.assert_array_equal(read_volume(raw.parent / "out/anna/mr.nii.gz").data, head.mr[..., 0])
+    assert cli(*command, "--overwrite").status == 0
+
+
+def test_a_given_registration_is_used_and_its_direction_is_checked(cli, raw, head):
+    motion = rigid([0, 4, 3], [6, 8, 0])
+    save_nifti(raw / "anna/ct.nii", head.ct, motion @ head.affine)
+    sitk.WriteTransform(itk_affine(np.linalg.inv(motion)), raw / "anna/mr_to_ct.tfm")
+    command = "prepare", raw, "--out", raw.parent / "out", "--transform", "*.tfm"
+    run = cli(*command)
+    assert run.status == 3 and "so use --invert-transform" in run.err
+    assert cli(*command, "--invert-transform")[::2] == (0, "")
+    np.testing.assert_allclose(read_cohort(raw.parent / "out")[0].ct, head.ct, atol=1)
+    record = json.loads((raw.parent / "out/anna/prepare.json").read_text())["alignment"]
+    np.testing.assert_allclose(record["transform"] @ motion, np.eye(4), atol=1e-6)
+    assert record["turn_degrees"] == pytest.approx(5)
+
+
+def test_a_field_is_no_channel_and_a_patient_without_one_fails_alone(cli, raw, head):
+    save_nifti(raw / "anna/ct.nii", head.ct, rigid([0, 0, 0], [16, 0, 0]) @ head.affine)
+    shutil.copytree(raw / "anna", raw / "bo")
+    save_itk(raw / "anna/mr_warp.mha", np.full((*head.ct.shape, 3), [-16.0, 0, 0]), head.affine, vector=True)
+    run = cli("prepare", raw, "--out", raw.parent / "out", "--transform", "mr_warp.mha")
+    assert run.status == 1 and "bo/mr_warp.mha does not exist" in run.err
+    (patient,) = read_cohort(raw.parent / "out")
+    assert patient.channels == ("mr",)
+    np.testing.assert_allclose(patient.ct, head.ct, atol=1)

@@ -57,6 +57,11 @@ def save_itk(path, data, affine=AXIAL, *, compress=True, vector=False):
     return path
 
 
+def itk_affine(matrix):
+    lps = FLIP_XY @ matrix @ FLIP_XY
+    return sitk.AffineTransform(lps[:3, :3].ravel(), lps[:3, 3])
+
+
 def _decimals(values):
     return [f"{value:.6f}" for value in np.ravel(values)]
 
@@ -111,14 +116,19 @@ def save_series(folder, data, affine=AXIAL, modality="MR", *, prefix="IM", compr
     return files
 
 
-def save_enhanced(path, data, affine=AXIAL, *, compress=False, **tags):
-    """All slices and echoes in one MR file, each frame with an intercept of its own."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def item(**values):
+    """A sequence of one item."""
+    group = Dataset()
+    group.update(values)
+    return [group]
 
-    def item(**values):
-        group = Dataset()
-        group.update(values)
-        return [group]
+
+def save_enhanced(path, data, affine=AXIAL, *, compress=False, describe=None, **tags):
+    """All slices and echoes in one MR file, each frame with an intercept of its own.
+
+    `describe(group, echo)` may change each frame's functional groups.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
 
     image = _image(data.shape, "MR", {"SeriesInstanceUID": uid.generate_uid(), **tags})
     image.SOPClassUID, image.PerFrameFunctionalGroupsSequence, stored = uid.EnhancedMRImageStorage, [], []
@@ -128,6 +138,8 @@ def save_enhanced(path, data, affine=AXIAL, *, compress=False, **tags):
             MREchoSequence=item(EffectiveEchoTime=5.0 + 7 * int(echo)),
             PixelValueTransformationSequence=item(RescaleSlope=1, RescaleIntercept=-number),
         )
+        if describe:
+            describe(image.PerFrameFunctionalGroupsSequence[-1], int(echo))
         stored.append(pixels + number)
     image.SharedFunctionalGroupsSequence = item(
         PlaneOrientationSequence=item(ImageOrientationPatient=attributes["ImageOrientationPatient"]),

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from jaxsct import InputError, InputWarning
-from jaxsct.io import read_cohort
+from jaxsct.io import read_cohort, read_volume
+from jaxsct.io.cohort.masks import _is_image
 from tests.io.scanner import (
     AXIAL,
     positions,
@@ -52,6 +54,11 @@ TWINS = {
     "padding": {"ct": changed(changed(CT, 0, -3024), -1, -2000)},
     "mask of 255": {"mask": 255 * MASK},
     "float mask": {"mask": np.where(MASK, 0.9999, 1e-6)},
+    "mask of -1 and 1": {"mask": 2 * MASK.astype(np.int8) - 1},
+    "map of labels": {
+        "mask": MASK * (1 + np.arange(12) // 4 + 7 * np.arange(10)[:, None]).T[..., None].astype(np.uint8)
+    },
+    "soft mask": {"mask": 0.7 * MASK + 0.3 * ndimage.uniform_filter(1.0 * MASK)},
     "NaN outside": {"mask": changed(MASK, 0, np.nan), "mr_e1": changed(MR[..., 0], MASK == 0, np.nan)},
     "metaimage": {"save": save_itk, "suffix": ".mha"},
     "nrrd": {"save": save_itk, "suffix": ".nhdr", "ct": turned(CT, AXIAL)},
@@ -149,6 +156,11 @@ def test_invalid_voxels_inside_the_mask_are_left_out_and_counted(tmp_path):
         ({"ct": (CT, rigid([0, 0, 0], [500, 0, 0]) @ AXIAL)}, r"\(511.8.*does not overlap the MR.*\(11.8"),
         ({"ct": MR}, r"ct\.nii\.gz must hold one real volume"),
         ({"ct": (CT + 1000) / 2000}, "not in HU"),
+        ({"ct": CT / 1000}, "not in HU: its values run only from -1 to 0.7"),
+        ({"mask": CT}, "mask.nii.gz is not a mask but an image, with values from -1000 to 700"),
+        ({"mask": CT + 1024}, "not a mask"),
+        ({"mask": MR[..., 0]}, "not a mask"),
+        ({"mask": MR[..., 0] / 900}, "not a mask"),
     ],
 )
 def test_refused_when_loaded(tmp_path, replaced, cause):
@@ -206,3 +218,12 @@ def test_only_an_unnamed_mr_stands_in_for_a_named_one(tmp_path):
         assert cohort[0].channels == ("mr_t1",)
     with pytest.raises(InputError, match="bo lacks the channel mr_t1"):
         cohort[1]
+
+
+def test_real_masks_pass_and_no_real_image_does(data_dir):
+    for folder in sorted(data_dir.glob("heads/*"))[::12] + sorted(data_dir.glob("limbs/*"))[::9]:
+        ct, mr, mask = (read_volume(folder / f"{name}.nii.gz").data for name in ("ct", "mr_t1", "mask"))
+        soft = ndimage.uniform_filter(mask.astype(np.float32), (5, 5, 1))
+        labels = mask * np.digitize(ndimage.uniform_filter(ct, (5, 5, 1)), [-2000, -300, -30, 0, 200, 800])
+        assert not any(map(_is_image, [mask, soft, np.rint(255 * soft), labels])), folder.name
+        assert all(map(_is_image, [ct, ct + 1024, mr, mr / mr.max(), 255.0 * mr // mr.max()])), folder.name

@@ -1,3 +1,6 @@
+import contextlib
+import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -60,10 +63,45 @@ def test_what_an_interrupted_prediction_left_is_not_scored(tmp_path):
         read_prediction(tmp_path, PATIENT)
 
 
-def test_a_network_s_output_from_0_to_1_draws_a_warning(tmp_path):
-    save_nifti(tmp_path / "p1.nii", (CT + 1000) / 4000, OBLIQUE)
-    with pytest.warns(InputWarning, match="p1.nii.*may not be in HU"):
-        read_prediction(tmp_path, PATIENT)
+@pytest.mark.parametrize("values", [(CT + 1000) / 4000, CT / 1000, (CT + 1000) // 8, CT + 1024])
+def test_a_network_s_output_that_is_not_in_hu_is_refused(tmp_path, values):
+    path = save_nifti(tmp_path / "p1.nii", values, OBLIQUE)
+    for read in lambda: read_prediction(tmp_path, PATIENT), lambda: read_estimate(path):
+        with pytest.raises(InputError, match=r"p1\.nii is not in HU"):
+            read()
+
+
+def test_water_everywhere_can_be_scored(tmp_path):
+    save_nifti(tmp_path / "p1.nii", 0 * CT, OBLIQUE)
+    assert not read_prediction(tmp_path, PATIENT).estimate.any()
+
+
+def test_maps_of_two_runs_are_never_read_together(tmp_path):
+    for run in "ab":
+        write_prediction(tmp_path / run, SYNTHETIC, origin={"run": run})
+    (tmp_path / "b/p1/sct_sd.nii.gz").replace(tmp_path / "a/p1/sct_sd.nii.gz")
+    with pytest.raises(InputError, match=r"sct_sd.nii.gz does not belong"):
+        read_prediction(tmp_path / "a", PATIENT)
+
+
+def test_another_examination_s_prediction_is_not_scored(tmp_path):
+    write_prediction(tmp_path, replace(SYNTHETIC, frame="a" * 16), origin={"run": "1"})
+    with pytest.raises(InputError, match="another examination"):
+        read_prediction(tmp_path, replace(PATIENT, frame="b" * 16))
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_runs_that_write_at_once_leave_the_files_of_one(tmp_path, overwrite):
+    def write(run):
+        with contextlib.suppress(InputError):
+            own = replace(SYNTHETIC, estimate=CT + run, sd=0 * CT + run)
+            return write_prediction(tmp_path, own, origin={"run": run}, overwrite=overwrite)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sum(map(bool, pool.map(write, range(6)))) == (6 if overwrite else 1)
+    read, run = read_prediction(tmp_path, PATIENT), json.loads((tmp_path / "p1/sct.json").read_text())["run"]
+    assert (read.estimate - CT == run).all() and (read.sd == run).all()
+    assert {*tmp_path.glob("*/*")} == {*prediction_files(tmp_path, "p1", probabilities=True)}
 
 
 def test_holes_are_air_and_are_counted(tmp_path):

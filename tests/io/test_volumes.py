@@ -144,6 +144,43 @@ def test_metres_become_mm(tmp_path):
     assert_is(read_volume(tmp_path / "a.nii"), SCALAR, AXIAL)
 
 
+@pytest.mark.parametrize(
+    ("name", "line", "mm"),
+    [
+        ("a.nrrd", b'space units: "cm" "cm" "cm"', 10),
+        ("a.nhdr", b'space units: "m" "m" "m"', 1000),
+        ("a.nrrd", b'space units: "microns" "microns" "microns"', 0.001),
+        ("a.nrrd", b'space units: "millimeters" "millimeters" "millimeters"', 1),
+        ("a.mha", b"DistanceUnits = cm", 10),
+    ],
+)
+def test_other_units_of_length_become_mm(tmp_path, name, line, mm):
+    path = save_itk(tmp_path / name, SCALAR, np.diag([1 / mm] * 3 + [1]) @ OBLIQUE)
+    path.write_bytes(
+        re.sub(rb"(?=^(encoding|ElementType))", line + b"\n", path.read_bytes(), count=1, flags=re.M)
+    )
+    assert_is(read_volume(path), SCALAR, OBLIQUE)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_metaimage_s_slope_and_offset_are_applied(tmp_path, compress):
+    path = save_itk(tmp_path / "a.mha", (2 * (SCALAR + 1024)).astype(np.uint16), compress=compress)
+    lines = b"ElementToIntensityFunctionSlope = 0.5\nElementToIntensityFunctionOffset = -1024\nElementType"
+    path.write_bytes(path.read_bytes().replace(b"ElementType", lines))
+    assert_is(read_volume(path), SCALAR, AXIAL)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".mha", ".nrrd"])
+def test_the_header_keeps_what_is_known_of_a_volume(tmp_path, suffix):
+    provenance = {"map": "lower", "flags": ['A "void" of 3 cm³ := \\ \n' + "far " * 300]}
+    write_volume(tmp_path / f"a{suffix}", Volume(SCALAR, AXIAL, 120, "0123456789abcdef", provenance))
+    read = read_volume(tmp_path / f"a{suffix}")
+    assert (read.kvp, read.frame, read.provenance) == (120, "0123456789abcdef", provenance)
+    sitk.WriteImage(sitk.ReadImage(tmp_path / f"a{suffix}"), tmp_path / "copy.mha")
+    copied = read_volume(tmp_path / "copy.mha").provenance
+    assert copied["map"] == "lower" and copied["flags"]
+
+
 def test_packing_need_not_match_the_name(tmp_path):
     plain = save_nifti(tmp_path / "a.nii", SCALAR).read_bytes()
     for name, content in ("unpacked.nii.gz", plain), ("packed.nii", gzip.compress(plain)):

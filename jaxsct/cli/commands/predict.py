@@ -22,6 +22,7 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Also write those of air, soft tissue and bone.")
     ] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Make a synthetic CT, with its SD and 90% interval, from each patient's MR."""
     from jaxsct.workflows import predict_cohort
@@ -34,13 +35,13 @@ def predict(
             estimate=estimate,
             format=format,
             probabilities=probabilities,
+            overwrite=overwrite,
             progress=progress,
         )
-    for name, reasons in flags.items():
-        if reasons:
-            terminal.warn(f"{name} is unlike the training cohort. {' '.join(reasons)}")
     if flags:
         terminal.say(f"Predicted {len(flags)} of {len(flags) + len(failures)} patients: {out}")
+    if flagged := [name for name, reasons in flags.items() if reasons]:
+        terminal.say(f"Check the flagged patients before you use them: {', '.join(flagged)}")
     for name, cause in failures.items():
         terminal.error(f"{name} was not predicted: {cause}")
     if failures:

@@ -8,6 +8,7 @@ from jaxsct.cli import options, terminal
 EXAMPLES = (
     "jaxsct prepare raw --out cohort",
     "jaxsct prepare manifest.csv --out cohort --n4 --spacing 1.5",
+    "jaxsct prepare raw --out cohort --transform ct_to_mr.tfm",
 )
 _COLUMNS = {
     "shift_mm": ("Shift, mm", ".1f"),
@@ -30,7 +31,18 @@ def prepare(
     spacing: Annotated[
         float | None, typer.Option(help="Resample to cubic voxels of this many mm. By default the MR's grid.")
     ] = None,
+    transform: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Your own registration: its name in each patient's folder, or a path with {patient} in it.",
+        ),
+    ] = None,
+    invert_transform: Annotated[
+        bool, typer.Option("--invert-transform", help="That registration was made with the CT fixed.")
+    ] = False,
     ct_offset: options.CtOffset = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Turn scanner files into a cohort: register each CT to its MR, mask the body and draw an overlay."""
     from jaxsct.workflows import prepare_cohort
@@ -43,6 +55,9 @@ def prepare(
             correct_bias=n4,
             spacing=spacing,
             ct_offset=ct_offset,
+            transform=transform,
+            invert_transform=invert_transform,
+            overwrite=overwrite,
             progress=progress,
         )
     rows = [
@@ -54,9 +69,6 @@ def prepare(
         terminal.table(["Patient", *(title for title, _ in _COLUMNS.values())], rows)
     if records:
         terminal.say(f"Patients ready in {out}: {len(records)}. Check the pictures in {out / 'overview'}")
-    for name, record in records.items():
-        if record["flags"]:
-            terminal.warn(f"patient {name} is poorly registered: {'; '.join(record['flags'])}")
     for name, cause in failures.items():
         terminal.error(f"{name} was not prepared: {cause}")
     if failures:

@@ -1,5 +1,6 @@
 """Matching a patient's MR files to the channels that a cohort or a model has."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.cohort.layout import PatientFiles, natural_order
-from jaxsct.io.formats.volumes import count_channels
+from jaxsct.io.formats.volumes import read_header
 
 
 class Channel(NamedTuple):
@@ -22,11 +23,15 @@ def list_channels(files: PatientFiles, wanted: Sequence[str] | None = None) -> d
     If every wanted channel has a file of its name, no other file is opened.
     """
     stems, names = files.mr_names, {name.lower() for name in wanted or ()}
-    channels = {}
+    channels, seen = {}, set()
     for stem in [stem for stem in stems if stem in names] if names and names <= set(stems) else stems:
         path = files.find(stem)
         assert path is not None
-        count = count_channels(path)
+        header = read_header(path, files.among)
+        count = math.prod(header.shape[3:])
+        if header.first and header.first in seen and files.folder:
+            continue  # one series, spread over two folders
+        seen.add(header.first)
         for echo in range(count):
             name = f"{stem}_{echo + 1}" if count > 1 else stem
             if name in channels:

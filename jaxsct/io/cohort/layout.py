@@ -8,10 +8,11 @@ from pathlib import Path
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
+from jaxsct.io.formats.header import Among
 from jaxsct.io.formats.volumes import volume_stem
 
 Roles = tuple[tuple[str, Path], ...]
-"""Volumes, each with its role: `ct`, `mask` or the name of an MR channel."""
+"""Volumes, each with its role: `ct`, `mask`, `transform` or the name of an MR channel."""
 _NOT_PATIENTS = ("overview", "overviews", "__macosx", "__pycache__", "@eadir", "lost+found")
 
 
@@ -31,6 +32,10 @@ class PatientFiles:
         if paths and not paths[0].exists():
             raise InputError(f"patient {self.name}: {paths[0]} does not exist")
         return paths[0] if paths else None
+
+    @property
+    def among(self) -> Among:
+        return Among(self.folder, tuple(path for _, path in self.volumes))
 
     @property
     def mr_names(self) -> list[str]:

@@ -2,16 +2,17 @@
 
 import functools
 import os
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
 
-from jaxsct.core.errors import InputError, warn
+from jaxsct.core.errors import FlagWarning, InputError
 from jaxsct.io.cohort.channels import choose_channels, list_channels
 from jaxsct.io.cohort.layout import PatientFiles, find_patients
-from jaxsct.io.cohort.patients import load_patient
+from jaxsct.io.cohort.patients import check_one_patient, load_patient
 from jaxsct.io.cohort.prepared import read_record
 from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.io.formats.volumes import volume_stem
@@ -54,7 +55,7 @@ class Cohort(Sequence[Patient]):
         chosen = choose_channels(files.name, list_channels(files, self.channels), self.channels)
         ct = files.find("ct") if self.with_ct else None
         channels = dict(zip(self.channels, chosen, strict=True))
-        return load_patient(files.name, channels, ct, files.find("mask"), self.ct_offset)
+        return load_patient(files, channels, ct, files.find("mask"), self.ct_offset)
 
 
 def read_cohort(
@@ -81,8 +82,9 @@ def read_cohort(
         if not channels:
             raise InputError(f"{path} holds no MR: expected volumes whose names begin with mr")
         for patient, each in zip(patients, present, strict=True) if ct else ():
-            choose_channels(patient.name, each, channels)
+            chosen = choose_channels(patient.name, each, channels)
             _check_ct(patient)
+            check_one_patient(patient, [*(channel.path for channel in chosen), patient.find("ct")])
     return Cohort(path, patients, tuple(channels), ct, ct_offset)
 
 
@@ -98,4 +100,4 @@ def _check_ct(patient: PatientFiles) -> None:
     if patient.find("ct") is None:
         raise InputError(f"patient {patient.name} has no CT: expected a volume named ct")
     for flag in read_record(patient.folder).get("flags", ()) if patient.folder else ():
-        warn(f"patient {patient.name} is poorly registered: {flag}", stacklevel=3)
+        warnings.warn(f"patient {patient.name} is poorly registered: {flag}", FlagWarning, stacklevel=3)

@@ -41,6 +41,8 @@ def _role(title: str) -> str | None:
     word = re.sub(r"_(path|file|filename|folder)$", "", word)
     if word and _NAME.fullmatch(word):
         return "patient"
+    if word == "transform":
+        return word
     return role_of(word) if re.fullmatch(r"[\w.+]+", word) else None
 
 

@@ -1,6 +1,7 @@
 """One patient's files, checked and brought to the MR's grid."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,26 +11,40 @@ import numpy as np
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.workers import in_threads
 from jaxsct.io.cohort.channels import Channel
-from jaxsct.io.formats.volumes import read_volume
-from jaxsct.sct.patient import AIR_HU, Patient
+from jaxsct.io.cohort.images import read_ct
+from jaxsct.io.cohort.layout import PatientFiles
+from jaxsct.io.cohort.masks import read_mask
+from jaxsct.io.formats.volumes import is_series, read_among, read_header
+from jaxsct.sct.patient import Patient
 from jaxsct.volumes.grids import Grid, Volume, reorient, resample
 
-_REAL_HU = (-1250, 32767)
-"""Scanners pad with -1500, -2000, -2048 or -3024, which wrap to above this range if saved unsigned."""
-_SURELY_AIR_HU = -200
+
+def check_one_patient(files: PatientFiles, paths: Iterable[Path | None]) -> None:
+    """Refuse DICOM series of different people. A manifest says that they are one, whatever their IDs."""
+    series = dict.fromkeys(path for path in paths if files.folder and path and is_series(path))
+    firsts = {path: first.series for path in series if (first := read_header(path, files.among).first)}
+    for (one_path, one), (other_path, other) in itertools.combinations(firsts.items(), 2):
+        if cause := one.other_person(other):
+            raise InputError(
+                f"patient {files.name}: the {one.modality} series '{one.description}' ({one_path}) and the "
+                f"{other.modality} series '{other.description}' ({other_path}) have different {cause}. "
+                "If they are one patient's, pair them in a manifest"
+            )
 
 
 def load_patient(
-    name: str,
+    files: PatientFiles,
     channels: dict[str, Channel],
     ct_path: Path | None,
     mask_path: Path | None,
     ct_offset: float | None = None,
 ) -> Patient:
+    name = files.name
+    check_one_patient(files, [*(channel.path for channel in channels.values()), ct_path, mask_path])
     readers: list[Callable[[], Any]] = [
-        lambda: _read_mr(list(channels.values())),
-        lambda: mask_path and _inside(name, mask_path),
-        lambda: ct_path and read_ct(ct_path, ct_offset),
+        lambda: _read_mr(files, list(channels.values())),
+        lambda: mask_path and read_mask(files, mask_path),
+        lambda: ct_path and read_ct(ct_path, ct_offset, files.among),
     ]
     mr, drawn, volume = in_threads(lambda read: read(), readers)
     mask = _mask_on(mr.grid, drawn, mask_path) if mask_path else None
@@ -53,74 +68,44 @@ def load_patient(
 
 
 def load_unregistered(
-    name: str,
-    channels: dict[str, Channel],
-    ct_path: Path | None,
-    mask_path: Path | None,
-    ct_offset: float | None = None,
+    files: PatientFiles, channels: dict[str, Channel], ct_offset: float | None = None
 ) -> tuple[Patient, Volume | None, Volume | None]:
     """The patient without a CT, the CT on its own grid, and the mask if only the CT has its grid."""
-    patient, ct = load_patient(name, channels, None, None), read_ct(ct_path, ct_offset) if ct_path else None
+    ct_path, mask_path = files.find("ct"), files.find("mask")
+    check_one_patient(files, [*(channel.path for channel in channels.values()), ct_path, mask_path])
+    patient = load_patient(files, channels, None, None)
+    ct = read_ct(ct_path, ct_offset, files.among) if ct_path else None
     if mask_path is None:
         return patient, ct, None
-    mask, grid = _inside(name, mask_path), Grid(patient.mr.shape[:3], patient.affine)
+    mask, grid = read_mask(files, mask_path), Grid(patient.mr.shape[:3], patient.affine)
     if ct is not None and _lies_on(mask, ct.grid) and not _lies_on(mask, grid):
         return patient, ct, mask
     return replace(patient, mask=_mask_on(grid, mask, mask_path)), ct, None
 
 
-def _read_mr(channels: Sequence[Channel]) -> Volume:
+def _read_mr(files: PatientFiles, channels: Sequence[Channel]) -> Volume:
     """The channels as float32 on the grid of the first, reading each file once."""
-    mr, paths = None, dict.fromkeys(channel.path for channel in channels)
-    for path, volume in zip(paths, in_threads(read_volume, paths), strict=True):
+    paths = list(dict.fromkeys(channel.path for channel in channels))
+    volumes = in_threads(lambda path: read_among(path, files.among), paths)
+    mr = replace(volumes[0], data=np.empty((*volumes[0].grid.shape, len(channels)), np.float32, "F"))
+    for path, volume in zip(paths, volumes, strict=True):
         stack = volume.data.reshape((*volume.grid.shape, -1), order="F")
         stack = np.abs(stack) if np.iscomplexobj(stack) else stack
-        if mr is None:
-            mr = replace(volume, data=np.empty((*volume.grid.shape, len(channels)), np.float32, "F"))
+        if len({mr.frame, volume.frame} - {None}) > 1 or _other_examination(files, paths[0], path):
+            raise InputError(
+                f"patient {files.name}: {paths[0]} and {path} are from different examinations, so they "
+                "are not registered to each other"
+            )
         for index, channel in enumerate(channels):
             if channel.path == path:
                 echo = Volume(stack[..., channel.echo or 0], volume.affine)
                 mr.data[..., index] = _values_on(mr.grid, echo, path)
-    assert mr is not None
     return mr
 
 
-def read_scalar(path: Path) -> Volume:
-    """A file that has to hold one real number for each voxel."""
-    volume = read_volume(path)
-    if volume.data.ndim > 3 or np.iscomplexobj(volume.data):
-        found = f"{volume.data.dtype} of shape {volume.data.shape}"
-        raise InputError(f"{path} must hold one real volume, but holds {found}")
-    return volume
-
-
-def read_ct(path: Path, offset: float | None = None) -> Volume:
-    """A CT in float32 HU, with scanner padding as air and NaN for what is not finite.
-
-    `offset` is subtracted only if the values are plainly not HU, so one setting serves a mixed cohort.
-    """
-    volume = read_scalar(path)
-    hu = volume.data.astype(np.float32, copy=False)
-    if _REAL_HU[0] <= volume.data.min() < _SURELY_AIR_HU and volume.data.max() <= _REAL_HU[1]:
-        return replace(volume, data=hu)  # the usual case, with nothing to mend
-    hu[np.isinf(hu)] = np.nan
-    if lacks_air(hu):
-        if offset is None:
-            raise InputError(
-                f"{path} is not in HU: it has no air near -1000. If it is stored with an offset that its "
-                "header does not state, usually +1024, give that as --ct-offset"
-            )
-        hu[~_padding(hu)] -= offset
-    hu[_padding(hu)] = AIR_HU
-    return replace(volume, data=hu)
-
-
-def _inside(name: str, path: Path) -> Volume:
-    mask = read_scalar(path)
-    inside = mask.data > (0.5 if mask.data.dtype.kind == "f" else 0)
-    if not inside.any():
-        raise InputError(f"patient {name}: the mask {path} is empty")
-    return Volume(inside, mask.affine)
+def _other_examination(files: PatientFiles, *paths: Path) -> bool:
+    one, other = (read_header(path, files.among).first if is_series(path) else None for path in paths)
+    return bool(one and other and one.series.other_examination(other.series))
 
 
 def _mask_on(grid: Grid, mask: Volume, path: Path) -> np.ndarray:
@@ -172,20 +157,6 @@ def fill_invalid(mr: np.ndarray) -> np.ndarray:
             channel[stray] = uniform_filter(channel, 3)[stray] / share[stray]
         unknown |= invalid & ~stray
     return unknown
-
-
-def _padding(hu: np.ndarray) -> np.ndarray:
-    return (hu < _REAL_HU[0]) | (hu > _REAL_HU[1])
-
-
-def lacks_air(hu: np.ndarray) -> bool:
-    """A crop may have no air, but it has fat or noise below 0 HU, and no peak of tissue near 1000."""
-    if ((hu < _SURELY_AIR_HU) & (hu >= _REAL_HU[0])).any():
-        return False
-    values = hu[~_padding(hu) & ~np.isnan(hu)]
-    dense = values[values > 150]
-    near_1000 = int(np.count_nonzero((dense > 900) & (dense < 1150)))
-    return not (values < 0).any() or near_1000 > 0.4 * dense.size
 
 
 def count_invalid(source: str, outcome: str, invalid: np.ndarray, mask: np.ndarray | None) -> None:

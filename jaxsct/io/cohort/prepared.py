@@ -13,6 +13,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.workers import in_threads
 from jaxsct.io.atomic import atomic_folder, check_outputs
 from jaxsct.io.cohort.layout import PatientFiles
+from jaxsct.io.digests import share_a_scan
 from jaxsct.io.formats.volumes import Volume, write_volume
 from jaxsct.io.limits import reading
 from jaxsct.sct.patient import Patient
@@ -67,14 +68,25 @@ def _check_unchanged(folder: Path) -> None:
             )
 
 
+def check_same_patient(folder: Path, source: Mapping[str, Any], scans: list[str]) -> None:
+    """Refuse to replace a prepared patient unless one of the MR's channels is as it was."""
+    record = read_record(folder)
+    same = (
+        share_a_scan(record.get("scans", ()), scans)
+        or record.get("source", {}).get("inputs") == source["inputs"]
+    )
+    if record and not same:
+        raise InputError(f"{folder} was prepared from another MR; choose another output, or use --overwrite")
+
+
 def is_complete(folder: Path, source: Mapping[str, Any]) -> bool:
     """Whether an earlier run made the folder from the same inputs and settings."""
     record = read_record(folder)
     return record.get("source") == source and all((folder / name).exists() for name in record["files"])
 
 
-def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any]) -> None:
-    """The folder appears with all its files or not at all."""
+def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any], picture: Path) -> None:
+    """The folder appears with all its files or not at all, and the `picture` of the earlier one goes."""
     volumes = {
         name: Volume(patient.mr[..., index], patient.affine, frame=patient.frame)
         for index, name in enumerate(patient.channels)
@@ -82,7 +94,9 @@ def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any]) ->
     if patient.mask is not None:
         volumes["mask"] = Volume(patient.mask, patient.affine)
     if patient.ct is not None:
-        volumes["ct"] = Volume(np.rint(patient.ct).astype(np.int16), patient.affine, patient.kvp)
+        volumes["ct"] = Volume(
+            np.rint(patient.ct).astype(np.int16), patient.affine, patient.kvp, patient.frame
+        )
     with atomic_folder(folder) as partial:
 
         def write(name: str) -> tuple[str, str]:
@@ -92,6 +106,7 @@ def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any]) ->
 
         files = dict(sorted(in_threads(write, volumes)))
         (partial / RECORD).write_text(json.dumps({**record, "files": files}, indent=2) + "\n")
+        picture.unlink(missing_ok=True)
 
 
 def _digest(path: Path) -> str:

@@ -1,71 +1,122 @@
 """MetaImage and NRRD, through SimpleITK."""
 
 import contextlib
+import json
 import math
 import os
+import re
 import threading
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 from isal import isal_zlib
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.formats.header import KEY, Header, read_notes, summary
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
 
 _ZLIB_OR_GZIP = 32 + 15
+_MM_PER_UNIT = {
+    **{"m": 1e3, "met": 1e3, "cm": 10.0, "centimet": 10.0, "mm": 1.0, "millimet": 1.0},
+    **dict.fromkeys(("um", "µm", "μm", "micron", "micromet"), 1e-3),
+}
 _NRRD_LOCK = threading.Lock()
 """ITK's NRRD library keeps its errors in one unguarded global list, which two damaged files would corrupt."""
 
 
-def read_shape(path: Path) -> tuple[int, ...]:
-    return _shape(_open(path))
+def read_header(path: Path) -> Header:
+    header = _open(path)
+    return Header(_shape(header), _notes(header)[2])
 
 
 def read(path: Path) -> Volume:
-    header = _open(path)
+    header, fields = _open(path), _fields(path)
     rank = header.GetDimension()
     space = min(rank, 3)
     affine = np.eye(4)
     axes = np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing()
     affine[:space, :space], affine[:space, 3] = axes[:space, :space], header.GetOrigin()[:space]
-    values = _inflate_metaimage(path, header) if _library(path) == "MetaImageIO" else None
+    affine[:3] *= _mm_per_unit(path, fields)[:, None]
+    values = _inflate_metaimage(path, header, fields) if _library(path) == "MetaImageIO" else None
     if values is None:
         with _turn(path):
             image = header.Execute()
         values = sitk.GetArrayFromImage(image)
     # ITK's arrays have the axes in reverse, but keep a voxel's components last.
     data = np.moveaxis(values.reshape(*_shape(header)[-2::-1], -1).T, 0, -1)
-    return Volume(data, RAS_TO_LPS @ affine)
+    slope = float(fields.get("ElementToIntensityFunctionSlope", 1)) or 1.0
+    offset = float(fields.get("ElementToIntensityFunctionOffset", 0))
+    if (slope, offset) != (1, 0):
+        data = data.astype(np.result_type(data, np.float32)) * slope + offset
+    return Volume(data, RAS_TO_LPS @ affine, *_notes(header))
 
 
 def write(path: Path, volume: Volume) -> None:
     data, affine = volume.data.reshape(*volume.grid.shape, -1), RAS_TO_LPS @ volume.affine
     stacked = data.shape[3] > 1
-    values = np.ascontiguousarray(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T)
-    image = sitk.GetImageFromArray(values, stacked)
+    image = sitk.GetImageFromArray(
+        np.ascontiguousarray(data.transpose(2, 1, 0, 3) if stacked else data[..., 0].T), stacked
+    )
     image.SetSpacing(volume.grid.spacing.tolist())
     image.SetDirection((affine[:3, :3] / volume.grid.spacing).ravel().tolist())
     image.SetOrigin(affine[:3, 3].tolist())
+    for key, text in ("descrip", summary(volume)), (KEY, volume.provenance and json.dumps(volume.provenance)):
+        if text:
+            image.SetMetaData(key, text)
     known = path.with_suffix(path.suffix.lower())  # ITK takes `.MHA` for `.mhd`
-    sitk.WriteImage(image, str(known), useCompression=True, compressionLevel=1)
-    known.replace(path)
+    try:
+        known.write_bytes(
+            bytes(data.nbytes)
+        )  # on a full disk, ITK prints lines of its own and names no cause
+        sitk.WriteImage(image, str(known), useCompression=True, compressionLevel=1)
+    except RuntimeError as error:
+        raise OSError(str(error).strip().splitlines()[-1]) from None
+    finally:
+        known.replace(path)
 
 
-def _inflate_metaimage(path: Path, header: sitk.ImageFileReader) -> np.ndarray | None:
-    """The values of a compressed MetaImage, else None. ITK ignores a failed inflation and returns noise."""
-    fields = {}
+def _notes(header: sitk.ImageFileReader) -> tuple[float | None, str | None, dict[str, Any]]:
+    description, record = (
+        header.GetMetaData(key) if header.HasMetaDataKey(key) else "" for key in ("descrip", KEY)
+    )
+    return read_notes(description, record)
+
+
+def _fields(path: Path) -> dict[str, str]:
+    """The header's lines, some of which ITK reads and then ignores. `length` is the header's, in bytes."""
+    fields, mark = {}, "=" if _library(path) == "MetaImageIO" else ":"
     with path.open("rb") as stream:
-        while b"ElementDataFile" not in fields and (line := stream.readline()):
-            key, _, value = line.partition(b"=")
+        while "ElementDataFile" not in fields and (line := os.fsdecode(stream.readline())):
+            if mark == ":" and not line.strip():
+                break
+            key, _, value = line.partition(mark)
             fields[key.strip()] = value.strip()
-        source = os.fsdecode(fields[b"ElementDataFile"])
-        if not _is_true(fields.get(b"CompressedData")) or source.startswith("LIST") or "%" in source:
-            return None
-        data_file, start = (path, stream.tell()) if source.upper() == "LOCAL" else (path.parent / source, 0)
+        return fields | {"length": str(stream.tell())}
+
+
+def _mm_per_unit(path: Path, fields: dict[str, str]) -> np.ndarray:
+    """Along each axis of space. Units that are no length, as of a time axis or of pixels, change nothing."""
+    stated = fields.get("space units") or fields.get("units") or fields.get("DistanceUnits", "")
+    words = (re.sub(r"(re|er)s?$|(?<=micron)s$", "", word) for word in re.findall(r"\w+", stated.lower()))
+    factors = [_MM_PER_UNIT[word] for word in words if word in _MM_PER_UNIT] or [1.0]
+    if len(set(factors)) > 1 and "space units" not in fields:
+        raise InputError(f"{path} states several units of length ({stated}); save it in mm")
+    return np.resize(factors, 3)
+
+
+def _inflate_metaimage(path: Path, header: sitk.ImageFileReader, fields: dict[str, str]) -> np.ndarray | None:
+    """The values of a compressed MetaImage, else None. ITK ignores a failed inflation and returns noise."""
+    source = fields["ElementDataFile"]
+    if not _is_true(fields.get("CompressedData")) or source.startswith("LIST") or "%" in source:
+        return None
+    data_file, start = (
+        (path, int(fields["length"])) if source.upper() == "LOCAL" else (path.parent / source, 0)
+    )
     sample = sitk.Image([1, 1], header.GetPixelID(), header.GetNumberOfComponents())
-    big_endian = _is_true(fields.get(b"BinaryDataByteOrderMSB", fields.get(b"ElementByteOrderMSB")))
+    big_endian = _is_true(fields.get("BinaryDataByteOrderMSB", fields.get("ElementByteOrderMSB")))
     dtype = sitk.GetArrayViewFromImage(sample).dtype.newbyteorder(">" if big_endian else "<")
     size, inflater = math.prod(_shape(header)) * dtype.itemsize, isal_zlib.decompressobj(_ZLIB_OR_GZIP)
     raw = inflater.decompress(np.fromfile(data_file, np.uint8, offset=start).data, size + 1)
@@ -74,8 +125,8 @@ def _inflate_metaimage(path: Path, header: sitk.ImageFileReader) -> np.ndarray |
     return np.frombuffer(raw, dtype).copy()
 
 
-def _is_true(value: bytes | None) -> bool:
-    return (value or b"").lower() in (b"true", b"1")
+def _is_true(value: str | None) -> bool:
+    return (value or "").lower() in ("true", "1")
 
 
 def _shape(header: sitk.ImageFileReader) -> tuple[int, ...]:

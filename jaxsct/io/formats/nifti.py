@@ -1,18 +1,20 @@
 """NIfTI-1 and -2, as one file or a header and image pair."""
 
 import gzip
+import json
 import math
-import re
 from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal import igzip
 from nibabel.arrayproxy import ArrayProxy
-from nibabel.nifti1 import Nifti1Header, Nifti1Image
+from nibabel.nifti1 import Nifti1Extension, Nifti1Header, Nifti1Image
 from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
 from jaxsct.core.errors import InputError, warn
+from jaxsct.io.formats.header import KEY, Header, read_notes, summary
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import Grid, Volume
 
@@ -20,8 +22,9 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns."""
 
 
-def read_shape(path: Path) -> tuple[int, ...]:
-    return _header(path, repair=False).get_data_shape()
+def read_header(path: Path) -> Header:
+    header = _header(path, repair=False)
+    return Header(header.get_data_shape(), _notes(path, header)[2])
 
 
 def read(path: Path) -> Volume:
@@ -34,9 +37,7 @@ def read(path: Path) -> Volume:
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):  # nibabel would scale in double precision
         data = data.astype(np.result_type(data, np.float32)) * slope + (intercept or 0)
-    description = header["descrip"].tobytes().partition(b"\0")[0].decode("latin-1")
-    kvp, frame = (re.search(each, description) for each in (r"kVp=(\d+\.?\d*)", r"frame=([0-9a-f]{16})"))
-    return Volume(data, _affine(path, header), float(kvp[1]) if kvp else None, frame[1] if frame else None)
+    return Volume(data, _affine(path, header), *_notes(path, header))
 
 
 def write(path: Path, volume: Volume) -> None:
@@ -47,12 +48,23 @@ def write(path: Path, volume: Volume) -> None:
     if not np.allclose(image.get_qform(), volume.affine, atol=1e-4):  # a qform cannot hold a shear
         image.set_qform(None, "unknown")
     image.header.set_xyzt_units("mm")
-    notes = f"kVp={volume.kvp:g}" if volume.kvp else "", f"frame={volume.frame}" if volume.frame else ""
-    image.header["descrip"] = " ".join(notes).strip()
+    image.header["descrip"] = summary(volume)
+    if volume.provenance:
+        image.header.extensions.append(Nifti1Extension("comment", json.dumps(volume.provenance).encode()))
     packed = path.suffix.lower() == ".gz"
     # No name goes into gzip's header: it would be the temporary one, and archivers unpack to it.
     with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else file as stream:
         image.to_stream(stream)
+
+
+def _notes(path: Path, header: Nifti1Header) -> tuple[float | None, str | None, dict[str, Any]]:
+    """Other programs' extensions are often malformed, so they are read only in jaxsct's own files."""
+    description, record = header["descrip"].tobytes().partition(b"\0")[0].decode("latin-1"), None
+    if f"{KEY}=" in description:
+        with _open(_of_pair(path, ".img", ".hdr"), gzip.GzipFile) as stream:
+            extensions = type(header).from_fileobj(stream, check=False).extensions
+        record = next((each.content for each in extensions if each.content.startswith(b'{"map"')), None)
+    return read_notes(description, record)
 
 
 def _header(path: Path, *, repair: bool) -> Nifti1Header:

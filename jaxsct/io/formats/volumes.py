@@ -1,21 +1,23 @@
 """Reading and writing a volume in any format. The name of the file picks the format."""
 
 import importlib
-import math
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.dicom.files import is_dicom
+from jaxsct.io.formats.header import Among, Header, check_same_origin
 from jaxsct.io.limits import check_suffix, reading
 from jaxsct.volumes.grids import Volume
 
-__all__ = ["Volume", "check_writable", "count_channels", "read_volume", "volume_stem", "write_volume"]
+__all__ = ["Volume", "check_writable", "read_header", "read_volume", "volume_stem", "write_volume"]
 
 _FORMATS = {
     **dict.fromkeys((".nii", ".nii.gz", ".hdr", ".hdr.gz"), "nifti"),
@@ -33,9 +35,13 @@ def read_volume(path: str | os.PathLike[str]) -> Volume:
     A folder is read as a DICOM series, and one slice's file as the series that it belongs to.
     The data always has three axes of space. Further axes of length 1 are dropped.
     """
-    path = Path(path)
+    return read_among(Path(path), Among())
+
+
+def read_among(path: Path, among: Among) -> Volume:
+    """`read_volume` of one of a patient's files."""
     with reading(path):
-        volume = _format(path).read(path)
+        volume = _format(path).read(path, *_hints(path, among))
     data = volume.data
     if data.dtype.kind not in "buifc":
         raise InputError(f"{path} holds colours, not one number for each voxel")
@@ -59,10 +65,28 @@ def check_writable(path: Path) -> None:
     check_suffix(path, _WRITABLE)
 
 
-def count_channels(path: Path) -> int:
-    """How many volumes are stacked in a file, from its header alone."""
+def read_header(path: Path, among: Among | None = None) -> Header:
     with reading(path):
-        return math.prod(_format(path).read_shape(path)[3:])
+        return _format(path).read_header(path, *_hints(path, among or Among()))
+
+
+def check_replaceable(path: Path, provenance: Mapping[str, Any]) -> None:
+    """Refuse to replace a volume, unless its header shows that the same run made it."""
+    if path.exists() and path.stat().st_size:
+        try:
+            earlier = read_header(path).provenance
+        except InputError:
+            earlier = {}
+        check_same_origin(path, earlier, provenance)
+
+
+def _hints(path: Path, among: Among) -> tuple[Among, ...]:
+    """Only a DICOM volume can reach beyond its own files."""
+    return (among,) if is_series(path) else ()
+
+
+def is_series(path: Path) -> bool:
+    return path.is_dir() or (not _suffix(path) and is_dicom(path))
 
 
 def volume_stem(path: Path) -> str | None:
@@ -78,7 +102,7 @@ def _suffix(path: Path) -> str:
 def _format(path: Path) -> ModuleType:
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    if path.is_dir() or (not _suffix(path) and is_dicom(path)):
+    if is_series(path):
         return importlib.import_module("jaxsct.io.formats.dicom.series")
     for suffix, module in _DATA_FILES.items():
         if path.name.lower().endswith(suffix):

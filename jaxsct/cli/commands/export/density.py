@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import terminal
-from jaxsct.cli.commands.export import Source
+from jaxsct.cli import options, terminal
+from jaxsct.cli.commands.export import AcceptFlags, Source
 
 EXAMPLES = ("jaxsct export density predictions/anna --calibration scanner.csv --out red.nii.gz",)
 
@@ -15,9 +15,11 @@ def density(
         Path, typer.Option(help="The training CT scanner's table: a CSV with the columns HU and RED.")
     ],
     out: Annotated[Path, typer.Option(help="A .nii.gz, .nii, .mha or .nrrd file.")],
+    accept_flags: AcceptFlags = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Electron density relative to water, from your calibration table."""
     from jaxsct.workflows import export_density
 
-    written = export_density(source, out, calibration)
+    written = export_density(source, out, calibration, accept_flags=accept_flags, overwrite=overwrite)
     terminal.say(f"Wrote {out}: electron density relative to water, up to {written.data.max():.3g}")

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import terminal
-from jaxsct.cli.commands.export import Source
+from jaxsct.cli import options, terminal
+from jaxsct.cli.commands.export import AcceptFlags, Source
 
 EXAMPLES = (
     "jaxsct export dicom predictions/anna --mr raw/anna/mr_t1 --out planning/anna",
@@ -25,11 +25,28 @@ def dicom(
     any_mr: Annotated[
         bool, typer.Option("--any-mr", help="Accept an MR that the CT does not seem to be made from.")
     ] = False,
+    true_ct: Annotated[
+        Path | None,
+        typer.Option(help="The patient's folder from prepare, whose CT is also written, into OUT-true-ct."),
+    ] = None,
+    accept_flags: AcceptFlags = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """An axial DICOM CT series for a planning system, marked as derived and synthetic."""
-    from jaxsct.workflows import export_dicom
+    from jaxsct.workflows.export import export_dicom, true_ct_folder
 
     written = export_dicom(
-        source, out, mr, description=description, position=position, pixel=pixel, any_mr=any_mr
+        source,
+        out,
+        mr,
+        description=description,
+        position=position,
+        pixel=pixel,
+        any_mr=any_mr,
+        true_ct=true_ct,
+        accept_flags=accept_flags,
+        overwrite=overwrite,
     )
     terminal.say(f"Wrote {out}: {written.grid}")
+    if true_ct:
+        terminal.say(f"Wrote {true_ct_folder(out)}: the true CT, on the same grid")

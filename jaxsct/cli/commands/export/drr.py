@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import terminal
-from jaxsct.cli.commands.export import Source
+from jaxsct.cli import options, terminal
+from jaxsct.cli.commands.export import AcceptFlags, Source
 
 EXAMPLES = (
     "jaxsct export drr predictions/anna --angle 90 --out lateral.png",
@@ -24,13 +24,22 @@ def drr(
     ] = None,
     source_distance: Annotated[float, typer.Option(help="To the isocentre, in mm; inf is parallel.")] = 1000,
     pixel: Annotated[float | None, typer.Option(help="In mm at the isocentre.")] = None,
+    accept_flags: AcceptFlags = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """A digitally reconstructed radiograph: the beam's-eye view at a gantry angle."""
     from jaxsct.workflows import export_radiograph
 
     centre = None if isocentre is None else (-isocentre[0], -isocentre[1], isocentre[2])
     image = export_radiograph(
-        source, out, angle, isocentre=centre, source_distance=source_distance, pixel=pixel
+        source,
+        out,
+        angle,
+        isocentre=centre,
+        source_distance=source_distance,
+        pixel=pixel,
+        accept_flags=accept_flags,
+        overwrite=overwrite,
     )
     thickest, spacing = image.data.max(), image.grid.spacing[0]
     terminal.say(f"Wrote {out}: pixels of {spacing:.3g} mm, through up to {thickest:.0f} mm of water")

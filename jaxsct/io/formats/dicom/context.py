@@ -3,6 +3,7 @@
 import contextlib
 import re
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,13 @@ from pydicom.dataset import Dataset
 from pydicom.valuerep import validate_value
 
 from jaxsct.core.errors import InputError, warn
+from jaxsct.io.digests import share_a_scan, textures
 from jaxsct.io.formats.dicom.datasets import opened
 from jaxsct.io.formats.dicom.files import dicom_files
+from jaxsct.io.formats.dicom.folders import MANUFACTURER
 from jaxsct.io.formats.dicom.roles import sort_series
-from jaxsct.io.formats.dicom.series import Stack, read_stack
+from jaxsct.io.formats.dicom.series import Stack, read, read_stack
+from jaxsct.io.formats.header import Among
 from jaxsct.volumes.grids import Grid, Volume
 
 _IDENTITY = "PatientName", "PatientID", "StudyInstanceUID", "FrameOfReferenceUID"
@@ -36,10 +40,10 @@ def new_context(name: str) -> Dataset:
     return image
 
 
-def context_of(path: Path, ct: Volume | None) -> Dataset:
-    """From the MR series at `path` that `ct` was made from, or from any if that is None."""
+def context_of(path: Path) -> Dataset:
+    """From one file of the series that the new one is to lie beside."""
     image = _blank()
-    with opened(_matching_file(path, ct)) as mr:
+    with opened(path) as mr:
         copied = {keyword: str(mr.get(keyword) or "") for keyword in _IDENTITY + _REQUIRED + _OPTIONAL}
         image.SeriesNumber = 1000 + abs(int(mr.get("SeriesNumber") or 0)) % 10**6
     for keyword in _IDENTITY[2:]:
@@ -49,12 +53,25 @@ def context_of(path: Path, ct: Volume | None) -> Dataset:
     return image
 
 
+def describe_series(image: Dataset, description: str, comments: str) -> None:
+    """Make the image one of a new series, which jaxsct has just made."""
+    now = datetime.now()
+    image.DerivationDescription = "Synthetic CT estimated from MR. Research software, not a medical device."
+    image.Manufacturer, image.SoftwareVersions = MANUFACTURER, version("jaxsct")
+    image.ManufacturerModelName = "Synthetic CT"
+    image.SeriesInstanceUID = uid.generate_uid(None)
+    image.SeriesDate = image.ContentDate = image.InstanceCreationDate = f"{now:%Y%m%d}"
+    image.SeriesTime = image.ContentTime = image.InstanceCreationTime = f"{now:%H%M%S}"
+    set_text(image, SeriesDescription=description, ImageComments=comments)
+
+
 def set_text(image: Dataset, **values: str) -> None:
     """Set single values, and the oldest character set that holds all text, since more systems know it."""
     for keyword, text in values.items():
-        limit = {"LO": 64, "PN": 64 * (text.count("=") + 1), "LT": 10240}.get(dictionary_VR(keyword))
-        plain = re.sub(r"[\\\x00-\x1f]", " ", text)
-        setattr(image, keyword, plain[:limit])
+        plain, kind = re.sub(r"[\\\x00-\x1f]", " ", text), dictionary_VR(keyword)
+        parts = plain.split("=")[:3] if kind == "PN" else [plain]
+        limit = {"LO": 64, "PN": 64, "LT": 10240}.get(kind)
+        setattr(image, keyword, "=".join(part[:limit] for part in parts))
     texts = "".join(str(element.value) for element in image)
     image.SpecificCharacterSet = "ISO_IR 100" if ord(max(texts)) < 256 else "ISO_IR 192"
 
@@ -78,20 +95,21 @@ def _worth_copying(keyword: str, text: str) -> bool:
     return False
 
 
-def _matching_file(path: Path, ct: Volume | None) -> Path:
+def matching_file(path: Path, ct: Volume | None) -> Path:
+    """One of the MR series at `path` that `ct` was made from, or of any if that is None."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     series = sort_series(path, list(dicom_files(path)) if path.is_dir() else [path], "mr")
     if not series:
         raise InputError(f"{path} holds no DICOM MR series to take the patient and study from")
-    problems = []
+    problems, among = [], Among(path if path.is_dir() else None)
     for _, file in series:
         try:
-            stack = read_stack(file)
+            stack = read_stack(file, among)
         except InputError as error:
             problems.append(str(error))
             continue
-        if ct is None or not (difference := _difference(ct, stack)):
+        if ct is None or not (difference := _difference(ct, stack, among)):
             return file
         problems.append(
             f"the CT was not made from the MR in {path}: {difference}. If it is the right patient and the "
@@ -100,11 +118,18 @@ def _matching_file(path: Path, ct: Volume | None) -> Path:
     raise InputError(problems[0])
 
 
-def _difference(ct: Volume, mr: Stack) -> str | None:
-    """One protocol can give two patients the same field of view, so the frame is compared where known."""
-    if len({ct.frame, mr.slices[0][0].series.frame_digest} - {None}) > 1:
+def _difference(ct: Volume, mr: Stack, among: Among) -> str | None:
+    """One protocol can give two patients the same field of view, so frames or voxels are compared too."""
+    first = mr.slices[0][0]
+    frames = ct.frame, first.series.frame_digest
+    if all(frames) and frames[0] != frames[1]:
         return "that is another examination, with another frame of reference"
-    return None if _same_field(ct.grid, mr.grid) else f"the CT has {ct.grid}, and the MR {mr.grid}"
+    if not _same_field(ct.grid, mr.grid):
+        return f"the CT has {ct.grid}, and the MR {mr.grid}"
+    scans = None if all(frames) else ct.provenance.get("scans")
+    if scans and not share_a_scan(scans, textures(read(first.path, among))):
+        return "that has the same field of view, but other voxels"
+    return None
 
 
 def _same_field(ct: Grid, mr: Grid) -> bool:

@@ -1,9 +1,11 @@
 """DICOM files in and out through pydicom: their headers, their pixels, and a volume as a series."""
 
 import contextlib
+import json
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Integer
@@ -14,12 +16,15 @@ from pydicom.pixels.utils import pixel_array, pixel_dtype
 from pydicom.valuerep import format_number_as_ds
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.formats.header import KEY
 from jaxsct.io.limits import reading
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
 
 _VALIDATION = threading.RLock()
 """pydicom has one switch for the whole process."""
 _MOST_ROWS = 2**16 - 1
+_PRIVATE_GROUP = 0x0011
+_SQUARE_MM = 2e-4
 
 
 @contextlib.contextmanager
@@ -27,6 +32,12 @@ def opened(path: Path) -> Iterator[Dataset]:
     """A file, whose values are read as they are used. An anonymiser's malformed UIDs draw no warning."""
     with reading(path), _VALIDATION, config.disable_value_validation():
         yield dcmread(path, defer_size=4096, force=True)
+
+
+def read_provenance(path: Path) -> dict[str, Any]:
+    with opened(path) as image:
+        known = KEY in image.private_creators(_PRIVATE_GROUP)
+        return json.loads(image.private_block(_PRIVATE_GROUP, KEY)[1].value) if known else {}
 
 
 def stored_values(path: Path) -> Integer[np.ndarray, "frames rows columns"]:
@@ -57,21 +68,38 @@ def _decoded(frame: bytes, syntax: uid.UID, dtype: np.dtype) -> np.ndarray:
     )
 
 
-def write_slices(folder: Path, prefix: str, image: Dataset, volume: Volume, first_number: int = 1) -> None:
-    """Save `image` as each slice of an int16 volume in turn, with its geometry, pixels and a new UID."""
+def write_slices(
+    folder: Path, prefix: str, image: Dataset, volume: Volume, first_number: int = 1
+) -> list[str]:
+    """Save `image` as each slice of an int16 volume, with its geometry and pixels. Returns their new UIDs."""
     if max(volume.grid.shape[:2]) > _MOST_ROWS:
         raise InputError(f"DICOM cannot hold {volume.grid}: a side may have {_MOST_ROWS:,} pixels")
-    affine, spacing = RAS_TO_LPS @ volume.affine, volume.grid.spacing
+    affine = RAS_TO_LPS @ volume.affine
+    directions, spacing = affine[:3, :3] / volume.grid.spacing, _as_meant(volume.grid.spacing)
     image.PixelSpacing, image.SliceThickness = decimals(spacing[1::-1]), decimals(spacing[2:])
-    image.ImageOrientationPatient = decimals((affine[:3, :2] / spacing[:2]).T.ravel())
+    image.ImageOrientationPatient = decimals(directions[:, :2].T.ravel())
+    if volume.provenance:
+        image.private_block(_PRIVATE_GROUP, KEY, create=True).add_new(1, "UT", json.dumps(volume.provenance))
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    instances = [uid.generate_uid(None) for _ in range(volume.grid.shape[2])]
     for index, plane in enumerate(volume.data.T):
         image.set_pixel_data(plane, "MONOCHROME2", 16, generate_instance_uid=False)
-        image.SOPInstanceUID, image.InstanceNumber = uid.generate_uid(None), first_number + index
-        corner = decimals(affine[:3] @ [0, 0, index, 1])
-        image.ImagePositionPatient, image.SliceLocation = corner, corner[2]
+        image.SOPInstanceUID, image.InstanceNumber = instances[index], first_number + index
+        corner = affine[:3, 3] + index * spacing[2] * directions[:, 2]
+        image.ImagePositionPatient, image.SliceLocation = decimals(corner), decimals(corner[2:])
+        if image.Modality == "PT":
+            image.ImageIndex = index + 1
         image.save_as(folder / f"{prefix}{first_number + index:04}.dcm", enforce_file_format=True)
+    return list(instances)
+
+
+def _as_meant(spacing: np.ndarray) -> np.ndarray:
+    """Without the rounding of single precision: planning systems refuse pixels that are nearly square."""
+    if abs(spacing[0] - spacing[1]) < _SQUARE_MM:
+        spacing = np.array([spacing[:2].mean()] * 2 + [spacing[2]])
+    short = spacing.round(4)
+    return np.where(np.abs(short - spacing) < 2e-6 * spacing, short, spacing.round(6))
 
 
 def decimals(values: np.ndarray) -> list[str]:

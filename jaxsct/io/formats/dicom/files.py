@@ -29,5 +29,5 @@ def dicom_files(folder: Path, skip: Collection[Path] = ()) -> Iterator[Path]:
 
 
 def named_ct(path: Path) -> bool:
-    """Whether a file is the CT by its name, so that reading an MR must not open it."""
-    return path.name.lower().startswith("ct.")
+    """Whether a file or folder is the CT by its name, so that reading an MR must not open it."""
+    return path.name.lower().partition(".")[0] == "ct"

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,8 +23,11 @@ _GROUPS = (
 """Where an enhanced file keeps the attributes that a classic one has at its top level."""
 _SERIES = (
     *("SeriesInstanceUID", "Modality", "SeriesDescription", "PatientID"),
-    *("StudyInstanceUID", "FrameOfReferenceUID"),
+    *("StudyInstanceUID", "FrameOfReferenceUID", "PatientName", "PatientBirthDate", "PatientSex"),
 )
+_NO_MAGNITUDE = {"P", "PHASE", "PHASE MAP", "R", "REAL", "I", "IMAGINARY"}
+_PHILIPS_FRAME, _GE_COMPONENT = 0x2005140F, 0x0043102F
+"""Private attributes: a sequence with each frame's own image type, and 0 for a magnitude."""
 _tag = functools.cache(Tag)
 
 
@@ -34,11 +38,34 @@ class Series(NamedTuple):
     patient: str
     study: str
     frame: str
+    name: str
+    birth_date: str
+    sex: str
 
     @property
     def frame_digest(self) -> str | None:
-        """What `Volume.frame` holds. The UID itself would lead an archive to the patient."""
-        return hashlib.sha256(self.frame.encode()).hexdigest()[:16] if self.frame else None
+        return frame_digest(self.frame)
+
+    def other_person(self, other: "Series") -> str | None:
+        """What shows that two series are not one patient's. A blank shows nothing, and names change."""
+        ids = [each.patient.strip().casefold() for each in (self, other)]
+        names = [set(re.findall(r"\w+", each.name.casefold())) for each in (self, other)]
+        births = {re.sub(r"\D", "", each.birth_date) for each in (self, other)} - {""}
+        if all(ids) and ids[0] != ids[1]:
+            return f"PatientIDs ({self.patient} and {other.patient})"
+        if len(births) > 1:
+            return "birth dates"
+        if {self.sex.upper(), other.sex.upper()} == {"M", "F"}:
+            return "sexes"
+        return "names" if not all(ids) and all(names) and names[0].isdisjoint(names[1]) else None
+
+    def other_examination(self, other: "Series") -> bool:
+        return any(len({*pair} - {""}) > 1 for pair in ((self.study, other.study), (self.frame, other.frame)))
+
+
+def frame_digest(uid: str) -> str | None:
+    """What `Volume.frame` holds. The UID itself would lead an archive to the patient."""
+    return hashlib.sha256(uid.encode()).hexdigest()[:16] if uid else None
 
 
 class Plane(NamedTuple):
@@ -64,8 +91,10 @@ class Frame(NamedTuple):
     path: Path
     place: int
     """Among the frames of its file."""
-    uid: str
-    number: float
+    number: tuple[float, ...]
+    """Its indices in an enhanced file, and the file's instance number, which order what is alike."""
+    is_magnitude: bool
+    """False for the phase, real or imaginary part of an MR image."""
     series: Series
     plane: Plane
     position: tuple[float, ...]
@@ -101,7 +130,7 @@ def _file_frames(path: Path, *_version: int) -> tuple[Frame, ...]:
             raise InputError(f"{path} has {count} frames but does not give the position of each")
         shared = [*_items((image.get("SharedFunctionalGroupsSequence") or [Dataset()])[0]), image]
         series = Series(*(" ".join(map(str, _values([image], keyword))) for keyword in _SERIES))
-        return tuple(_frame(path, place, series, _items(each) + shared) for place, each in enumerate(groups))
+        return tuple(_frame(path, place, series, each, shared) for place, each in enumerate(groups))
 
 
 def _holds_slices(path: Path, image: Dataset) -> bool:
@@ -125,7 +154,7 @@ def _items(group: Dataset) -> list[Dataset]:
     return [item for keyword in _GROUPS for item in _values([group], keyword)[:1]] if group else []
 
 
-def _values(sources: list[Dataset], *keywords: str) -> tuple[Any, ...]:
+def _values(sources: list[Dataset], *keywords: str | int) -> tuple[Any, ...]:
     """Those of the first keyword that has any, in the first source that has it."""
     for tag in map(_tag, keywords):
         for source in sources:
@@ -135,7 +164,9 @@ def _values(sources: list[Dataset], *keywords: str) -> tuple[Any, ...]:
     return ()
 
 
-def _frame(path: Path, place: int, series: Series, sources: list[Dataset]) -> Frame:
+def _frame(path: Path, place: int, series: Series, own: Dataset, shared: list[Dataset]) -> Frame:
+    sources = _items(own) + shared
+
     def numbers(*keywords: str) -> tuple[float, ...]:
         return tuple(float(value) for value in _values(sources, *keywords) if value not in ("", None))
 
@@ -148,18 +179,22 @@ def _frame(path: Path, place: int, series: Series, sources: list[Dataset]) -> Fr
         raise InputError(
             f"{path} lacks a valid ImagePositionPatient, ImageOrientationPatient or PixelSpacing"
         )
+    private = [item for item in _values([own], _PHILIPS_FRAME) if isinstance(item, Dataset)]
+    kind = _values(sources, "FrameType", "ImageType") + _values(private, "ImageType")[2:]
+    parts = _NO_MAGNITUDE & {*kind[2:], *_values(sources, "ComplexImageComponent")}
+    ge = str(image.get("Manufacturer", "")).startswith("GE") and _values([image], _GE_COMPONENT)
     contrast = Contrast(
         number("FlipAngle"),
         number("EffectiveEchoTime", "EchoTime"),
-        _values(sources, "FrameType", "ImageType"),
+        kind,
         number("EchoNumbers"),
         number("TemporalPositionIndex", "TemporalPositionIdentifier"),
     )
     return Frame(
         path,
         place,
-        str(image.get("SOPInstanceUID", "")),
-        number("InstanceNumber"),
+        (*numbers("DimensionIndexValues"), number("InstanceNumber")),
+        series.modality != "MR" or not (parts or ge in ((1,), (2,), (3,))),
         series,
         Plane((image.Columns, image.Rows), spacing, orientation),
         position,

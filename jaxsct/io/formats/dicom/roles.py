@@ -1,5 +1,6 @@
 """Telling MR from CT, and one patient from another, by headers alone."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,28 +9,44 @@ from pathlib import Path
 from jaxsct.core.errors import InputError
 from jaxsct.io.formats.dicom.files import dicom_files, named_ct
 from jaxsct.io.formats.dicom.frames import Frame, read_frames
+from jaxsct.io.formats.dicom.gathering import magnitudes
 from jaxsct.io.formats.dicom.series import main_plane
 
-SYNTHETIC = "SYNTHETIC"
-"""In the ImageType of an exported series, which must never be taken for the patient's real CT."""
+SYNTHETIC, ON_SCT_GRID = "SYNTHETIC", "ON_SCT_GRID"
+"""In the ImageType of exported series, which must never be taken for the patient's own CT."""
 
 
 def sort_series(folder: Path, files: Sequence[Path], role: str) -> tuple[tuple[str, Path], ...]:
     """A name and one file for each `mr` or `ct` series among the files.
 
-    The only MR series is named `mr`, and one of several `mr_<its description>`.
+    The only MR series is named `mr`, and one of several `mr_<its description>`. Series that differ only in
+    flip angle or echo time are numbered, as the echoes of one series are.
     """
     series = defaultdict(list)
-    for frame in read_frames(file for file in files if role == "ct" or not named_ct(file)):
-        if frame.series.modality == role.upper() and SYNTHETIC not in frame.contrast.kind:
+    frames = read_frames(file for file in files if role == "ct" or not named_ct(file))
+    for frame in magnitudes([frame for frame in frames if frame.series.modality == role.upper()]):
+        if {SYNTHETIC, ON_SCT_GRID}.isdisjoint(frame.contrast.kind):
             series[frame.series.uid].append(frame)
     found = [frames for each in series.values() if (frames := main_plane(each))]
-    if len({frames[0].series.patient for frames in found}) > 1:
-        raise InputError(f"{folder} holds the DICOM files of several patients; give each their own folder")
-    alone = role == "ct" or len(found) == 1
-    return tuple(
-        (_file_name(frames) or (role if alone else _described(frames)), frames[0].path) for frames in found
-    )
+    for one, other in itertools.combinations((frames[0] for frames in found), 2):
+        if cause := one.series.other_person(other.series):
+            raise InputError(
+                f"{folder} holds the DICOM files of several patients: {one.path} and {other.path} have "
+                f"different {cause}; give each patient their own folder"
+            )
+    alone = role == "ct" or len({_described(frames) for frames in found}) == 1
+    named = defaultdict(list)
+    for frames in found:
+        named[_file_name(frames) or (role if alone else _described(frames))].append(frames)
+    return tuple(each for name, group in named.items() for each in _numbered(name, group))
+
+
+def _numbered(name: str, group: list[list[Frame]]) -> list[tuple[str, Path]]:
+    """A repeated scan keeps its twin's name, and is then refused: nothing says which of them to use."""
+    contrasts = sorted((sorted({each.contrast[:2] for each in frames}), frames[0].path) for frames in group)
+    if len(group) == 1 or len({tuple(contrast) for contrast, _ in contrasts}) < len(group):
+        return [(name, frames[0].path) for frames in group]
+    return [(f"{name}_{number}", path) for number, (_, path) in enumerate(contrasts, 1)]
 
 
 def same_patient(folders: Sequence[Path]) -> bool:

@@ -10,9 +10,10 @@ from jaxtyping import Float
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.workers import in_threads
-from jaxsct.io.formats.dicom.datasets import stored_values
-from jaxsct.io.formats.dicom.files import dicom_files, is_dicom, named_ct
-from jaxsct.io.formats.dicom.frames import Frame, Plane, read_frames
+from jaxsct.io.formats.dicom.datasets import read_provenance, stored_values
+from jaxsct.io.formats.dicom.frames import Frame, Plane
+from jaxsct.io.formats.dicom.gathering import series_frames
+from jaxsct.io.formats.header import Among, Header
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import RAS_TO_LPS, Grid, Volume
 
@@ -27,13 +28,14 @@ class Stack(NamedTuple):
     """Where the slices lie on the grid's third axis, if their thickness varies."""
 
 
-def read_shape(path: Path) -> tuple[int, ...]:
-    stack = read_stack(path)
-    return *stack.grid.shape, len(stack.slices[0])
+def read_header(path: Path, among: Among) -> Header:
+    stack = read_stack(path, among)
+    first = stack.slices[0][0]
+    return Header((*stack.grid.shape, len(stack.slices[0])), read_provenance(first.path), first)
 
 
-def read(path: Path) -> Volume:
-    slices, grid, uneven = read_stack(path)
+def read(path: Path, among: Among) -> Volume:
+    slices, grid, uneven = read_stack(path, among)
     data = np.empty((len(slices[0]), len(slices), *grid.shape[1::-1]), np.float32)
     targets = defaultdict(list)
     for position, echoes in enumerate(slices):
@@ -50,14 +52,18 @@ def read(path: Path) -> Volume:
     if uneven is not None:
         warn(f"{path} has slices of several thicknesses; interpolated to {grid.spacing[2]:.3g} mm")
         data = _interpolate(data, uneven, grid.shape[2])
-    return Volume(data.T, grid.affine, slices[0][0].kvp, slices[0][0].series.frame_digest)
+    first = slices[0][0]
+    return Volume(data.T, grid.affine, first.kvp, first.series.frame_digest, read_provenance(first.path))
 
 
-def read_stack(path: Path) -> Stack:
+def read_stack(path: Path, among: Among) -> Stack:
     """The arrangement of a folder's series, or of the series that one file belongs to."""
-    frames = main_plane(_series_frames(path))
+    frames = main_plane(series_frames(path, among))
     if not frames:
         raise InputError(f"{path}: its slices differ in size, spacing or orientation, so they are no volume")
+    for series in {frame.series for frame in frames}:
+        if cause := series.other_person(frames[0].series):
+            raise InputError(f"{path} holds the images of several patients, with different {cause}")
     slices = _by_position(frames)
     if len({frame.series.uid for frame in frames}) > 1 and not _echoes_in_separate_series(slices):
         counts = Counter(frame.series for frame in frames)
@@ -82,20 +88,6 @@ def main_plane(frames: Sequence[Frame]) -> list[Frame]:
     return kept if not others or reference else []
 
 
-def _series_frames(path: Path) -> list[Frame]:
-    frames = read_frames(dicom_files(path) if path.is_dir() else [path])
-    if not frames:
-        raise InputError(f"{path} holds no DICOM slices with a position in the patient")
-    if path.is_file() and len(frames) == 1:
-        own = frames[0].series
-        beside = (
-            file for file in sorted(path.parent.iterdir()) if own.modality != "MR" or not named_ct(file)
-        )
-        frames = [frame for frame in read_frames(filter(is_dicom, beside)) if frame.series.uid == own.uid]
-    # A copy of a file is not another slice.
-    return list({(each.series.uid, each.uid, each.position, each.contrast): each for each in frames}.values())
-
-
 def _alike(one: Plane, other: Plane) -> bool:
     numbers = one.spacing + one.orientation, other.spacing + other.orientation
     return one.shape == other.shape and np.allclose(*numbers, rtol=0, atol=1e-3)
@@ -110,7 +102,10 @@ def _by_position(frames: list[Frame]) -> list[list[Frame]]:
     order = np.argsort(heights)
     groups = np.split(order, np.flatnonzero(np.diff(heights[order]) > _SAME_POSITION_MM) + 1)
     return [
-        sorted((frames[index] for index in group), key=lambda each: (each.contrast, each.number, each.place))
+        sorted(
+            (frames[index] for index in sorted(group)),
+            key=lambda each: (each.contrast, each.number, each.place),
+        )
         for group in groups
     ]
 
@@ -119,7 +114,7 @@ def _echoes_in_separate_series(slices: list[list[Frame]]) -> bool:
     """Whether the series cover the same slices of one study, each with its own flip angle or echo time."""
     first = slices[0]
     return (
-        len({(frame.series.modality, frame.series.study) for frame in first}) == 1
+        len({(each.series.modality, each.series.study, each.series.frame) for each in first}) == 1
         and len({frame.contrast[:2] for frame in first}) == len(first)
         and len({tuple(frame.series.uid for frame in echoes) for echoes in slices}) == 1
     )
@@ -135,6 +130,8 @@ def _check_echoes(path: Path, slices: list[list[Frame]]) -> None:
     times = np.array([[frame.contrast.echo_time for frame in echoes] for echoes in slices])
     if not np.allclose(times, times[0], rtol=0.05):
         raise InputError(f"{path}: its slices have different echo times, so some images are missing")
+    if len(fullest) > 1 and len({tuple(frame.contrast.kind for frame in echoes) for echoes in slices}) > 1:
+        raise InputError(f"{path}: its slices have different image types, so some images are missing")
 
 
 def _geometry(path: Path, slices: list[Frame]) -> tuple[Grid, np.ndarray | None]:

@@ -1,0 +1,69 @@
+"""What is known of a volume without reading its voxels, and the notes that jaxsct leaves in a header."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jaxsct.core.errors import InputError
+from jaxsct.volumes.grids import Volume
+
+if TYPE_CHECKING:
+    from jaxsct.io.formats.dicom.frames import Frame
+
+KEY = "jaxsct"
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    provenance: dict[str, Any]
+    first: "Frame | None" = None
+    """Of a DICOM series."""
+
+
+class Among(NamedTuple):
+    """The rest of a patient's files, where the rest of a DICOM series may lie."""
+
+    folder: Path | None = None
+    named: tuple[Path, ...] = ()
+    """Those that are volumes in their own right."""
+
+
+def summary(volume: Volume) -> str:
+    """For NIfTI's description of 80 bytes, which other programs keep when they save a copy."""
+    words = {
+        "kVp": volume.kvp and f"{volume.kvp:g}",
+        "frame": volume.frame,
+        KEY: volume.provenance.get("map"),
+    }
+    noted = [f"{key}={value}" for key, value in words.items() if value]
+    return " ".join(noted + ["flagged"] * bool(volume.provenance.get("flags")))
+
+
+def read_notes(
+    description: str, record: str | bytes | None
+) -> tuple[float | None, str | None, dict[str, Any]]:
+    """The tube voltage, frame and provenance from a `summary` and, if it was kept, the JSON record."""
+    patterns = r"kVp=(\d+\.?\d*)", r"frame=([0-9a-f]{16})", rf"{KEY}=(\w+)( flagged)?"
+    kvp, frame, kind = (re.search(pattern, description) for pattern in patterns)
+    provenance = {}
+    if record:
+        provenance = dict(json.loads(record))
+    elif kind:
+        provenance = {"map": kind[1], "flags": ["It is a copy of a flagged volume."] * bool(kind[2])}
+    return float(kvp[1]) if kvp else None, frame[1] if frame else None, provenance
+
+
+def check_same_origin(path: Path, earlier: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """Refuse to replace what another run wrote, by the provenance of the two."""
+    kinds = earlier.get("map"), new.get("map", earlier.get("map"))
+    if "run" in earlier and earlier["run"] == new.get("run") and kinds[0] == kinds[1]:
+        return
+    causes = {
+        "mr": "was made from another MR, perhaps another patient's",
+        "model": "was made by another model",
+    }
+    differing = (cause for key, cause in causes.items() if len({earlier.get(key), new.get(key)} - {None}) > 1)
+    cause = next(differing, "comes from another run")
+    raise InputError(f"{path} {cause}; choose another output, or use --overwrite")
