@@ -28,7 +28,8 @@ def fit_and_predict(work: Path, cohort: Path, new: Path, methods: Sequence[str],
         model = work / f"{method}.safetensors"
         fitting = measure_command("jaxsct", "fit", cohort, "--out", model, "--method", method, *more)
         first, again = (
-            measure_command("jaxsct", "predict", model, new, "--out", work / "sct") for _ in range(2)
+            measure_command("jaxsct", "predict", model, new, "--out", work / "sct", "--overwrite")
+            for _ in range(2)
         )
         yield method, *fitting, first.seconds, again.seconds, first.peak_gb
 

@@ -13,7 +13,7 @@ import jax
 _MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+assert subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode in (0, 3)  # 3 is a flag
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 

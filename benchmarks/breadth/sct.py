@@ -40,7 +40,7 @@ def fitted(method: str, large: bool, folder: Path) -> Path:
 def predict(method: str, large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
     words = fitted(method, large, folder), path / "simulated-001", "--out", folder / "predictions"
-    return Job(size.partition("×")[2], Command(["jaxsct", "predict", *words]))
+    return Job(size.partition("×")[2], Command(["jaxsct", "predict", *words, "--overwrite"]))
 
 
 for job in fit, predict:
