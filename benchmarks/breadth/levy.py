@@ -180,7 +180,7 @@ def splines(large: bool, _: Path) -> Job:
     return Job(f"{len(x):,}", lambda: (spline(x), levy.operator_wavelet(operator, len(x), 16)))
 
 
-@_row("The laws of four coefficients", "increment_law wavelet_law dct_law coefficient_law")
+@_row("The distributions of four coefficients", "increment_law wavelet_law dct_law coefficient_law")
 def laws(large: bool, _: Path) -> Job:
     count, process = 300_000 if large else 3000, levy.compound_poisson_process(0.05)
     return Job(
