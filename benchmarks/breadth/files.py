@@ -210,6 +210,19 @@ def prepare(large: bool, folder: Path) -> Job:
     )
 
 
+@FEATURES.row("`jaxsct prepare --transform`, a displacement field", "jaxsct prepare")
+def prepare_as_given(large: bool, folder: Path) -> Job:
+    import SimpleITK as sitk
+
+    size, home = _head(large, folder)
+    image = sitk.ReadImage(home / "cohort" / _NAME / "ct.nii.gz")
+    field = sitk.Image(image.GetSize(), sitk.sitkVectorFloat32) + 0.5
+    field.CopyInformation(image)
+    sitk.WriteImage(field, home / "field.mha")
+    words = home / "cohort", "--transform", home / "field.mha", "--out", _Fresh(folder)
+    return Job(size, Command(["jaxsct", "prepare", *words]))
+
+
 class _Fresh:
     """A word that names an empty folder each time, or the second run would find its work done."""
 
@@ -257,6 +270,16 @@ def _export(kind: str, out: str, *options: object) -> None:
             size,
             Command(["jaxsct", "export", kind, home / "predictions", "--out", home / out, *options, *inputs]),
         )
+
+
+@FEATURES.row("`jaxsct export attenuation --like`", "jaxsct export attenuation")
+def attenuation_like_pet(large: bool, folder: Path) -> Job:
+    size, home = _head(large, folder)
+    affine = np.diag([4.0, 4, 3, 1])
+    affine[:3, 3] = -254, -254, -118
+    io.write_volume(home / "pet.nii", sct.Volume(np.zeros((128, 128, 80), np.float32), affine))
+    words = home / "predictions", "--like", home / "pet.nii", "--out", home / "pet-mu.nii.gz"
+    return Job(size, Command(["jaxsct", "export", "attenuation", *words]))
 
 
 _export("dicom", "series")
