@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
+from jaxsct.core.workers import in_threads
 from jaxsct.volumes.grids import Grid, Volume
 
 _COARSE_MM = 2.0
@@ -25,8 +26,7 @@ class Transform:
         if self.field is None:
             return moved
         index = _applied(np.linalg.inv(self.field.affine), points)
-        moved += [_sampled(self.field.data[..., axis], index, np.inf if extend else 1) for axis in range(3)]
-        return moved
+        return moved + _sampled(self.field.data, index, np.inf if extend else 1)
 
     def nearest_matrix(self) -> Float[np.ndarray, "4 4"]:
         """The affine transform that is closest to this one, by least squares."""
@@ -69,9 +69,12 @@ class Transform:
             _points(Grid((*grid.shape[:2], 1), grid.affine)),
             volume.data.astype(np.float32, copy=False),
         )
-        for depth in range(grid.shape[2]):
+
+        def fill(depth: int) -> None:
             index = _applied(to_index, self(plane + depth * grid.affine[:3, 2:3]))
-            values[..., depth] = _sampled(source, index, 0.5).reshape(grid.shape[:2])
+            values[..., depth] = _sampled(source[..., None], index, 0.5).reshape(grid.shape[:2])
+
+        in_threads(fill, range(grid.shape[2]))
         return replace(volume, data=values, affine=grid.affine)
 
 
@@ -91,9 +94,9 @@ def _applied(matrix: Float[np.ndarray, "4 4"], points: np.ndarray) -> Float[np.n
     return matrix[:3, :3] @ points + matrix[:3, 3:]
 
 
-def _sampled(values: np.ndarray, index: Float[np.ndarray, "3 points"], margin: float) -> np.ndarray:
-    """Linearly, and NaN more than `margin` voxels beyond the outermost centres."""
-    within = ((index >= -margin) & (index <= np.array(values.shape)[:, None] - 1 + margin)).all(0)
-    return np.where(
-        within, ndimage.map_coordinates(values, np.nan_to_num(index), order=1, mode="nearest"), np.nan
-    )
+def _sampled(values: Float[np.ndarray, "i j k parts"], index: np.ndarray, margin: float) -> np.ndarray:
+    """Each part, linearly, and NaN more than `margin` voxels beyond the outermost centres."""
+    within = ((index >= -margin) & (index <= np.array(values.shape[:3])[:, None] - 1 + margin)).all(0)
+    known, parts = np.where(within, index, 0), np.moveaxis(values, -1, 0)
+    found = [ndimage.map_coordinates(part, known, order=1, mode="nearest") for part in parts]
+    return np.where(within, found, np.nan)

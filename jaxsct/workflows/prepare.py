@@ -1,6 +1,5 @@
 """`jaxsct prepare`: read, register, write and draw each raw patient in turn."""
 
-import contextlib
 import os
 import warnings
 from dataclasses import asdict, replace
@@ -29,9 +28,9 @@ from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.report.overlay import write_overlay
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.preparation import Alignment, prepare_patient
-from jaxsct.volumes.grids import Volume
+from jaxsct.volumes.grids import Volume, shrink
 
-_CLEARLY_CLOSER = 0.7
+_COARSE_MM, _CLEARLY_CLOSER = 3.0, 0.7
 
 
 class Prepared(NamedTuple):
@@ -158,25 +157,28 @@ def _prepare(
 def _prepare_as_given(
     patient: Patient, ct: Volume, ct_mask: Volume | None, path: Path, invert: bool, settings: dict[str, Any]
 ) -> tuple[Patient, Alignment, list[str]]:
-    """Only a DICOM object says which way it leads, so any other is also tried the other way round."""
     from jaxsct.io.formats.transforms import read_transform
 
-    mr = Volume(patient.mr, patient.affine, frame=patient.frame)
-
-    def prepared(invert: bool, **changed: Any) -> tuple[Patient, Alignment]:
-        transform = read_transform(path, mr, ct, invert=invert)
-        moved, mask = (each and transform.moved(each, mr.grid) for each in (ct, ct_mask))
-        result, fit = prepare_patient(
-            patient, moved, ct_mask=mask, **settings | {"register": False, **changed}
-        )
-        assert fit is not None
-        return result, fit.after(np.linalg.inv(transform.nearest_matrix()), mr.grid)
-
-    result, fit = prepared(invert)
+    mr = Volume(patient.mr[..., 0], patient.affine, frame=patient.frame)
+    transform = read_transform(path, mr, ct, invert=invert)
+    moved, mask = (each and transform.moved(each, mr.grid) for each in (ct, ct_mask))
+    prepared, fit = prepare_patient(patient, moved, ct_mask=mask, **settings | {"register": False})
+    assert fit is not None
     flags = list(fit.flags)
-    with contextlib.suppress(InputError):  # the other way round, the CT may miss the MR altogether
-        other = None if is_dicom(path) else prepared(not invert, correct_bias=False)[1]
-        if other and not other.flags and other.skin_gap_mm < _CLEARLY_CLOSER * fit.skin_gap_mm - 0.2:
+    if not is_dicom(path):  # only a DICOM object says which way it leads
+        coarse = shrink(mr, _COARSE_MM)
+        other = read_transform(path, coarse, ct, invert=not invert)
+        given, reverse = (_skin_gap(coarse, each.moved(ct, coarse.grid)) for each in (transform, other))
+        if reverse < _CLEARLY_CLOSER * given - 0.2:
             advice = "leave out" if invert else "use"
             flags.insert(0, f"the transform fits better the other way round, so {advice} --invert-transform")
-    return result, fit, flags
+    return prepared, fit.after(np.linalg.inv(transform.nearest_matrix()), mr.grid), flags
+
+
+def _skin_gap(mr: Volume, ct: Volume) -> float:
+    """Infinite where the CT misses most of the body."""
+    try:
+        fit = prepare_patient(Patient(mr.data[..., None], mr.affine, ("mr",)), ct, register=False)[1]
+    except InputError:
+        return np.inf
+    return fit.skin_gap_mm if fit and fit.covered > 0.5 else np.inf
