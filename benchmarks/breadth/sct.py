@@ -57,6 +57,11 @@ def crossval(large: bool, folder: Path) -> Job:
     )
 
 
+@FEATURES.row("`info`", "jaxsct info")
+def info(large: bool, folder: Path) -> Job:
+    return Job("", Command(["jaxsct", "info", fitted("gmm", large, folder)]))
+
+
 @FEATURES.row("`demo`", "jaxsct demo")
 def demo(large: bool, folder: Path) -> Job:
     size = 96 if large else 40

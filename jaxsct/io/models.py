@@ -23,9 +23,11 @@ from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.limits import check_file, reading
 from jaxsct.sct import guard
+from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.methods import METHODS, method_named
 from jaxsct.sct.methods.gated import GatedPerceptron
 from jaxsct.sct.model import Model
+from jaxsct.sct.record import Record
 from jaxsct.sct.settings import Settings
 
 FORMAT = "jaxsct model"
@@ -34,6 +36,8 @@ _PARTS: dict[str, type] = {
     "model": Model,
     "settings": Settings,
     "guard": guard.Guard,
+    "acquisition": Acquisition,
+    "record": Record,
     "norm": guard.Norm,
     "mixture": mixtures.Mixture,
     "gaussian": mixtures.Gaussian,
@@ -55,10 +59,19 @@ _KINDS = {part: kind for kind, part in _PARTS.items()}
 
 def write_model(path: str | os.PathLike[str], model: Model) -> None:
     """Write one safetensors file, atomically."""
+    _write(Path(path), *_contents(model))
+
+
+def model_digest(model: Model) -> str:
+    """A digest of a model's parameters and settings, which is the same before and after it is saved."""
+    return _contents(model)[1]["sha256"][:16]
+
+
+def _contents(model: Model) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     tensors: dict[str, np.ndarray] = {}
     layout = json.dumps(_describe(model, "model", tensors))
     metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "layout": layout}
-    _write(Path(path), tensors, metadata | {"sha256": _checksum(tensors, layout)})
+    return tensors, metadata | {"sha256": _checksum(tensors, layout)}
 
 
 def read_model(path: str | os.PathLike[str], *classes: type) -> Model:
@@ -130,16 +143,21 @@ class CheckpointFile:
     def load(self, fingerprint: str) -> dict[str, np.ndarray]:
         if not self.path.exists():
             return {}
-        with reading(self.path):
-            arrays, metadata = _read(self.path)
-        if metadata.get("fingerprint") == fingerprint:
+        try:
+            with reading(self.path):
+                arrays, metadata = _read(self.path)
+            whole = metadata.get("sha256") == _checksum(arrays, metadata.get("fingerprint", ""))
+        except InputError:
+            arrays, metadata, whole = {}, {}, False
+        if whole and metadata["fingerprint"] == fingerprint:
             return arrays
-        warn(f"{self.path} is of another fit, so this one starts afresh")
+        cause = "is of another fit" if whole else "is damaged"
+        warn(f"{self.path} {cause}, so this fit starts afresh and replaces it")
         return {}
 
     def save(self, arrays: dict[str, np.ndarray], fingerprint: str) -> None:
         if time.monotonic() - self._saved_at >= self.every_seconds:
-            _write(self.path, arrays, {"fingerprint": fingerprint})
+            _write(self.path, arrays, {"fingerprint": fingerprint, "sha256": _checksum(arrays, fingerprint)})
             self._saved_at = time.monotonic()
 
 
@@ -188,5 +206,8 @@ def _build(layout: Any, tensors: dict[str, np.ndarray], classes: _Classes) -> An
     # Constructors make new parameters, so the fields are set as a pytree's are when it is unflattened.
     part = object.__new__(classes[layout["kind"]])
     for field in dataclasses.fields(part):
-        object.__setattr__(part, field.name, _build(layout[field.name], tensors, classes))
+        newer = field.name not in layout and field.default is not dataclasses.MISSING
+        object.__setattr__(
+            part, field.name, field.default if newer else _build(layout[field.name], tensors, classes)
+        )
     return part

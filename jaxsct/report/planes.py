@@ -7,9 +7,8 @@ from jaxtyping import Bool, Float
 
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.volumes.grids import Volume, reorient
+from jaxsct.volumes.grids import Volume, reorient, thinned
 from jaxsct.volumes.memory_order import bounding_box, slice_sums
-from jaxsct.volumes.outline import thinned
 
 STYLES = {
     "CT": ("gray", (-1000.0, 1500.0)),

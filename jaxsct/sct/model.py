@@ -1,24 +1,30 @@
 """A trained model of CT given MR, and what it predicts for a patient."""
 
 from collections import deque
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsct.core.errors import InputError
 from jaxsct.mixtures import Predictive
+from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.features.inputs import Inputs
-from jaxsct.sct.guard import Guard, signature
+from jaxsct.sct.guard import Guard, View, sd_in_body
 from jaxsct.sct.intervals import Tails, interval
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
 from jaxsct.sct.patient import AIR_HU, BONE_HU, Patient
+from jaxsct.sct.record import Record
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate, Settings
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.filters import within
+from jaxsct.volumes.grids import Grid, Volume, nearest, pad_edges, resample, thinned
+from jaxsct.volumes.outline import ways_out
 
 if TYPE_CHECKING:
     from jaxsct.sct.methods.base import Method
@@ -27,6 +33,8 @@ _OUTPUT_RANGE_HU = (-1024.0, 3071.0)
 """What a 12-bit CT can hold."""
 _BISECTIONS = 8
 """With the Newton step after them, these find a quantile to well under 1 HU."""
+_RIM_MM = 3.0
+_DARK = 0.3
 _OUTSIDE = (AIR_HU, 0.0, AIR_HU, AIR_HU, 1.0, 0.0, 0.0)
 
 
@@ -44,6 +52,14 @@ class Model(eqx.Module):
     patients: int = eqx.field(static=True)
     kvp: float | None = eqx.field(static=True)
     """Of the training CTs, if all state the same."""
+    acquisition: Acquisition = eqx.field(static=True, default=Acquisition())
+    record: Record | None = eqx.field(static=True, default=None)
+    """None in a model from a file of version 1."""
+
+    def was_trained_on(self, patient: Patient) -> bool:
+        """Whether this very MR was in the training cohort. A model from a file of version 1 cannot tell."""
+        known = set(self.channels) <= set(patient.channels)
+        return known and self.record is not None and self.record.holds(patient, self.channels)
 
     def predict(
         self, patient: Patient, *, estimate: Estimate = "mean", probabilities: bool = False
@@ -54,7 +70,8 @@ class Model(eqx.Module):
         """
         if estimate not in ("mean", "median"):
             raise InputError(f"the estimate must be mean or median, not {estimate!r}")
-        scan, inputs = self._read(patient)
+        seen = self._prepared(patient)
+        scan, region, inputs = self._read(seen, patient)
         outside = _OUTSIDE[: 7 if probabilities else 4]
         volumes = np.empty((len(outside), scan.depth.size), np.float32)
         volumes[:] = np.array(outside)[:, None]
@@ -72,40 +89,97 @@ class Model(eqx.Module):
         while pending:
             collect(*pending.popleft())
 
-        stack = scan.to_file(np.moveaxis(volumes.reshape(-1, *scan.depth.shape), 0, -1))
+        maps = volumes.reshape(-1, *scan.depth.shape)
+        if self.record is not None:  # version 1 predicts as it always did
+            air = self._false_tissue(scan, maps[0])
+            for index in set(range(len(maps))) - {1, 3}:  # the SD and the upper bound still show the doubt
+                maps[index, air] = outside[index]
+        below_skin = thinned(scan.depth) > 0
+        sd_hu = sd_in_body(*(thinned(each)[below_skin] for each in maps[:2]))
+        flags = (
+            *self.acquisition.flags(patient),
+            *self.guard.inspect(View.of(scan, self.channels, region), sd_hu),
+        )
+        stack = _on_patients_grid(maps, scan, patient, outside)
         sct, sd, lower, upper = (stack[..., index] for index in range(4))
-        tissues, flags = stack[..., 4:] if probabilities else None, self.guard.flags(signature(scan))
-        return SyntheticCT(patient.name, patient.affine, sct, sd, lower, upper, tissues, flags, patient.frame)
+        tissues = stack[..., 4:] if probabilities else None
+        trained_on = self.was_trained_on(patient) or self.was_trained_on(seen)
+        return SyntheticCT(
+            patient.name, patient.affine, sct, sd, lower, upper, tissues, flags, patient.frame, trained_on
+        )
 
     def predictive(self, patient: Patient) -> tuple[Predictive, Int[np.ndarray, "3 voxels"]]:
         """The distribution of the CT in each voxel of the body, and the voxels' indices on the MR's grid.
 
         The calibration of the intervals is not applied to it.
         """
-        scan, inputs = self._read(patient)
+        scan, _, inputs = self._read(self._prepared(patient), patient)
         rows, distributions = zip(*self.estimator.distributions(inputs), strict=True)
+
+        columns = np.full(scan.depth.shape, -1, np.int32)
+        columns.flat[inputs.sites] = np.arange(len(inputs.sites))
+        columns = nearest(
+            Volume(columns, scan.affine), Grid(patient.mr.shape[:3], patient.affine), outside=-1
+        )
+        voxels = np.array(
+            np.nonzero(columns >= 0 if patient.mask is None else (columns >= 0) & (patient.mask > 0.5))
+        )
 
         def join(*parts: Array) -> np.ndarray | Array:
             unpadded = (
                 np.asarray(part)[:, : len(inputs.sites[each])] for part, each in zip(parts, rows, strict=True)
             )
-            return parts[0] if parts[0].shape[1] == 1 else np.concatenate(list(unpadded), 1)
+            return (
+                parts[0] if parts[0].shape[1] == 1 else np.concatenate(list(unpadded), 1)[:, columns[*voxels]]
+            )
 
-        shape = patient.mr.shape[:3]
-        flat = scan.from_file(np.arange(scan.depth.size).reshape(shape)).take(inputs.sites)
-        return jax.device_put(jax.tree.map(join, *distributions)), np.array(np.unravel_index(flat, shape))
+        return jax.device_put(jax.tree.map(join, *distributions)), voxels
 
-    def _read(self, patient: Patient) -> tuple[Scan, Inputs]:
+    def _prepared(self, patient: Patient) -> Patient:
+        """With the channels, the voxels and the bias correction of the training cohort."""
         if missing := [name for name in self.channels if name not in patient.channels]:
             raise InputError(f"patient {patient.name} lacks the channel {missing[0]}, which the model needs")
         if patient.channels != self.channels:
             mr = patient.mr[..., [patient.channels.index(name) for name in self.channels]]
-            patient = Patient(mr, patient.affine, self.channels, mask=patient.mask, name=patient.name)
-        scan = Scan.of(patient, self.settings.bright_percentile)
-        region = scan.region(patient.mask, self.margin_mm)
+            patient = replace(patient, mr=mr, channels=self.channels)
+        return self.acquisition.imitate(replace(patient, ct=None))
+
+    def _read(self, seen: Patient, patient: Patient) -> tuple[Scan, Bool[np.ndarray, "x y z"], Inputs]:
+        """The scan of the prepared patient, the voxels that the mask chooses, and the method's inputs."""
+        scan = Scan.of(seen, self.settings.bright_percentile)
+        predicted = region = scan.region(seen.mask, self.margin_mm)
         if not region.any():
             raise InputError(f"patient {patient.name} has an empty mask")
-        return scan, self.estimator.inputs(scan, region, self.settings)
+        if seen.affine is not patient.affine and seen.mask is not None:  # interpolation needs a rim
+            predicted = within(region, 1.8 * scan.spacing.max(), scan.spacing)
+        return scan, region, self.estimator.inputs(scan, predicted, self.settings)
+
+    def _false_tissue(self, scan: Scan, hu: Float[np.ndarray, "x y z"]) -> Bool[np.ndarray, "x y z"]:
+        """Bone in air that lies open to the room; any tissue in a gap through the body, or well outside it.
+
+        Within the margin, the model has learned what lies outside the outline, and is believed.
+        """
+        brightness = scan.mr.mean(0)
+        ways = ways_out(brightness, scan.depth, scan.spacing)
+        walls = within(ways > 1, 1.1 * scan.spacing[:2].max(), scan.spacing)
+        exposed = (ways > 0) | walls | (scan.depth < -self.margin_mm)
+        empty = (ways > 1) | ((scan.depth < -max(self.margin_mm, _RIM_MM)) & (brightness < _DARK))
+        return (exposed & (hu > BONE_HU)) | (empty & (hu > CAVITY_HU))
+
+
+def _on_patients_grid(
+    maps: Float[np.ndarray, "maps x y z"], scan: Scan, patient: Patient, outside: tuple[float, ...]
+) -> Float[np.ndarray, "i j k maps"]:
+    stack, grid = scan.to_file(np.moveaxis(maps, 0, -1)), Grid(patient.mr.shape[:3], patient.affine)
+    if Grid(stack.shape[:3], scan.file_affine).matches(grid):
+        return stack
+    padded = (pad_edges(Volume(each, scan.affine)) for each in maps)
+    stack = np.stack(
+        [resample(each, grid, outside=fill) for each, fill in zip(padded, outside, strict=True)], -1
+    )
+    if patient.mask is not None:
+        stack[np.asarray(patient.mask) <= 0.5] = outside
+    return stack
 
 
 @jax.jit(static_argnums=(2, 3))

@@ -38,6 +38,8 @@ class Patient:
     """The CT's tube voltage, where its file states it."""
     frame: str | None = None
     """The MR's `Volume.frame`, where it came from DICOM."""
+    bias_corrected: bool = False
+    """Whether `prepare` has divided the MR by its bias field."""
 
     def __post_init__(self) -> None:
         if "jax" in sys.modules:  # importing it takes longer than reading, scoring or exporting a patient
@@ -53,7 +55,7 @@ class Patient:
 def _register_pytree() -> None:
     import jax
 
-    arrays, static = ["mr", "affine", "ct", "mask"], ["channels", "name", "kvp", "frame"]
+    arrays, static = ["mr", "affine", "ct", "mask"], ["channels", "name", "kvp", "frame", "bias_corrected"]
     with contextlib.suppress(ValueError):  # another thread was first
         jax.tree_util.register_dataclass(Patient, arrays, static)
 

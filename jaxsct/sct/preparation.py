@@ -9,13 +9,14 @@ from scipy import ndimage
 from jaxsct.core.errors import InputError
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.scan import Scan
-from jaxsct.volumes.grids import Grid, Volume, centred_grid, resample, shrink
-from jaxsct.volumes.registration import BODY_HU, register_rigid
+from jaxsct.volumes.grids import Grid, Volume, pad_edges, reorient, resample, respaced_grid, shrink
+from jaxsct.volumes.registration import BODY_HU, like_ct, register_rigid, search_pose
 
 _BIAS_VOXELS = 6000
 _SKIN_BAND_MM = 8.0
 _WIDEST_GAP_MM = 4.5
 _LEAST_COVERED = 0.5
+_LEAST_SHARED_BY_MRS = 0.1
 _LEAST_SHARED = 0.02
 """Well registered real heads go down to 0.05, because a CT shows so little within the brain."""
 
@@ -73,13 +74,13 @@ def prepare_patient(
         spacing: Resample to cubic voxels of this many mm, with the same centre and axes.
     """
     if spacing is not None:
-        patient = _respaced(patient, spacing)
+        patient = regridded(patient, respaced_grid(Grid(patient.mr.shape[:3], patient.affine), spacing))
     scan = Scan.of(patient)
     depth, brightness = scan.to_file(scan.depth), Volume(scan.to_file(scan.mr.mean(0)), patient.affine)
     mask = depth > 0 if patient.mask is None else patient.mask
     if correct_bias:
         field = bias_field(brightness, depth > 0)
-        patient = replace(patient, mr=patient.mr / field[..., None])
+        patient = replace(patient, mr=patient.mr / field[..., None], bias_corrected=True)
         brightness = Volume(brightness.data / field, patient.affine)
     if ct is None:
         return replace(patient, mask=mask), None
@@ -96,6 +97,20 @@ def prepare_patient(
         raise InputError(f"patient {patient.name}: the CT ({ct.grid}) does not reach the MR's body ({grid})")
     alignment = _judge(transform, grid, hu, depth, None if match is None else match.shared)
     return replace(patient, ct=np.nan_to_num(hu, nan=AIR_HU), mask=mask, kvp=ct.kvp), alignment
+
+
+def align_channel(reference: Volume, moving: Volume) -> Volume:
+    """An MR from another examination of the patient, with the affine that lays it rigidly on `reference`."""
+    fixed, other = (
+        Scan.of(Patient(np.nan_to_num(np.abs(each.data)).reshape(*each.grid.shape, -1), each.affine, ()))
+        for each in (reference, moving)
+    )
+    image, target = like_ct(Volume(other.mr.mean(0), other.affine)), Volume(fixed.mr.mean(0), fixed.affine)
+    match = search_pose(image, target, fixed.depth)
+    moved = resample(Volume(image.data, np.linalg.solve(match.pose, image.affine)), target.grid)
+    if match.shared < _LEAST_SHARED_BY_MRS or _judge(match.pose, target.grid, moved, fixed.depth, None).flags:
+        raise InputError("they show too little of the same anatomy to be registered to each other")
+    return replace(moving, affine=np.linalg.solve(match.pose, moving.affine), frame=reference.frame)
 
 
 def bias_field(mr: Volume, body: Bool[np.ndarray, "i j k"]) -> Float[np.ndarray, "i j k"]:
@@ -118,24 +133,23 @@ def bias_field(mr: Volume, body: Bool[np.ndarray, "i j k"]) -> Float[np.ndarray,
     n4.SetBiasFieldFullWidthAtHalfMaximum(0.5)  # ITK's 0.15 leaves a third or more of a strong field
     n4.Execute(image, mask)
     logarithm = sitk.GetArrayFromImage(n4.GetLogBiasFieldAsImage(image)).reshape(inside.shape)
-    field = np.pad(np.exp(logarithm - logarithm[inside].mean()), 2, "edge")
-    affine = small.affine.copy()
-    affine[:, 3] = small.affine @ [-2, -2, -2, 1]
-    return resample(Volume(field, affine), mr.grid, outside=1)
+    field = Volume(np.exp(logarithm - logarithm[inside].mean()), small.affine)
+    return resample(pad_edges(field, 2), mr.grid, outside=1)
 
 
-def _respaced(patient: Patient, mm: float) -> Patient:
-    old = Grid(patient.mr.shape[:3], patient.affine)
-    scale = np.where(np.array(old.shape) > 1, mm / old.spacing, 1)
-    shape = np.maximum(np.array(old.shape) / scale + 1e-3, 1).astype(int)
-    grid = centred_grid(shape, old.affine[:3, :3] * scale, old.centre)
-    channels = (_antialiased(Volume(each, old.affine), mm) for each in np.moveaxis(patient.mr, -1, 0))
-    mr = np.stack([resample(channel, grid, outside=0) for channel in channels], -1)
-    mask = None if patient.mask is None else resample(Volume(patient.mask, old.affine), grid) >= 0.5
+def regridded(patient: Patient, grid: Grid, *, cubic: bool = False) -> Patient:
+    """The MR and the mask on another grid, as if they had been scanned with its voxels."""
+    turned = reorient(Volume(patient.mr, patient.affine), grid.affine)
+    channels = (
+        _antialiased(Volume(each, turned.affine), grid.spacing) for each in np.moveaxis(turned.data, -1, 0)
+    )
+    mr = np.stack([resample(channel, grid, outside=0, cubic=cubic) for channel in channels], -1)
+    np.maximum(mr, min(patient.mr.min(), 0), out=mr)  # a cubic overshoots at the skin
+    mask = None if patient.mask is None else resample(Volume(patient.mask, patient.affine), grid) >= 0.5
     return replace(patient, mr=mr, affine=grid.affine, mask=mask)
 
 
-def _antialiased(volume: Volume, mm: float | None) -> Volume:
+def _antialiased(volume: Volume, mm: float | np.ndarray | None) -> Volume:
     """Blurred as if it had been scanned with voxels of `mm`: a box of width w has the variance w² / 12."""
     if mm is None:
         return volume

@@ -9,8 +9,8 @@ from jaxtyping import Bool, Float, Shaped
 from jaxsct.core.errors import InputError
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Settings
-from jaxsct.volumes.grids import Volume, reorient
-from jaxsct.volumes.outline import depth_below_outline, thinned
+from jaxsct.volumes.grids import Volume, reorient, thinned
+from jaxsct.volumes.outline import depth_below_outline
 
 _BRIGHTEST = 4.0
 

@@ -89,8 +89,10 @@ def reorient(volume: Volume, affine: Float[np.ndarray, "4 4"]) -> Volume:
     return replace(volume, data=data, affine=volume.affine @ inv_ornt_aff(orientation, volume.data.shape))
 
 
-def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np.ndarray, "i j k"]:
-    """A 3-D volume's values at the voxels of `grid`, linearly interpolated, as float32.
+def resample(
+    volume: Volume, grid: Grid, *, outside: float = np.nan, cubic: bool = False
+) -> Float[np.ndarray, "i j k"]:
+    """A 3-D volume's values at the voxels of `grid`, as float32. Interpolation is linear, or `cubic`.
 
     A volume that differs from the grid only in axis order, flips or rounding keeps its exact values.
     """
@@ -106,9 +108,33 @@ def resample(volume: Volume, grid: Grid, *, outside: float = np.nan) -> Float[np
     source = sitk.GetImageFromArray(np.ascontiguousarray(values.T), isVector=False)
     size = [int(length) for length in grid.shape]
     result = sitk.Resample(
-        source, size, transform, defaultPixelValue=outside, outputPixelType=sitk.sitkFloat32
+        source,
+        size,
+        transform,
+        sitk.sitkBSpline if cubic else sitk.sitkLinear,
+        defaultPixelValue=outside,
+        outputPixelType=sitk.sitkFloat32,
     )
     return sitk.GetArrayFromImage(result).T
+
+
+def nearest(volume: Volume, grid: Grid, *, outside: float) -> Shaped[np.ndarray, "i j k"]:
+    """A 3-D volume's value at the voxel nearest to each of `grid`."""
+    from scipy import ndimage
+
+    to_source = np.linalg.solve(volume.affine, grid.affine)
+    return np.asarray(
+        ndimage.affine_transform(
+            volume.data, to_source, output_shape=grid.shape, order=0, mode="grid-constant", cval=outside
+        )
+    )
+
+
+def pad_edges(volume: Volume, voxels: int = 1) -> Volume:
+    """A 3-D volume that goes on unchanged for so many voxels beyond each of its faces."""
+    affine = volume.affine.copy()
+    affine[:, 3] = volume.affine @ [-voxels, -voxels, -voxels, 1]
+    return Volume(np.pad(volume.data, voxels, "edge"), affine)
 
 
 def to_axial(volume: Volume, *, outside: float, pixel: float | None = None) -> Volume:
@@ -134,12 +160,26 @@ def covering_grid(grid: Grid, spacing: Float[np.ndarray, "3"]) -> Grid:
     return centred_grid(shape, RAS_TO_LPS[:3, :3] * spacing, grid.centre)
 
 
+def respaced_grid(grid: Grid, spacing: Float[np.ndarray, "3"] | float) -> Grid:
+    """The largest grid of this spacing within `grid`, with the same centre and axes. A slice stays one."""
+    scale = np.where(np.array(grid.shape) > 1, spacing / grid.spacing, 1)
+    shape = np.maximum(np.array(grid.shape) / scale + 1e-3, 1).astype(int)
+    return centred_grid(shape, grid.affine[:3, :3] * scale, grid.centre)
+
+
 def centred_grid(shape: np.ndarray, axes: Float[np.ndarray, "3 3"], centre: np.ndarray) -> Grid:
     if math.prod(shape.tolist()) > MAX_VOXELS:
         raise InputError(f"a grid of {' x '.join(map(str, shape))} voxels is too large; use larger voxels")
     affine = np.eye(4)
     affine[:3, :3], affine[:3, 3] = axes, centre - axes @ (shape - 1) / 2
     return Grid(tuple(shape.tolist()), affine)
+
+
+def thinned(image: np.ndarray, count: int = 2**18) -> np.ndarray:
+    """An even grid of about `count` of the voxels, which is plenty for a percentile."""
+    axes = max(sum(side > 8 for side in image.shape), 1)
+    stride = math.ceil((image.size / count) ** (1 / axes))
+    return image[tuple(slice(None, None, stride if side > 8 else 1) for side in image.shape)]
 
 
 def shrink(volume: Volume, mm: float) -> Volume:

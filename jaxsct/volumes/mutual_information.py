@@ -46,6 +46,11 @@ class Match(NamedTuple):
     overlap: float
     """The share of the samples that lie within the CT."""
 
+    @property
+    def merit(self) -> float:
+        """A small overlap can match well by chance, so it counts for less."""
+        return self.shared * self.overlap**0.5
+
 
 def lookup(ct: Volume) -> Lookup:
     """Soft tissue gets most of the bins: fat and muscle differ little, but their borders are everywhere."""
@@ -74,6 +79,12 @@ def maximise(
     step = minimize(loss, np.zeros(6), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x * scale
     match, _ = match_and_slope(step, samples, start)
     return match._replace(pose=pose @ match.pose)
+
+
+def match_at(pose: Float[np.ndarray, "4 4"], samples: Samples, ct: Lookup) -> Match:
+    return match_and_slope(np.zeros(6), samples, ct._replace(to_index=ct.to_index @ pose))[0]._replace(
+        pose=pose
+    )
 
 
 def match_and_slope(

@@ -1,11 +1,11 @@
 """The body's outline from MR alone, as the signed depth below it."""
 
-import math
-
 import numpy as np
+from jaxtyping import Int
 from scipy import ndimage
 
 from jaxsct.volumes.filters import Image, Mask, Spacing, smooth, surface, within
+from jaxsct.volumes.grids import thinned
 
 MAX_DEPTH_MM = 100.0
 """Depth is clipped to this, inside and outside; it is also the depth in a volume that shows no air."""
@@ -18,13 +18,6 @@ def depth_below_outline(brightness: Image, spacing: Spacing) -> Image:
     """In mm, positive in the body. The volume's edges cut through the body and are no outline."""
     tissue = _large_parts(_bright(smooth(brightness, 1.0, spacing)))
     return signed_distance(fill_slices(tissue | _closed(tissue, spacing)), spacing)
-
-
-def thinned(image: np.ndarray, count: int = 2**18) -> np.ndarray:
-    """An even grid of about `count` of the voxels, which is plenty for a percentile."""
-    axes = max(sum(side > 8 for side in image.shape), 1)
-    stride = math.ceil((image.size / count) ** (1 / axes))
-    return image[tuple(slice(None, None, stride if side > 8 else 1) for side in image.shape)]
 
 
 def signed_distance(inside: Mask, spacing: Spacing) -> Image:
@@ -95,3 +88,20 @@ def fill_slices(mask: Mask) -> Mask:
     for axis in {0, 1, 2} - {across}:
         outside[np.take(labels, [0, -1], axis)] = True
     return mask | ~outside[labels]
+
+
+def ways_out(brightness: Image, depth: Image, spacing: Spacing) -> Int[np.ndarray, "x y z"]:
+    """In how many of its axial slice's four directions a voxel inside the outline sees the air outside.
+
+    The outline closes narrow gaps, such as that between two legs, and this finds them again.
+    """
+    dark, outside = ~_bright(smooth(brightness, 1.0, spacing)), depth <= 0
+    counts = np.zeros(depth.shape, np.uint8)
+    for axis in [axis for axis in range(3) if depth.shape[axis] > 1][:2]:
+        for step in 1, -1:
+            clear, beyond, found = (np.moveaxis(each, axis, 0)[::step] for each in (dark, outside, counts))
+            reached = beyond[0]
+            for row in range(1, len(clear)):
+                reached = beyond[row] | (reached & clear[row])
+                found[row] += reached
+    return counts * ~outside

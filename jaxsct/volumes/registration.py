@@ -1,14 +1,15 @@
 """Rigid registration of a CT to an MR of the same patient."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import fft, ndimage
 
-from jaxsct.volumes.filters import smooth
+from jaxsct.volumes.filters import smooth, within
 from jaxsct.volumes.grids import Grid, Volume, centred_grid, reorient, resample, shrink
-from jaxsct.volumes.mutual_information import BINS, Match, Samples, lookup, maximise
+from jaxsct.volumes.mutual_information import BINS, Match, Samples, lookup, match_at, maximise
 from jaxsct.volumes.outline import fill_slices, signed_distance
 
 BODY_HU = -400.0
@@ -16,6 +17,12 @@ _BLUR_MM = 1.5
 _CT_VOXELS = 2**23
 _PEAKS = 5
 _CT_DEPTH_MM = 7.0
+_BONE_HU, _CORTEX_HU = 200.0, 400.0
+_FEWEST_SAMPLES = 20
+_CLEARLY_BETTER = 1.15
+_NEAR_BONE_MM = 5.0
+_HEADERS_WITHIN_MM = 30.0
+"""Headers that are further from the best pose are simply wrong."""
 
 
 class _Level(NamedTuple):
@@ -35,14 +42,30 @@ def register_rigid(ct: Volume, mr: Volume, depth: Float[np.ndarray, "i j k"]) ->
     """The turn and shift that maximise the normalised mutual information of a CT in HU and an MR.
 
     `depth` is below the MR's outline, in mm. The result's `pose` maps the MR's world to the CT's. The two
-    may have unrelated origins and fields of view: the search starts both from their headers and from the
-    best overlaps of their silhouettes. A volume one slice thick moves only within its plane.
+    may have unrelated origins and fields of view. A volume one slice thick moves only within its plane.
+
+    If the bones fit better where the headers put them, that pose is kept: soft tissue deforms between two
+    examinations, and there is enough of it to pull the bones apart.
     """
-    body = shrink(reorient(Volume(depth, mr.affine), np.eye(4)), 3.0)
+    found, body = search_pose(ct, mr, depth), _body(mr, depth)
+    ct, frame, level = reorient(ct, np.eye(4)), _frame(body), _LEVELS[-1]._replace(samples=2**17)
+    poses = frame, found.pose @ frame
+    if np.linalg.norm((poses[1] - poses[0])[:, 3]) > _HEADERS_WITHIN_MM:
+        return found
+    samples = _samples(_blurred(reorient(mr, np.eye(4)), level.mm), body, frame, level)
+    small = _blurred(_crop(ct, samples, poses[1]), level.mm)
+    given, searched = _fits_of_bones(samples, small, poses)
+    if given > _CLEARLY_BETTER * searched:
+        return match_at(frame, samples, lookup(small))._replace(pose=np.eye(4))
+    return found
+
+
+def search_pose(ct: Volume, mr: Volume, depth: Float[np.ndarray, "i j k"]) -> Match:
+    """Climb from the headers and from the best overlaps of the two silhouettes, on ever finer grids."""
+    body = _body(mr, depth)
     ct, mr = reorient(ct, np.eye(4)), reorient(mr, np.eye(4))
     frame = _frame(body)
-    flat = np.array(mr.grid.shape) == 1
-    free = np.concatenate([~flat, flat if flat.any() else ~flat])
+    flat, free = np.array(mr.grid.shape) == 1, _freedom(mr.grid)
 
     best = None
     for level in _LEVELS:
@@ -55,9 +78,62 @@ def register_rigid(ct: Volume, mr: Volume, depth: Float[np.ndarray, "i j k"]) ->
             samples = _deep_in_ct(samples, shrink(small, 3.0), best.pose)
         table = lookup(small)
         matches = [maximise(start, samples, table, free, level.mm / 2, level.tolerance) for start in starts]
-        best = max(matches, key=lambda match: match.shared * match.overlap**0.5)
+        best = max(matches, key=lambda match: match.merit)
     assert best is not None
     return best._replace(pose=best.pose @ np.linalg.inv(frame))
+
+
+def _fits_of_bones(samples: Samples, ct: Volume, poses: Sequence[np.ndarray]) -> list[float]:
+    """At each pose, the mutual information around the bones over the MR's brightness in their cortex.
+
+    Cortical bone is dark in every sequence. Either measure alone is misled in some real limbs.
+    """
+    indices = [_indices(ct, samples, pose).T for pose in poses]
+    near = within(ct.data > _BONE_HU, _NEAR_BONE_MM, ct.grid.spacing)
+    chosen = np.any([ndimage.map_coordinates(near, each, order=0) for each in indices], axis=0)
+    cortices = [ndimage.map_coordinates(ct.data, each, order=1) > _CORTEX_HU for each in indices]
+    if min(map(np.count_nonzero, cortices)) < _FEWEST_SAMPLES:
+        return [0.0] * len(poses)
+    around, table = Samples(samples.points.compress(chosen, 1), samples.values[chosen]), lookup(ct)
+    return [
+        match_at(pose, around, table).merit / float(samples.values[cortex].mean())
+        for pose, cortex in zip(poses, cortices, strict=True)
+    ]
+
+
+def channel_motions(channels: Sequence[Volume], depth: Float[np.ndarray, "i j k"]) -> Iterator[float]:
+    """How far each further MR channel must move to fit the first, in mm: the root mean square over the body.
+
+    All share the grid of `depth`, with axes in RAS order. Motions beyond about 20 mm are understated.
+    """
+    if len(channels) < 2:
+        return
+    body, level = Volume(depth, channels[0].affine), _LEVELS[0]
+    frame, free = _frame(body), _freedom(body.grid)
+    samples = _samples(_blurred(channels[0], 3.0), body, frame, level._replace(samples=2**13))
+    for channel in channels[1:]:
+        pose = maximise(
+            frame, samples, lookup(like_ct(_blurred(channel, 3.0))), free, 2.0, level.tolerance
+        ).pose
+        motion = np.linalg.solve(frame, pose)[:3] - np.eye(4)[:3]
+        yield float(np.sqrt(np.square(motion[:, :3] @ samples.points + motion[:, 3:]).sum(0).mean()))
+
+
+def like_ct(mr: Volume) -> Volume:
+    """A normalised MR on the scale of a CT, with its background as air, so that it is registered as one."""
+    return Volume(
+        np.interp(mr.data, [0, 0.2, 0.75, 1.4], [-1000, -200, 200, 1200]).astype(np.float32), mr.affine
+    )
+
+
+def _freedom(grid: Grid) -> Bool[np.ndarray, "6"]:
+    """Which of the three shifts and three turns are free."""
+    flat = np.array(grid.shape) == 1
+    return np.concatenate([~flat, flat if flat.any() else ~flat])
+
+
+def _body(mr: Volume, depth: Float[np.ndarray, "i j k"]) -> Volume:
+    return shrink(reorient(Volume(depth, mr.affine), np.eye(4)), 3.0)
 
 
 def _frame(body: Volume) -> Float[np.ndarray, "4 4"]:

@@ -1,12 +1,15 @@
+from .crossval import compare_methods as compare_methods
 from .demo import run_demo as run_demo
 from .evaluate import report_predictions as report_predictions
 from .export import export_attenuation as export_attenuation
 from .export import export_density as export_density
 from .export import export_dicom as export_dicom
 from .export import export_radiograph as export_radiograph
+from .fit import fit_cohort as fit_cohort
 from .imaging import ImagingSettings as ImagingSettings
 from .imaging import deconvolve_picture as deconvolve_picture
 from .imaging import reconstruct_scan as reconstruct_scan
+from .info import describe_model as describe_model
 from .predict import predict_cohort as predict_cohort
 from .prepare import prepare_cohort as prepare_cohort
 from .recover import recover_signals as recover_signals

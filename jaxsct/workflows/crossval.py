@@ -1,5 +1,6 @@
 """What `jaxsct crossval` does: from a cohort on disk to scores, a report and the best method's model."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,8 +23,8 @@ class Compared(NamedTuple):
 
 
 def compare_methods(
-    cohort: Path,
-    out: Path,
+    cohort: str | os.PathLike[str],
+    out: str | os.PathLike[str],
     candidates: Sequence[Settings],
     *,
     folds: int | None = None,
@@ -33,6 +34,7 @@ def compare_methods(
     progress: Progress = silently,
 ) -> Compared:
     """Cross-validate the candidates, and write their scores, a report and the best one's model into `out`."""
+    out = Path(out)
     patients, model = read_cohort(cohort, ct_offset=ct_offset), out / "model.safetensors"
     check_outputs([model, *comparison_files(out)], patients.files)
     comparison = cross_validate(

@@ -1,5 +1,6 @@
 """What `jaxsct fit` does: from a cohort on disk to a model file."""
 
+import os
 from pathlib import Path
 
 import jax
@@ -14,8 +15,8 @@ from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES
 
 
 def fit_cohort(
-    cohort: Path,
-    out: Path,
+    cohort: str | os.PathLike[str],
+    out: str | os.PathLike[str],
     settings: Settings,
     *,
     auto_classes: bool = False,
@@ -27,6 +28,7 @@ def fit_cohort(
 
     Of several processes, only the first writes files.
     """
+    out = Path(out)
     patients, first = read_cohort(cohort, ct_offset=ct_offset), jax.process_index() == 0
     checkpoint = CheckpointFile(out.parent / f"{out.name}.checkpoint")
     check_outputs([out, checkpoint.path] if first else [], patients.files)

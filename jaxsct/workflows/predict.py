@@ -5,16 +5,13 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
-import numpy as np
-
 from jaxsct.core.errors import FlagWarning, InputError
 from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.digests import digest, textures
-from jaxsct.io.models import read_model
+from jaxsct.io.models import model_digest, read_model
 from jaxsct.io.predictions import Format, check_same_run, prediction_files, write_prediction
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
@@ -56,7 +53,7 @@ def predict_cohort(
     check_outputs([path for paths in outputs for path in paths], [*patients.files, *inputs])
     settings = model.settings.summary() | {"training_patients": model.patients, "estimate": estimate}
     made_by = {
-        "model": digest(*map(np.asarray, jax.tree.leaves(model)), model.settings),
+        "model": model_digest(model),
         "estimate": estimate,
     }
 

@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 import subprocess
 import sys
@@ -90,3 +91,17 @@ def test_help_imports_nothing_heavy():
     code = "import sys; from jaxsct.cli.main import main; main(['fit', '--help']); print(*sys.modules)"
     words = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "Examples:" in words and not {"jax", "numpy", "matplotlib", "SimpleITK"} & set(words.split())
+
+
+def test_a_model_of_a_corrected_cohort_corrects_a_raw_patient(cli, cohort, tmp_path):
+    prepared, model = tmp_path / "prepared", tmp_path / "model"
+    cli("prepare", cohort, "--out", prepared, "--n4", "--no-register")
+    cli("fit", prepared, "--out", model, "--method", "gmm", "--classes", 5, *QUICK)
+    assert "corrected by N4" in cli("info", model).out
+    for name, source in ("raw", cohort), ("corrected", prepared):
+        assert cli("predict", model, source / "simulated-001", "--out", tmp_path / name).status == 0
+    raw, corrected = (
+        nibabel.load(tmp_path / name / "simulated-001/sct.nii.gz") for name in ("raw", "corrected")
+    )
+    np.testing.assert_allclose(raw.get_fdata(), corrected.get_fdata(), atol=1)
+    assert json.loads((tmp_path / "raw/simulated-001/sct.json").read_text())["trained_on"]

@@ -3,10 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from jaxsct import InputError
 from jaxsct.io import read_cohort
+from jaxsct.sct import Patient, Scan
 from jaxsct.sct.phantom import simulate_patient
-from jaxsct.sct.preparation import prepare_patient
+from jaxsct.sct.preparation import align_channel, prepare_patient
 from jaxsct.volumes.grids import Grid, Volume, resample
+from jaxsct.volumes.registration import search_pose
 from tests.io.scanner import positions, rigid, turned
 
 
@@ -110,3 +113,33 @@ def test_undoes_10_mm_and_5_degrees_on_a_real_limb(data_dir, name):
     assert largest_move(np.linalg.inv(still.transform) @ alignment.transform @ motion, limb) < 1.5
     assert largest_move(still.transform, limb) < (10 if name == "STS_034" else 6)
     assert alignment.flags == ()
+
+
+def test_the_headers_pose_is_kept_if_the_bones_fit_better_there(data_dir):
+    """In this limb the soft tissue pulls the femur's cortex on to bright marrow."""
+    (limb,) = read_cohort(data_dir / "limbs" / "STS_049")
+    _, alignment = prepare_patient(alone(limb), Volume(limb.ct, limb.affine))
+    np.testing.assert_array_equal(alignment.transform, np.eye(4))
+
+
+def test_soft_tissue_that_moved_does_not_pull_a_bone_out_of_place():
+    x, y, z = np.moveaxis(positions((70, 70, 24), affine := np.diag([2.0, 2, 3, 1])), -1, 0) - 70
+
+    def limb(shift):
+        radius, flesh = np.hypot(x, y), np.hypot(x - shift, y)
+        fat = (flesh > 44) | (np.sin((x - shift) / 5) * np.sin(y / 6) * np.sin(z / 9) > 0.2)
+        return np.select([radius < 6, radius < 11, flesh > 58, fat], [1, 3, 0, 1], 2)
+
+    patient = Patient(np.float32([0, 1, 0.4, 0.05])[limb(0)][..., None], affine, ("mr",))
+    ct = Volume(np.float32([-1000, -100, 50, 1200])[limb(6)], affine)
+    assert abs(search_pose(ct, Volume(patient.mr[..., 0], affine), Scan.of(patient).depth).pose[0, 3]) > 4
+    assert prepare_patient(patient, ct)[1].shift_mm < 1
+
+
+def test_a_channel_of_another_examination_is_registered_or_refused(head):
+    motion, first = rigid([6, -4, 9], [40, -90, 300]), Volume(head.mr[..., :2], head.affine, frame="first")
+    aligned = align_channel(first, Volume(*turned(head.mr[..., 2:], motion @ head.affine), frame="second"))
+    error = aligned.affine @ np.linalg.inv(turned(head.mr[..., 2:], head.affine)[1])
+    assert largest_move(error, head) < 1 and aligned.frame == "first"
+    with pytest.raises(InputError, match="too little of the same anatomy"):
+        align_channel(first, Volume(np.random.default_rng(0).random((30, 30, 30)), head.affine))

@@ -26,7 +26,8 @@ def prepare(
     out: Annotated[Path, typer.Option(help="The folder for the cohort.")],
     register: Annotated[bool, typer.Option(help="Move each CT rigidly on to its MR.")] = True,
     n4: Annotated[
-        bool, typer.Option("--n4", help="Correct the MR's bias field. New patients then need it too.")
+        bool,
+        typer.Option("--n4", help="Correct the MR's bias field. The model then corrects new patients too."),
     ] = False,
     spacing: Annotated[
         float | None, typer.Option(help="Resample to cubic voxels of this many mm. By default the MR's grid.")

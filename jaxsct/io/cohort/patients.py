@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, warn
+from jaxsct.core.errors import InputError, about, warn
 from jaxsct.core.workers import in_threads
 from jaxsct.io.cohort.channels import Channel
 from jaxsct.io.cohort.images import read_ct
@@ -92,10 +92,12 @@ def _read_mr(files: PatientFiles, channels: Sequence[Channel]) -> Volume:
         stack = volume.data.reshape((*volume.grid.shape, -1), order="F")
         stack = np.abs(stack) if np.iscomplexobj(stack) else stack
         if len({mr.frame, volume.frame} - {None}) > 1 or _other_examination(files, paths[0], path):
-            raise InputError(
-                f"patient {files.name}: {paths[0]} and {path} are from different examinations, so they "
-                "are not registered to each other"
-            )
+            from jaxsct.sct.preparation import align_channel
+
+            subject = f"patient {files.name}: {paths[0]} and {path} are from different examinations"
+            with about(subject):
+                volume = align_channel(volumes[0], volume)
+            warn(f"{subject}, and were registered rigidly to each other")
         for index, channel in enumerate(channels):
             if channel.path == path:
                 echo = Volume(stack[..., channel.echo or 0], volume.affine)

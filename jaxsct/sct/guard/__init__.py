@@ -1,6 +1,19 @@
 """Telling when a new patient's MR is unlike the training cohort's, so that its sCT cannot be trusted."""
 
 from jaxsct.sct.guard.cohort import Guard, Norm, fit_guard
+from jaxsct.sct.guard.findings import Flag, View
+from jaxsct.sct.guard.limits import Measurements, measure, sd_in_body
 from jaxsct.sct.guard.signatures import Signature, signature
 
-__all__ = ["Guard", "Norm", "Signature", "fit_guard", "signature"]
+__all__ = [
+    "Flag",
+    "Guard",
+    "Measurements",
+    "Norm",
+    "Signature",
+    "View",
+    "fit_guard",
+    "measure",
+    "sd_in_body",
+    "signature",
+]

@@ -11,7 +11,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.sct.guard.signatures import PERCENTILES, Contrast, Signature, split
+from jaxsct.sct.guard.findings import Finding, View
+from jaxsct.sct.guard.limits import UNCERTAINTY, Limits, Measurements, exceeded, fit_limits, flag
+from jaxsct.sct.guard.signatures import PERCENTILES, Contrast, Signature, signature, split
 
 _PRIOR_PATIENTS = 8
 """How many training patients the assumed spreads count for."""
@@ -46,14 +48,23 @@ class Norm(eqx.Module):
 
 
 class Guard(eqx.Module):
-    """Means and covariances over the training cohort; nothing in it names a patient."""
+    """Means, covariances and limits over the training cohort; nothing in it names a patient."""
 
     thickness: Norm
     contrast: Norm
     channels: tuple[str, ...] = eqx.field(static=True)
+    limits: Limits = eqx.field(static=True, default=())
+    most_sd_hu: float | None = eqx.field(static=True, default=None)
+
+    def inspect(self, view: View, sd_hu: float) -> tuple[str, ...]:
+        """Every flag of a patient, for whom the model predicts this mean SD in the body."""
+        flags = [*exceeded(view, self.limits), *self.flags(signature(view.scan))]
+        if self.most_sd_hu is not None and sd_hu > self.most_sd_hu:
+            flags.append(flag("uncertainty", Finding(sd_hu), self.most_sd_hu))
+        return tuple(flags)
 
     def flags(self, signature: Signature) -> tuple[str, ...]:
-        """A sentence for each way in which the patient is unlike the training cohort."""
+        """A sentence for each way in which the patient's signature is unlike the training cohort's."""
         thickness, contrast = split(signature, len(self.channels))
         return (
             *(self._swap_flags(contrast) or self._contrast_flags(contrast)),
@@ -89,14 +100,26 @@ class Guard(eqx.Module):
         ]
 
 
-def fit_guard(signatures: Sequence[Signature], channels: Sequence[str]) -> Guard:
-    """From the signatures of one or more training patients."""
+def fit_guard(
+    signatures: Sequence[Signature],
+    channels: Sequence[str],
+    measurements: Sequence[Measurements] = (),
+    sds_hu: Sequence[float] = (),
+) -> Guard:
+    """Fit a guard to the signatures of one or more training patients.
+
+    `train` also gives it their measurements, and the mean SDs that the model predicts for some of them.
+    """
     if not len(signatures):
         raise InputError("a guard needs at least one training patient")
     thickness, contrast = map(
         np.stack, zip(*(split(each, len(channels)) for each in signatures), strict=True)
     )
-    return Guard(Norm.fit(thickness, 0.15, 0.08), Norm.fit(contrast, 0.07, 0.01), tuple(channels))
+    limits = fit_limits(measurements) if len(measurements) else ()
+    most_sd_hu = UNCERTAINTY.limit(np.asarray(sds_hu)) if len(sds_hu) else None
+    return Guard(
+        Norm.fit(thickness, 0.15, 0.08), Norm.fit(contrast, 0.07, 0.01), tuple(channels), limits, most_sd_hu
+    )
 
 
 def _likeliest_order(contrast: Contrast, usual: Contrast) -> list[int]:

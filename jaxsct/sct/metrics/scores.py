@@ -56,7 +56,7 @@ def quick_score(synthetic: SyntheticCT, patient: Patient) -> dict[str, float]:
     """The part of `score` that is cheap: MAE and mean error, overall and by tissue, Dice and coverage."""
     truth, voxels = _truth_and_voxels(synthetic, patient)
     errors = _count_errors(truth, synthetic, voxels, ceiling_hu(2025))
-    return _error_scores(errors) | _interval_scores(truth, synthetic, voxels)
+    return error_scores(errors) | _interval_scores(truth, synthetic, voxels)
 
 
 def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) -> Evaluation:
@@ -64,7 +64,7 @@ def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) 
     truth, voxels = _truth_and_voxels(synthetic, patient)
     ceiling, estimate, count = ceiling_hu(synthrad), np.asarray(synthetic.estimate), np.count_nonzero(voxels)
     errors = _count_errors(truth, synthetic, voxels, ceiling)
-    by_voxel = _error_scores(errors)
+    by_voxel = error_scores(errors)
     relative = errors.clipped_squares / count / (ceiling - FLOOR_HU) ** 2
     scores = {"mae": by_voxel["mae"], "psnr": -10 * math.log10(relative) if relative else math.inf}
     scores |= structural_similarity(truth, estimate, voxels, ceiling)._asdict() | by_voxel
@@ -143,7 +143,7 @@ def _count_errors(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarray,
     return errors
 
 
-def _error_scores(errors: Errors) -> dict[str, float]:
+def error_scores(errors: Errors) -> dict[str, float]:
     ranges = {"": (-math.inf, math.inf)} | {f"_{name}": bounds for name, bounds in TISSUES.items()}
     scores = {}
     for suffix, (above, up_to) in ranges.items():

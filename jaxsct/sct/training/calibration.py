@@ -13,7 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsct.mixtures import Predictive
+from jaxsct.sct.guard import sd_in_body
 from jaxsct.sct.intervals import TAIL, Tails, band, nominal_tails
+from jaxsct.sct.metrics.scores import error_scores
+from jaxsct.sct.metrics.voxel_sums import Errors
+from jaxsct.sct.record import SCORES
 from jaxsct.sct.training.samples import Sample
 
 if TYPE_CHECKING:
@@ -25,8 +29,9 @@ _PRIOR_PATIENTS = 0.1
 _VOXELS_A_PATIENT = 2**15
 _VOXELS = 2**20
 
-Observed = Float[np.ndarray | Array, "voxels 3"]
-"""Each voxel's band, and the largest tail on either side with which the interval would hold its CT."""
+Observed = Float[np.ndarray | Array, "voxels 6"]
+"""Each voxel's band, the largest tail on either side with which the interval would hold its CT, that CT,
+and the predicted mean and SD."""
 
 
 def observe(fitted: "Method", sample: Sample, patients: int) -> np.ndarray:
@@ -47,13 +52,21 @@ def choose_tails(observed: Observed, patients: int) -> Tails:
     # Patients differ far more than voxels do, so a few patients move the levels only part of the way.
     tails, trust = np.array(nominal_tails()), patients / (patients + _PRIOR_PATIENTS)
     for index, tail in enumerate(tails):
-        if len(members := observed[observed[:, 0] == index, 1:]):
+        if len(members := observed[observed[:, 0] == index, 1:3]):
             wanted = np.clip(np.quantile(members, TAIL, axis=0), 1e-4, 0.45)
             tail += (wanted - TAIL) * trust * len(members) / (len(members) + _PRIOR_VOXELS)
     return tails
 
 
+def assess(observed: Observed) -> list[float]:
+    """One patient's `record.SCORES`, and then their mean predicted SD in the body."""
+    ct, mean, sd = np.asarray(observed[:, 3:]).T
+    scores = error_scores(Errors.of(ct, mean, np.inf))
+    return [*(scores[name] for name in SCORES), sd_in_body(mean, sd)]
+
+
 @jax.jit
 def _tail_probabilities(distribution: Predictive, ct: Float[np.ndarray, " voxels"]) -> Observed:
     mean, below = distribution.mean(), distribution.cdf(ct)
-    return jnp.stack([band(mean), jnp.where(ct < mean, below, 1), jnp.where(ct > mean, 1 - below, 1)], 1)
+    tails = jnp.where(ct < mean, below, 1), jnp.where(ct > mean, 1 - below, 1)
+    return jnp.stack([band(mean), *tails, ct, mean, distribution.sd()], 1)

@@ -27,11 +27,18 @@ class Checkpointer:
 
     def __init__(self, checkpoint: Checkpoint | None, settings: Settings, digests: Sequence[bytes]) -> None:
         plan = f"{version('jaxsct')} {settings}".encode()
-        self._fingerprint = hashlib.sha256(plan + b"".join(digests)).hexdigest()
+        self.fingerprint = hashlib.sha256(plan + b"".join(digests)).hexdigest()
         self._checkpoint = checkpoint if jax.process_index() == 0 else None
-        saved = self._checkpoint.load(self._fingerprint) if self._checkpoint else {}
+        saved = self._checkpoint.load(self.fingerprint) if self._checkpoint else {}
         names, *arrays = gather({jax.process_index(): [np.array(list(saved), str), *saved.values()]})[0]
         self._arrays = dict(zip(names.tolist(), arrays, strict=True))
+
+    def __getitem__(self, name: str) -> np.ndarray | None:
+        return self._arrays.get(name)
+
+    def __setitem__(self, name: str, array: np.ndarray) -> None:
+        """It is saved with the next stage's result."""
+        self._arrays[name] = np.asarray(array, order="C")
 
     def restore(self, stage: str, like: _Tree) -> Result[_Tree] | None:
         """The stage's result so far. Its value has the structure of `like`."""
@@ -46,4 +53,4 @@ class Checkpointer:
         if self._checkpoint is not None:
             for index, leaf in enumerate(jax.tree.leaves(result)):
                 self._arrays[f"{stage} {index}"] = np.asarray(leaf, order="C")
-            self._checkpoint.save(self._arrays, self._fingerprint)
+            self._checkpoint.save(self._arrays, self.fingerprint)

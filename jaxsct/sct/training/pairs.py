@@ -12,7 +12,9 @@ from jaxsct.core.cluster import is_mine
 from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress
 from jaxsct.core.workers import one_ahead
+from jaxsct.sct.acquisition import describe
 from jaxsct.sct.patient import CT_RANGE_HU, Patient
+from jaxsct.sct.record import mr_digest
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
 
@@ -33,6 +35,9 @@ class Pair(NamedTuple):
     number: int
     """The patient's place in the cohort, from 0."""
     cohort_size: int
+    acquired: Float[np.ndarray, "5"]
+    """What `acquisition.describe` says of the patient."""
+    mr_digest: str
 
     @classmethod
     def of(cls, patient: Patient, settings: Settings, number: int = 0, cohort_size: int = 1) -> "Pair":
@@ -45,7 +50,18 @@ class Pair(NamedTuple):
         if not usable.any():
             raise InputError(f"patient {patient.name} has no voxel with a CT value inside the mask")
         np.nan_to_num(ct, copy=False)
-        return cls(scan, ct, mask, usable, patient.channels, patient.kvp, number, cohort_size)
+        return cls(
+            scan,
+            ct,
+            mask,
+            usable,
+            patient.channels,
+            patient.kvp,
+            number,
+            cohort_size,
+            describe(patient),
+            mr_digest(patient, patient.channels),
+        )
 
     def share(self, settings: Settings) -> int:
         """This patient's equal share of `settings.voxels`."""

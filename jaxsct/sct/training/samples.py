@@ -12,11 +12,12 @@ from jaxtyping import Float, PyTree, UInt8
 from jaxsct.core.cluster import gather
 from jaxsct.mixtures import Voxels
 from jaxsct.sct.features.inputs import Inputs
-from jaxsct.sct.guard import Signature, signature
+from jaxsct.sct.guard import Measurements, Signature, View, measure, signature
+from jaxsct.sct.record import tissue_ml
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.training.pairs import Pair
 from jaxsct.sct.training.spill_cache import SpillCache
-from jaxsct.volumes.outline import thinned
+from jaxsct.volumes.grids import thinned
 
 _SHELL_EDGES_MM = np.arange(0.0, 11.0)
 
@@ -49,6 +50,10 @@ class TrainingPatient(NamedTuple):
     kvp: np.ndarray
     """0 if it is not known."""
     signature: Signature
+    measurements: Measurements
+    acquired: Float[np.ndarray, "5"]
+    tissue_ml: Float[np.ndarray, "3"]
+    mr_digest: np.ndarray
     shells: Float[np.ndarray, "3 shells"]
     """In each mm outside the outline: all voxels, those in the mask, and those of them that are air."""
     digest: UInt8[np.ndarray, "32"]
@@ -77,8 +82,7 @@ def extract_samples(
                 digest.update(leaf.ravel()[:: max(leaf.size // 2**20, 1)].tobytes())
             samples[pair.number][key] = cache.put(sample)
             del sample
-        summary = pair.channels, 1 in pair.ct.shape, pair.kvp or 0, signature(pair.scan), _shells(pair)
-        summaries[pair.number] = *summary, np.frombuffer(digest.digest(), np.uint8)
+        summaries[pair.number] = *_summary(pair), np.frombuffer(digest.digest(), np.uint8)
         del pair  # before the next one is made
     gathered = enumerate(gather(summaries))
     return [TrainingPatient._make([*summary, samples.get(number, {})]) for number, summary in gathered]
@@ -93,6 +97,23 @@ def margin_mm(patients: Sequence[TrainingPatient]) -> float:
     total, masked, air = np.sum([patient.shells for patient in patients], axis=0)
     seen = (masked >= total / 2) | ((masked > total / 20) & (air > masked * 2 / 3))
     return float(_SHELL_EDGES_MM[np.append(seen, False).argmin()])
+
+
+def _summary(pair: Pair) -> tuple:
+    """The fields of a `TrainingPatient`, up to its digest."""
+    scan, planar = pair.scan, 1 in pair.ct.shape
+    guarded = signature(scan), measure(View.of(scan, pair.channels, pair.mask))
+    tissues = list(tissue_ml(pair.ct, scan.depth, pair.usable, scan.spacing).values())
+    return (
+        pair.channels,
+        planar,
+        pair.kvp or 0,
+        *guarded,
+        pair.acquired,
+        tissues,
+        pair.mr_digest,
+        _shells(pair),
+    )
 
 
 def _shells(pair: Pair) -> list[np.ndarray]:

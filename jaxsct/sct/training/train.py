@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 
 from jaxsct.core.cluster import gather
 from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress, silently
+from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.guard import fit_guard
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
+from jaxsct.sct.record import SCORES, Record
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.training.checkpoint import Checkpoint, Checkpointer
 from jaxsct.sct.training.pairs import read_pairs
@@ -55,7 +58,21 @@ def train_on(
     """Everything that learns does so here, from these patients alone."""
     checkpointer = Checkpointer(checkpoint, settings, [patient.digest.tobytes() for patient in patients])
     fitted, tails = settings.method_class.train(TrainingSet(patients, settings, progress, checkpointer))
-    channels, voltages = tuple(patients[0].channels.tolist()), {float(patient.kvp) for patient in patients}
-    guard = fit_guard([patient.signature for patient in patients], channels)
+    assessed = checkpointer["assessed"]
+    assessed = np.empty((0, len(SCORES) + 1)) if assessed is None else assessed
+    each = TrainingPatient._make(zip(*patients, strict=True))  # each field, over the patients
+    channels, voltages = tuple(patients[0].channels.tolist()), set(map(float, each.kvp))
+    guard = fit_guard(list(each.signature), channels, list(each.measurements), assessed[:, -1].tolist())
     kvp = (voltages.pop() or None) if len(voltages) == 1 else None
-    return Model(fitted, tails, guard, settings, channels, margin_mm(patients), len(patients), kvp)
+    left_out = len(assessed) < len(patients)
+    record = Record.of(
+        list(map(str, each.mr_digest)),
+        np.array(each.tissue_ml),
+        assessed[:, :-1],
+        left_out,
+        checkpointer.fingerprint,
+    )
+    acquisition = Acquisition.of(np.array(each.acquired))
+    return Model(
+        fitted, tails, guard, settings, channels, margin_mm(patients), len(patients), kvp, acquisition, record
+    )

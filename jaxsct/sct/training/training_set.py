@@ -75,6 +75,13 @@ class TrainingSet:
         return Stencil(len(self.patients[0].channels), all(each.planar for each in self.patients), wide)
 
     def calibrate(self, fitted: "Method") -> Tails:
-        """The levels at which a fitted method's 90% intervals cover 90% of these patients' voxels."""
-        (observed,) = self.concatenate(lambda _, sample: [calibration.observe(fitted, sample, len(self))])
-        return calibration.choose_tails(observed, len(self))
+        """The levels at which a fitted method's 90% intervals cover 90% of these patients' voxels.
+
+        The model keeps the scores of the last patients that it was calibrated on.
+        """
+        found = [
+            each
+            for (each,) in self.collect(lambda _, sample: [calibration.observe(fitted, sample, len(self))])
+        ]
+        self.checkpoint["assessed"] = np.array([calibration.assess(observed) for observed in found])
+        return calibration.choose_tails(np.concatenate(found), len(self))

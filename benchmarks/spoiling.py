@@ -1,0 +1,89 @@
+"""Ways to spoil a patient's MR as scanners and clinics do. Each has a strength."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from jaxsct.sct import Patient, Scan
+
+
+def _bright(patient: Patient) -> np.ndarray:
+    return np.percentile(patient.mr[patient.mask], 90, axis=0)
+
+
+def _positions(patient: Patient) -> np.ndarray:
+    return np.moveaxis(np.indices(patient.mr.shape[:3], np.float32), 0, -1) * patient.spacing.astype(
+        np.float32
+    )
+
+
+def _from_a_point(patient: Patient, least: float, most: float, rng: np.random.Generator) -> np.ndarray:
+    """The distance, in mm, from a random voxel at such a depth below the skin."""
+    scan, positions = Scan.of(patient), _positions(patient)
+    depth = scan.to_file(scan.depth)
+    return np.linalg.norm(positions - rng.choice(positions[(depth >= least) & (depth <= most)]), axis=-1)
+
+
+def _with(patient: Patient, mr: np.ndarray) -> Patient:
+    return replace(patient, mr=mr.astype(np.float32))
+
+
+def noise(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """Rician noise, in percent of bright tissue."""
+    real, imaginary = (
+        percent / 100 * _bright(patient) * rng.standard_normal((2, *patient.mr.shape), np.float32)
+    )
+    return _with(patient, np.hypot(patient.mr + real, imaginary))
+
+
+def bias(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """A smooth field whose logarithm has this SD in the body."""
+    waves = rng.normal(size=(3, 3)) / 160
+    field = np.sin(_positions(patient) @ waves + rng.uniform(0, 7, 3)).sum(-1)
+    field = (field - field[patient.mask].mean()) / field[patient.mask].std()
+    return _with(patient, patient.mr * np.exp(percent / 100 * field.clip(-3, 3))[..., None])
+
+
+def blur(patient: Patient, sd_mm: float, rng: np.random.Generator) -> Patient:
+    return _with(patient, ndimage.gaussian_filter(patient.mr, [*sd_mm / patient.spacing, 0], mode="nearest"))
+
+
+def moved(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
+    """The second half of the channels lies this far from the first."""
+    mr, direction = patient.mr.copy(), rng.normal(size=3)
+    shift = mm * direction / np.linalg.norm(direction) / patient.spacing
+    for channel in range(mr.shape[-1] // 2, mr.shape[-1]):
+        mr[..., channel] = ndimage.shift(mr[..., channel], shift, order=1, mode="nearest")
+    return _with(patient, mr)
+
+
+def fewer_slices(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
+    """The second half of the channels lacks this much of the top of the body."""
+    mr, top = patient.mr.copy(), np.flatnonzero(np.any(patient.mask, (0, 1)))[-1] + 1
+    mr[:, :, top - round(mm / patient.spacing[2]) :, mr.shape[-1] // 2 :] = 0
+    return _with(patient, mr)
+
+
+def void(patient: Patient, radius_mm: float, rng: np.random.Generator) -> Patient:
+    """A ball with nothing but noise in it, at least 10 mm below the skin."""
+    kept = np.clip((_from_a_point(patient, 10, 100, rng) - radius_mm) / 3 + 0.5, 0, 1)[..., None]
+    scan = Scan.of(patient)
+    background = rng.permutation(patient.mr[scan.to_file(scan.depth) < -3])
+    return _with(patient, kept * patient.mr + (1 - kept) * np.resize(background, patient.mr.shape))
+
+
+def marker(patient: Patient, radius_mm: float, rng: np.random.Generator) -> Patient:
+    """A ball of oil that touches the skin."""
+    inside = _from_a_point(patient, -radius_mm - 2, -radius_mm + 1, rng) < radius_mm
+    return _with(patient, np.where(inside[..., None], 1.5 * _bright(patient), patient.mr))
+
+
+def cut(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
+    """One side of the body lies this far beyond the field of view, which is padded with zeros."""
+    scan, mr, axis = Scan.of(patient), patient.mr.copy(), rng.integers(2)
+    body, slices = (np.moveaxis(each, axis, 0) for each in (scan.to_file(scan.depth) > 0, mr))
+    if rng.random() < 0.5:
+        body, slices = body[::-1], slices[::-1]
+    slices[: body.any((1, 2)).argmax() + round(mm / patient.spacing[axis])] = 0
+    return _with(patient, mr)

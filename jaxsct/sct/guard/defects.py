@@ -1,0 +1,106 @@
+"""Measuring the faults that have a place: voids, markers, missing parts, and channels that moved."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from jaxsct.sct.guard.findings import Finding, View
+from jaxsct.volumes.grids import Volume
+from jaxsct.volumes.outline import MAX_DEPTH_MM, signed_distance
+from jaxsct.volumes.registration import channel_motions
+
+_SIDES = ("left", "right"), ("back", "front"), ("foot", "head")
+_DARK_LEVELS = 0.03, 0.12, 0.2
+"""As shares of bright tissue. An implant leaves less signal than a sinus, and a sinus less than bone."""
+_TISSUE_LEVEL = 0.3
+_TRAP_MM = 5.0
+_WALL_MM = 8.0
+_MARKER_LEVELS = 0.5, 1.05, 1.3
+_SPECK_MM = 5.0
+_MARKER_MM = 10.0
+"""The radius of the thickest marker or tube."""
+
+
+def voids(view: View) -> Iterator[Finding]:
+    """The width, in mm, of the largest ball in the body that is darker than each of a few levels.
+
+    A void that breaks through the skin lies outside the outline. It counts if the ball must shrink in order
+    to move and is mostly walled in, which the hollows under a chin and between two legs are not.
+    """
+    flat = np.array(view.depth.shape) == 1
+    reach = np.where(flat, 0, np.ceil(_TRAP_MM / view.spacing)).astype(int)
+    directions = np.random.default_rng(0).normal(size=(256, 3)) * ~flat
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-9
+    for level in _DARK_LEVELS:
+        radii = signed_distance(view.brightness < level, view.spacing)
+        nearby = ndimage.maximum_filter(radii, 2 * reach + 1, mode="constant", cval=np.inf)
+        peaks = np.argwhere(
+            (radii == nearby) & (radii > _TRAP_MM) & (radii < MAX_DEPTH_MM) & (view.depth > -2 * radii)
+        )
+        shells = peaks[:, None] + (radii[*peaks.T][:, None, None] + _WALL_MM) * directions / view.spacing
+        walls = ndimage.map_coordinates(view.depth, shells.T, order=0, cval=-1) > 0
+        counted = view.depth > 0
+        counted[*peaks[walls.mean(0) > 0.5].T] = True
+        yield view.peak(2 * radii * counted)
+
+
+def markers(view: View) -> Iterator[Finding]:
+    """The width, in mm, of the largest bright thing that is thinner than a thumb and stands off the body.
+
+    Ears do so too, but are joined to the head and are less bright than oil. So there are several findings.
+    """
+    body = signed_distance(view.depth > _MARKER_MM, view.spacing) > -_MARKER_MM - view.spacing.min()
+    labels = np.zeros(body.shape, np.int32)
+    detached = (view.depth <= 0) & (view.brightness > _MARKER_LEVELS[0])
+    for region in detached, *(~body & (view.brightness > level) for level in _MARKER_LEVELS):
+        ndimage.label(region, output=labels)
+        largest = (labels == np.bincount(labels[labels > 0], minlength=1).argmax()) & (labels > 0)
+        yield view.share(largest)._replace(value=max(_width(largest, view.spacing), _SPECK_MM))
+
+
+def gaps(view: View) -> Iterator[Finding]:
+    """The share of the body, in percent, in which one channel has no data and another shows tissue."""
+    tissue = view.mr.max(0) > _TISSUE_LEVEL
+    for name, channel in zip(view.channels, view.mr, strict=True):
+        yield view.share(tissue & (channel == 0), name)
+
+
+def cuts(view: View) -> Iterator[Finding]:
+    """On each side, the width in mm of the largest flat face at which tissue meets the end of the data.
+
+    The data ends at the volume's edge, or where a smaller field of view was padded with zeros.
+    """
+    scan, brightness = view.scan, view.scan.mr.max(0)
+    tissue, empty = (brightness > _TISSUE_LEVEL) & (scan.depth > 0), brightness == 0
+    for axis, end in itertools.product(range(3), range(2)):
+        faces = tissue.copy()
+        own, beyond = (np.moveaxis(each, axis, 0)[:: 1 - 2 * end] for each in (faces, empty))
+        own[1:] &= beyond[:-1]
+        index = np.count_nonzero(faces, tuple({0, 1, 2} - {axis})).argmax()
+        face = faces.take([index], axis)
+        if faces.shape[axis] == 1 or not face.any():
+            yield Finding(0.0, _SIDES[axis][end])
+            continue
+        centre = np.argwhere(face).mean(0) + index * np.eye(3)[axis]
+        x, y, z = (scan.affine[:3] @ [*centre, 1]).tolist()
+        yield Finding(_width(face, scan.spacing), _SIDES[axis][end], (x, y, z))
+
+
+def motions(view: View) -> Iterator[Finding]:
+    """How far, in mm, each further channel lies from the first: the root mean square over the body."""
+    channels = [Volume(channel, view.affine) for channel in view.mr]
+    for name, distance in zip(view.channels[1:], channel_motions(channels, view.depth), strict=True):
+        yield Finding(distance, f"{name} and {view.channels[0]}")
+
+
+def left_out(view: View) -> Iterator[Finding]:
+    """The share of the body, in percent, that shows tissue and lies outside the mask."""
+    yield view.share((view.depth > view.spacing.min()) & (view.brightness > _DARK_LEVELS[-1]) & ~view.mask)
+
+
+def _width(region: np.ndarray, spacing: np.ndarray) -> float:
+    """The side, in mm, of a cube, a square or a line of the same size."""
+    steps = spacing[np.array(region.shape) > 1]
+    return float((np.count_nonzero(region) * steps.prod()) ** (1 / max(len(steps), 1)))

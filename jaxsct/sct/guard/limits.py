@@ -1,0 +1,116 @@
+"""How far each measurement of a new patient may exceed the training cohort's, and what to say if it does."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsct.sct.guard import defects, quality
+from jaxsct.sct.guard.findings import Finding, Flag, View
+from jaxsct.volumes.registration import BODY_HU
+
+Measurements = Float[np.ndarray, "findings 2"]
+"""The value of each finding, and the place in `CHECKS` of the check that made it."""
+Limits = tuple[tuple[str, tuple[float, ...]], ...]
+"""Each check's name, with a limit for each of its findings. A check without limits is skipped."""
+
+_SDS = 3.3
+_PRIOR_PATIENTS = 4
+
+
+class Rule(NamedTuple):
+    """The logarithm of a value plus `offset` is taken to be normal, with an SD of about `spread`."""
+
+    offset: float
+    spread: float
+
+    def limit(self, values: Float[np.ndarray, " patients"]) -> float:
+        """Above every training patient. A small cohort leans on the assumed spread."""
+        logarithms, count = np.log(values + self.offset), len(values)
+        variance = (count * logarithms.var() + _PRIOR_PATIENTS * self.spread**2) / (
+            count - 1 + _PRIOR_PATIENTS
+        )
+        # Without the cap, a cohort in which some bodies are cut and others whole would allow any cut.
+        sd = np.clip(variance**0.5, self.spread, 3 * self.spread) * (1 + 1 / count) ** 0.5
+        return float(np.exp(max(logarithms.mean() + _SDS * sd, logarithms.max() + sd / 2)) - self.offset)
+
+
+class Check(NamedTuple):
+    find: Callable[[View], Iterator[Finding]]
+    rule: Rule
+
+
+CHECKS = {
+    "gaps": Check(defects.gaps, Rule(0.5, 0.1)),
+    "motions": Check(defects.motions, Rule(2.0, 0.1)),
+    "left out": Check(defects.left_out, Rule(7.0, 0.1)),
+    "cuts": Check(defects.cuts, Rule(60.0, 0.08)),
+    "voids": Check(defects.voids, Rule(20.0, 0.06)),
+    "markers": Check(defects.markers, Rule(20.0, 0.035)),
+    "noise": Check(quality.noise, Rule(1.0, 0.1)),
+    "background": Check(quality.background, Rule(4.0, 0.1)),
+    "blur": Check(quality.blur, Rule(0.3, 0.07)),
+    "bias": Check(quality.bias, Rule(20.0, 0.08)),
+}
+UNCERTAINTY = Rule(10.0, 0.1)
+
+_SENTENCES = {
+    "gaps": "{subject} has no data in {value:.1f}% of the body, {where}: "
+    "the channels may cover different parts.",
+    "motions": "{subject} lie at least {value:.1f} mm apart, where up to {limit:.1f} mm is ordinary: "
+    "the patient may have moved between them.",
+    "left out": "The mask leaves out {value:.0f}% of the body, {where}, and that tissue has become air.",
+    "cuts": "The field of view cuts off the body's {subject} side over a width of {value:.0f} mm, {where}. "
+    "Up to {limit:.0f} mm is ordinary.",
+    "voids": "The MR has a signal void {value:.0f} mm wide {where}, as round an implant. "
+    "Up to {limit:.0f} mm is ordinary.",
+    "markers": "Something bright and about {value:.0f} mm wide lies outside the skin {where}: "
+    "it may be a marker or a tube.",
+    "noise": "The noise of {subject} is {value:.1f}% of bright tissue, where up to {limit:.1f}% is ordinary.",
+    "background": "The air around the body has {value:.1f}% of the signal of bright tissue, "
+    "where up to {limit:.1f}% is ordinary: there may be noise or ghosts.",
+    "blur": "{subject} is blurred by {value:.1f} mm, where up to {limit:.1f} mm is ordinary: "
+    "it may come from a coarser scan.",
+    "bias": "The brightness of {subject} drifts by {value:.0f}% across the body, "
+    "where up to {limit:.0f}% is ordinary: it has a strong bias field.",
+    "uncertainty": "The model is unsure of this patient: its mean SD in the body is {value:.0f} HU, "
+    "where up to {limit:.0f} HU is ordinary.",
+}
+
+
+def flag(check: str, finding: Finding, limit: float) -> Flag:
+    where = "near RAS ({:z.0f}, {:z.0f}, {:z.0f}) mm".format(*finding.place) if finding.place else ""
+    return Flag(_SENTENCES[check].format(**finding._asdict(), limit=limit, where=where), finding.place)
+
+
+def sd_in_body(estimate: np.ndarray, sd: np.ndarray) -> float:
+    """The mean predicted SD, without the air, of which masks hold very different amounts."""
+    body = estimate > BODY_HU
+    return float(sd[body].sum() / max(np.count_nonzero(body), 1))
+
+
+def measure(view: View) -> Measurements:
+    checks = enumerate(check for check, _ in CHECKS.values())
+    return np.array([(finding.value, index) for index, check in checks for finding in check(view)])
+
+
+def fit_limits(measurements: Sequence[Measurements]) -> Limits:
+    values, made_by = np.stack(measurements)[..., 0].T, measurements[0][:, 1]
+    return tuple(
+        (name, tuple(map(rule.limit, values[made_by == index])))
+        for index, (name, (_, rule)) in enumerate(CHECKS.items())
+    )
+
+
+def exceeded(view: View, limits: Limits) -> Iterator[Flag]:
+    """For each check, a flag of the finding that lies furthest beyond its limit."""
+    for name, most in limits:
+        check = CHECKS[name].find
+        beyond = [
+            (finding, limit)
+            for finding, limit in zip(check(view), most, strict=True)
+            if finding.value > limit
+        ]
+        if beyond:
+            yield flag(name, *max(beyond, key=lambda pair: pair[0].value - pair[1]))

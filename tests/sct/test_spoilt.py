@@ -1,0 +1,155 @@
+"""An MR that is spoilt, or sampled unlike the training cohort's, gives the right sCT or a flag."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import spoiling
+from jaxsct.sct import Patient, Scan, Settings, prepare_patient, quick_score, simulate_cohort, train
+from jaxsct.sct.acquisition import Acquisition, describe
+from jaxsct.sct.guard.limits import Rule
+from jaxsct.sct.preparation import regridded
+from jaxsct.volumes.grids import Grid, Volume, resample
+from tests.io.scanner import positions, rigid, turned
+
+SIZE = 56
+SETTINGS = Settings("gmm", classes=12, voxels=12_000)
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return list(simulate_cohort(3, size=SIZE, seed=4))
+
+
+@pytest.fixture(scope="module")
+def model(cohort):
+    return train(cohort, SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def new():
+    return simulate_cohort(1, size=SIZE, seed=5)[0]
+
+
+@pytest.fixture(scope="module")
+def clean(model, new):
+    return model.predict(new)
+
+
+def mae(synthetic, patient):
+    return quick_score(synthetic, patient)["mae"]
+
+
+def flag_with(words, synthetic):
+    found = [flag for flag in synthetic.flags if words in flag]
+    assert found, synthetic.flags
+    return found[0]
+
+
+def test_an_ordinary_patient_is_not_flagged_with_any_whole_mask(model, new, clean):
+    assert clean.flags == ()
+    for mask in None, np.ones_like(new.mask):
+        assert model.predict(replace(new, mask=mask)).flags == ()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "strength", "words"),
+    [
+        (spoiling.noise, 15, "noise of mr_"),
+        (spoiling.bias, 45, "bias field"),
+        (spoiling.blur, 4, "blurred"),
+        (spoiling.moved, 11, "may have moved"),
+        (spoiling.fewer_slices, 14, "mr_flip30_echo1 has no data"),
+    ],
+)
+def test_a_spoilt_mr_is_flagged_with_its_cause(model, new, spoil, strength, words):
+    flag_with(words, model.predict(spoil(new, strength, np.random.default_rng(0))))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "strength", "words"),
+    [(spoiling.void, 22, "void"), (spoiling.marker, 7, "marker"), (spoiling.cut, 15, "cuts off")],
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_local_flag_says_where_whatever_the_files_axes(model, new, spoil, strength, words, seed):
+    spoilt = spoil(new, strength, np.random.default_rng(seed))
+    changed = positions(new.mask.shape, new.affine)[(np.abs(spoilt.mr - new.mr) > 150).any(-1)]
+    mr, affine = turned(spoilt.mr, new.affine)
+    flag = flag_with(words, model.predict(Patient(mr, affine, new.channels)))
+    assert np.linalg.norm(flag.place - changed.mean(0)) < (30 if words == "cuts off" else 15)
+    assert f"({flag.place[0]:z.0f}, " in flag
+
+
+def test_a_volume_that_ends_inside_the_body_is_flagged_where_training_was_whole(model, new):
+    top = np.flatnonzero(new.mask.any((0, 1)))[-1] - 3
+    cropped = Patient(new.mr[:, :, :top], new.affine, new.channels)
+    flag_with("head side", model.predict(cropped))
+
+
+def test_a_mask_of_part_of_the_body_is_flagged(model, new):
+    front = positions(new.mask.shape, new.affine)[..., 1] > 50
+    flag = flag_with("leaves out", model.predict(replace(new, mask=new.mask & ~front)))
+    assert flag.place[1] > 50
+
+
+def test_an_unsure_model_says_so(model, new):
+    strict = replace(model, guard=replace(model.guard, most_sd_hu=model.guard.most_sd_hu / 2))
+    flag_with("unsure", strict.predict(new))
+
+
+def test_a_gap_between_two_limbs_is_air(model, new):
+    """Two halves of a head lie two voxels apart, and the outline closes over the gap."""
+    half, air = SIZE // 2, new.mr[:2]
+    pair = Patient(np.concatenate([new.mr[:half], air, new.mr[half:]]), new.affine, new.channels)
+    pair = replace(pair, mask=np.ones(pair.mr.shape[:3], bool))
+    depth = Scan.of(pair).depth
+    assert (depth[half : half + 2] > 10).any()
+    assert (replace(model, record=None).predict(pair).estimate[half : half + 2] > 200).any()
+    estimate = model.predict(pair).estimate
+    assert estimate[half : half + 2][depth[half : half + 2] > 0].max() <= -200
+    assert estimate[depth < -10].max() <= -200
+
+
+def test_a_patient_gets_the_bias_correction_of_the_training_cohort(cohort, new):
+    model = train([prepare_patient(each, correct_bias=True)[0] for each in cohort], SETTINGS)
+    corrected = model.predict(prepare_patient(new, correct_bias=True)[0])
+    np.testing.assert_allclose(model.predict(new).estimate, corrected.estimate, atol=0.01)
+    forgetful = replace(model, acquisition=Acquisition())
+    assert np.abs(forgetful.predict(new).estimate - corrected.estimate).max() > 100
+
+
+@pytest.mark.parametrize(
+    ("size", "words"), [(SIZE // 2, "lacks detail"), (2 * SIZE, "coarser than its grid")]
+)
+def test_twice_or_half_the_voxel_size_is_flagged(model, size, words):
+    flag_with(words, model.predict(simulate_cohort(1, size=size, seed=5)[0]))
+
+
+def test_another_voxel_size_is_resampled_and_comes_back_on_its_own_grid(model):
+    finer = simulate_cohort(1, size=70, seed=5)[0]
+    synthetic = model.predict(finer)
+    assert synthetic.estimate.shape == finer.ct.shape and (synthetic.estimate[~finer.mask] == -1000).all()
+    assert mae(synthetic, finer) < 0.6 * np.abs(finer.ct[finer.mask]).mean()
+    distribution, voxels = model.predictive(finer)
+    assert voxels.shape[1] == finer.mask.sum()
+    assert np.corrcoef(distribution.mean(), synthetic.estimate[*voxels])[0, 1] > 0.8
+
+
+def test_a_tilted_scan_is_turned_upright(model, new):
+    grid = Grid(new.mask.shape, rigid([30, 0, 0], [0, 0, 0]) @ new.affine)
+    tilted = regridded(replace(new, ct=None), grid, cubic=True)
+    assert describe(tilted)[3] == pytest.approx(30)
+    seen = model.acquisition.imitate(tilted)
+    assert describe(seen)[3] == 0
+    truth = resample(Volume(new.mr[..., 1], new.affine), Grid(seen.mask.shape, seen.affine), outside=0)
+    assert np.corrcoef(seen.mr[seen.mask][:, 1], truth[seen.mask])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("patients", [1, 5, 90])
+def test_a_limit_is_seldom_passed_by_ordinary_patients(patients):
+    rng, rule = np.random.default_rng(0), Rule(1.0, 0.1)
+    values = 5 * rng.lognormal(0, 0.1, (500, patients + 10)) - 1
+    limits = np.array([rule.limit(each[:patients]) for each in values])
+    assert (values[:, patients:] > limits[:, None]).mean() < 0.003
+    assert np.median(limits) < 8
