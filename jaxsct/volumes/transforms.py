@@ -7,7 +7,8 @@ from jaxtyping import Float
 from scipy import ndimage
 
 from jaxsct.core.workers import in_threads
-from jaxsct.volumes.grids import Grid, Volume
+from jaxsct.volumes.grids import Grid, Volume, resample
+from jaxsct.volumes.mutual_information import BINS, Samples, lookup, match_at
 
 _COARSE_MM = 2.0
 _INVERSE_STEPS, _INVERSE_TOLERANCE_MM = 60, 0.05
@@ -76,6 +77,15 @@ class Transform:
 
         in_threads(fill, range(grid.shape[2]))
         return replace(volume, data=values, affine=grid.affine)
+
+    def agreement(self, mr: Volume, ct: Volume) -> float:
+        """The normalised mutual information of a fixed MR and a moving CT, where the MR has any signal."""
+        seen = mr.data.ravel() > 0
+        points, values = _points(mr.grid)[:, seen], mr.data.ravel()[seen]
+        bins = 1.5 + (BINS - 4) * np.minimum(values / np.percentile(values, 99), 1)
+        hu = resample(self.moved(ct, mr.grid), mr.grid)
+        samples = Samples(points.astype(np.float32), bins.astype(np.float32))
+        return match_at(np.eye(4), samples, lookup(Volume(np.nan_to_num(hu, nan=-1000), mr.affine))).shared
 
 
 def coarse_grid(grid: Grid, mm: float = _COARSE_MM) -> Grid:

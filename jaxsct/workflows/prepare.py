@@ -30,7 +30,7 @@ from jaxsct.sct.patient import Patient
 from jaxsct.sct.preparation import Alignment, prepare_patient
 from jaxsct.volumes.grids import Volume, shrink
 
-_COARSE_MM, _CLEARLY_CLOSER = 3.0, 0.7
+_COARSE_MM, _CLEARLY_BETTER = 3.0, 1.1
 
 
 class Prepared(NamedTuple):
@@ -168,17 +168,7 @@ def _prepare_as_given(
     if not is_dicom(path):  # only a DICOM object says which way it leads
         coarse = shrink(mr, _COARSE_MM)
         other = read_transform(path, coarse, ct, invert=not invert)
-        given, reverse = (_skin_gap(coarse, each.moved(ct, coarse.grid)) for each in (transform, other))
-        if reverse < _CLEARLY_CLOSER * given - 0.2:
+        if other.agreement(coarse, ct) > _CLEARLY_BETTER * transform.agreement(coarse, ct):
             advice = "leave out" if invert else "use"
             flags.insert(0, f"the transform fits better the other way round, so {advice} --invert-transform")
     return prepared, fit.after(np.linalg.inv(transform.nearest_matrix()), mr.grid), flags
-
-
-def _skin_gap(mr: Volume, ct: Volume) -> float:
-    """Infinite where the CT misses most of the body."""
-    try:
-        fit = prepare_patient(Patient(mr.data[..., None], mr.affine, ("mr",)), ct, register=False)[1]
-    except InputError:
-        return np.inf
-    return fit.skin_gap_mm if fit and fit.covered > 0.5 else np.inf
