@@ -1,73 +1,99 @@
-"""How often the guard flags ordinary patients, and those whose MR was made wrong on purpose."""
+"""How often the guard flags ordinary patients, and how often a spoilt MR gives a wrong sCT without a flag."""
 
-import itertools
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import options, print_table
-from jaxsct.io import read_cohort
-from jaxsct.sct.guard import Guard, Signature, fit_guard, signature
-from jaxsct.sct.patient import Patient
-from jaxsct.sct.phantom import SEQUENCES, simulate_cohort
-from jaxsct.sct.scan import Scan
+from benchmarks import spoiling
+from benchmarks.cohorts import split_heads
+from benchmarks.timing import parser, print_table
+from jaxsct.io import read_cohort, read_model
+from jaxsct.sct import Model, Patient, quick_score, simulate_cohort, train
 
-CHANGES: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
-    "unchanged": lambda mr, ct, mask: mr,
-    "contrast inverted": lambda mr, ct, mask: mr.max() - mr,
-    "contrast inverted inside the mask": lambda mr, ct, mask: mask * (mr.max() - mr),
-    "CT given as the MR": lambda mr, ct, mask: ct,
+Spoilings = dict[str, tuple[Callable[[Patient, float, np.random.Generator], Patient], Sequence[float]]]
+
+OF_ANY_MR: Spoilings = {
+    "Noise, %": (spoiling.noise, (3, 6, 10, 15)),
+    "Bias field, %": (spoiling.bias, (15, 30, 50)),
+    "Blur, mm": (spoiling.blur, (0.7, 1.2, 2, 3)),
+    "Void's radius, mm": (spoiling.void, (12, 20, 28)),
+    "Marker's radius, mm": (spoiling.marker, (5, 8)),
+    "Cut off, mm": (spoiling.cut, (8, 15, 25)),
 }
+OF_TWO_SERIES: Spoilings = {
+    "Second series moved, mm": (spoiling.moved, (0.7, 2, 11)),
+    "Second series shorter, mm": (spoiling.fewer_slices, (4, 20)),
+}
+UNFORESEEN: Spoilings = {
+    "Ghosts, %": (spoiling.ghosts, (10, 25)),
+    "Stripes, %": (spoiling.stripes, (5, 15)),
+    "Dark band, mm": (spoiling.dark_band, (6, 16)),
+}
+"""These played no part in the design of the guard or in the choice of its limits."""
+HEADER = "Spoiling", "Strength", "Flagged", "Wrong", "Wrong without a flag", "Median rise of the MAE, %"
+WRONG = 1.2
 
 
-def sign(patient: Patient, change: str = "unchanged") -> Signature:
-    assert patient.ct is not None and patient.mask is not None
-    mr = CHANGES[change](patient.mr, patient.ct[..., None], patient.mask[..., None])
-    return signature(Scan.of(replace(patient, mr=mr)))
+def outcomes(model: Model, patients: Sequence[Patient]) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each patient is flagged, and their MAE."""
+    found = [(model.predict(patient), patient) for patient in patients]
+    return np.array([bool(each.flags) for each, _ in found]), np.array(
+        [quick_score(*pair)["mae"] for pair in found]
+    )
 
 
-def flagged(guards: Sequence[Guard], signatures: Sequence[Signature]) -> str:
-    count = np.mean([sum(bool(guard.flags(each)) for each in signatures) for guard in guards])
-    return f"{count:.3g} of {len(signatures)}"
+def spoilt(model: Model, patients: Sequence[Patient], spoilings: Spoilings) -> Iterator[Sequence[object]]:
+    flagged, clean = outcomes(model, patients)
+    yield "None", "", flagged.sum(), "", "", f"(MAE {clean.mean():.1f})"
+    for name, (spoil, strengths) in spoilings.items():
+        for strength in strengths:
+            changed = [
+                spoil(each, strength, np.random.default_rng(seed)) for seed, each in enumerate(patients)
+            ]
+            flagged, errors = outcomes(model, changed)
+            wrong, rise = errors > WRONG * clean, 100 * np.median(errors / clean - 1)
+            yield name, str(strength), flagged.sum(), wrong.sum(), (wrong & ~flagged).sum(), f"{rise:.0f}"
 
 
-def heads(data: Path) -> Iterator[list[object]]:
-    """Smaller cohorts are 30 random draws from the training heads, and their counts are means."""
-    cohort, rng = read_cohort(data / "heads"), np.random.default_rng(0)
-    training = np.array([sign(cohort[index]) for index in range(len(cohort)) if index % 4 != 3])
-    guards = [
-        [fit_guard(list(rng.choice(training, size, replace=False)), cohort.channels) for _ in range(draws)]
-        for size, draws in ((90, 1), (20, 30), (5, 30), (2, 30), (1, 30))
-    ]
-    cases = {change: [sign(patient, change) for patient in cohort[3::4]] for change in CHANGES}
-    cases["limbs"] = [sign(patient) for patient in read_cohort(data / "limbs")]
-    for case, signatures in cases.items():
-        yield [case, *(flagged(each, signatures) for each in guards)]
+def mistaken(model: Model, patients: Sequence[Patient]) -> Iterator[Sequence[object]]:
+    changes = {
+        "Contrast inverted": lambda each: each.mr.max() - each.mr,
+        "The CT given as the MR": lambda each: np.repeat(each.ct[..., None], len(each.channels), -1),
+    }
+    if len(model.channels) > 1:
+        changes["Channels swapped"] = lambda each: each.mr[..., ::-1]
+    for name, change in changes.items():
+        changed = [dataclasses.replace(each, mr=change(each)) for each in patients]
+        yield name, sum(bool(model.predict(each).flags) for each in changed)
 
 
-def phantom() -> Iterator[list[object]]:
-    training = [sign(patient) for patient in simulate_cohort(200, size=48)]
-    guards = [fit_guard(training[:size], tuple(SEQUENCES)) for size in (200, 5, 2, 1)]
-    patients = list(simulate_cohort(10, size=48, seed=1))
-    unchanged = [sign(patient) for patient in patients]
-    yield ["unchanged", *(flagged([guard], unchanged) for guard in guards)]
-    orders = [
-        [{first: second, second: first}.get(index, index) for index in range(4)]
-        for first, second in itertools.combinations(range(4), 2)
-    ]
-    swapped = [sign(replace(patient, mr=patient.mr[..., order])) for patient in patients for order in orders]
-    yield ["each pair of channels swapped", *(flagged([guard], swapped) for guard in guards)]
+def cohorts(data: Path | None) -> dict[str, Callable[[], tuple[Sequence[Patient], Sequence[Patient]]]]:
+    def limbs(folder: Path) -> tuple[list[Patient], list[Patient]]:
+        cohort = list(read_cohort(folder / "limbs"))
+        return [each for index, each in enumerate(cohort) if index % 4 != 3], cohort[3::4]
+
+    found = {
+        "phantom": lambda: (simulate_cohort(6, size=64, seed=11), list(simulate_cohort(10, size=64, seed=12)))
+    }
+    return found | ({"heads": lambda: split_heads(data), "limbs": lambda: limbs(data)} if data else {})
 
 
 def main() -> None:
-    chosen = options(__doc__, ["heads", "phantom"])
-    if "heads" in chosen.sections and chosen.data:
-        header = "MR", "90 training heads", "20", "5", "2", "1"
-        print_table("Flagged validation heads", header, heads(chosen.data))
-    if "phantom" in chosen.sections:
-        print_table("Flagged simulated heads", ["MR", "200 training heads", "5", "2", "1"], phantom())
+    arguments = parser(__doc__, ["heads", "phantom", "limbs"])
+    arguments.add_argument(
+        "--models", type=Path, help="a folder with heads.safetensors and so on, to save fitting them"
+    )
+    chosen = arguments.parse_args()
+    for name, split in cohorts(chosen.data).items():
+        if name not in chosen.sections:
+            continue
+        training, new = split()
+        model = read_model(chosen.models / f"{name}.safetensors") if chosen.models else train(training)
+        spoilings = OF_ANY_MR | (OF_TWO_SERIES if len(model.channels) > 1 else {}) | UNFORESEEN
+        print_table(f"Of {len(new)} {name}", HEADER, spoilt(model, new, {} if name == "limbs" else spoilings))
+        print_table("Mistaken files", ["Mistake", "Flagged"], mistaken(model, new))
 
 
 if __name__ == "__main__":

@@ -87,3 +87,23 @@ def cut(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
         body, slices = body[::-1], slices[::-1]
     slices[: body.any((1, 2)).argmax() + round(mm / patient.spacing[axis])] = 0
     return _with(patient, mr)
+
+
+def ghosts(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """Motion moves this share of the signal into two copies, displaced from front to back."""
+    shift = int(rng.uniform(0.1, 0.3) * patient.mr.shape[1])
+    copies = (np.roll(patient.mr, shift, 1) + np.roll(patient.mr, -shift, 1)) / 2
+    return _with(patient, patient.mr + percent / 100 * (copies - patient.mr))
+
+
+def stripes(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """A spike in k-space adds a plane wave of this amplitude, with a period of about 15 mm."""
+    wave = np.exp(1j * _positions(patient) @ rng.normal(0, 0.3, 3))[..., None]
+    return _with(patient, np.abs(patient.mr + percent / 100 * _bright(patient) * wave))
+
+
+def dark_band(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
+    """A saturation band this thick crosses the body, and leaves a fifth of the signal."""
+    y = _positions(patient)[..., 1]
+    middle = np.percentile(y[patient.mask], rng.uniform(30, 70))
+    return _with(patient, patient.mr * np.where(np.abs(y - middle) < mm / 2, 0.2, 1)[..., None])

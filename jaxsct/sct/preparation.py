@@ -95,7 +95,7 @@ def prepare_patient(
     mask = mask & ~np.isnan(hu)
     if not mask.any():
         raise InputError(f"patient {patient.name}: the CT ({ct.grid}) does not reach the MR's body ({grid})")
-    alignment = _judge(transform, grid, hu, depth, None if match is None else match.shared)
+    alignment = _judge(transform, brightness, hu, depth, None if match is None else match.shared)
     return replace(patient, ct=np.nan_to_num(hu, nan=AIR_HU), mask=mask, kvp=ct.kvp), alignment
 
 
@@ -108,7 +108,7 @@ def align_channel(reference: Volume, moving: Volume) -> Volume:
     image, target = like_ct(Volume(other.mr.mean(0), other.affine)), Volume(fixed.mr.mean(0), fixed.affine)
     match = search_pose(image, target, fixed.depth)
     moved = resample(Volume(image.data, np.linalg.solve(match.pose, image.affine)), target.grid)
-    if match.shared < _LEAST_SHARED_BY_MRS or _judge(match.pose, target.grid, moved, fixed.depth, None).flags:
+    if match.shared < _LEAST_SHARED_BY_MRS or _judge(match.pose, target, moved, fixed.depth, None).flags:
         raise InputError("they show too little of the same anatomy to be registered to each other")
     return replace(moving, affine=np.linalg.solve(match.pose, moving.affine), frame=reference.frame)
 
@@ -166,17 +166,25 @@ def _motion(transform: np.ndarray, grid: Grid) -> dict[str, float]:
 
 
 def _judge(
-    transform: np.ndarray, grid: Grid, hu: np.ndarray, depth: np.ndarray, shared: float | None
+    transform: np.ndarray, mr: Volume, hu: np.ndarray, depth: np.ndarray, shared: float | None
 ) -> Alignment:
-    """Outlines g mm apart disagree in g mm of a band on one side of the skin or the other."""
+    """Outlines g mm apart disagree in g mm of a band on one side of the skin or the other.
+
+    Where the MR is exactly zero it has no data, and the CT may rightly show tissue. If that is so nearly all
+    round, as in an MR whose background was removed, the inner side of the band speaks for both.
+    """
     reached = ~np.isnan(hu)
     near = reached & (np.abs(depth) < _SKIN_BAND_MM)
-    within, solid = depth[near] > 0, hu[near] > BODY_HU
-    disagree = [wrong.mean() for wrong in (~solid[within], solid[~within]) if wrong.size]
+    within, solid, blank = depth[near] > 0, hu[near] > BODY_HU, mr.data[near] == 0
+    inner, outer, unseen = (
+        each.mean() if each.size else 0
+        for each in (~solid[within], (solid & ~blank)[~within], blank[~within])
+    )
+    disagree = inner + (max(inner, outer) if unseen > 0.5 else outer)
     return Alignment(
         transform,
-        **_motion(transform, grid),
+        **_motion(transform, mr.grid),
         covered=float(reached[depth > 0].mean()),
-        skin_gap_mm=_SKIN_BAND_MM * min(float(sum(disagree)), 1),
+        skin_gap_mm=_SKIN_BAND_MM * min(float(disagree), 1),
         shared=shared,
     )

@@ -143,3 +143,14 @@ def test_a_channel_of_another_examination_is_registered_or_refused(head):
     assert largest_move(error, head) < 1 and aligned.frame == "first"
     with pytest.raises(InputError, match="too little of the same anatomy"):
         align_channel(first, Volume(np.random.default_rng(0).random((30, 30, 30)), head.affine))
+
+
+def test_tissue_beyond_the_mrs_data_is_no_misfit_but_a_shift_still_is(head):
+    def flags(mr, shift):
+        ct = Volume(head.ct, rigid([0, 0, 0], [shift, 0, 0]) @ head.affine)
+        return prepare_patient(replace(alone(head), mr=mr), ct, register=False)[1].flags
+
+    box = np.zeros_like(head.mr)
+    box[22:42, 20:44] = head.mr[22:42, 20:44]
+    assert flags(box, 0) == ()
+    assert "apart" in flags(head.mr * head.mask[..., None], 12)[0]

@@ -16,24 +16,20 @@ Limits = tuple[tuple[str, tuple[float, ...]], ...]
 """Each check's name, with a limit for each of its findings. A check without limits is skipped."""
 
 _SDS = 3.3
-_PRIOR_PATIENTS = 4
 
 
 class Rule(NamedTuple):
-    """The logarithm of a value plus `offset` is taken to be normal, with an SD of about `spread`."""
+    """The logarithm of a value plus `offset` is taken to be normal, with an SD of at least `spread`."""
 
     offset: float
     spread: float
 
     def limit(self, values: Float[np.ndarray, " patients"]) -> float:
-        """Above every training patient. A small cohort leans on the assumed spread."""
+        """Above every training patient. The SD of a few patients may be too small, so it is widened."""
         logarithms, count = np.log(values + self.offset), len(values)
-        variance = (count * logarithms.var() + _PRIOR_PATIENTS * self.spread**2) / (
-            count - 1 + _PRIOR_PATIENTS
-        )
-        # Without the cap, a cohort in which some bodies are cut and others whole would allow any cut.
-        sd = np.clip(variance**0.5, self.spread, 3 * self.spread) * (1 + 1 / count) ** 0.5
-        return float(np.exp(max(logarithms.mean() + _SDS * sd, logarithms.max() + sd / 2)) - self.offset)
+        observed = logarithms.std(ddof=1) * (1.1 + 2 / (count - 1)) if count > 1 else self.spread
+        sd = max(observed, self.spread) * (1 + 1 / count) ** 0.5
+        return float(np.exp(max(logarithms.mean() + _SDS * sd, logarithms.max() + sd)) - self.offset)
 
 
 class Check(NamedTuple):
