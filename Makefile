@@ -2,8 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA_OPTION := $(if $(DATA),--data=$(DATA))
-TARGETED := mixtures boosting commands cluster accuracy files guard metrics reconstruction spike_slab \
-	spike_slab_images levy
+TARGETED := mixtures boosting commands cluster accuracy files guard metrics reconstruction \
+	real_scans spike_slab spike_slab_images levy
 
 .PHONY: demo test pytest lint bench bench-all reference constraints
 

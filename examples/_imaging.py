@@ -83,3 +83,23 @@ def with_best_weight(
         lambda octave: -decibels(truth, run(octave).image), bounds=octaves, options={"xatol": within}
     )
     return run(best.x)
+
+
+def moving_series(image: np.ndarray, frames: int, motion: str = "beating") -> np.ndarray:
+    """One cycle of an image that is `beating` in its middle, or `breathing` as a whole."""
+    offsets = np.indices(image.shape) - len(image) / 2
+    if motion == "beating":
+        field = offsets / 4 * np.exp(-np.sum(offsets**2, axis=0) / (2 * (len(image) / 8) ** 2))
+    else:
+        field = np.reshape([len(image) / 32, 0], (2, 1, 1))
+    swings = np.sin(2 * np.pi * np.arange(frames) / frames)
+    places = (offsets + len(image) / 2 + swing * field for swing in swings)
+    return np.stack([scipy.ndimage.map_coordinates(image, place, order=1) for place in places])
+
+
+def sixfold(series: np.ndarray, coils: int) -> tuple[np.ndarray, np.ndarray]:
+    """K-space with other random lines in each frame, as coils x frames x image, and its maps."""
+    frames, *shape = series.shape
+    maps = inv.coil_maps(tuple(shape), coils)
+    masks = [inv.variable_density_mask((1, shape[1]), 6, centre=4, decay=1, seed=t) for t in range(frames)]
+    return (np.stack(masks) * noisy(spectrum(maps[:, None] * series), series, 30)).astype(np.complex64), maps

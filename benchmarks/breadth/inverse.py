@@ -226,6 +226,40 @@ def restore(large: bool, _: Path) -> Job:
     return Job(f"{size}², 1 coil", run)
 
 
+@FEATURES.row("`restore`, a folded body with two sets of maps", "inverse.MapSets")
+def folded(large: bool, _: Path) -> Job:
+    size = 400 if large else 160
+    wide = inv.coil_maps((size, size), 8) * scenes.textured_head(size)
+    coils = wide[..., : size // 2] + wide[..., size // 2 :]
+    kspace = inv.variable_density_mask((1, size // 2), 2) * scenes.noisy(
+        scenes.spectrum(coils), abs(coils), 30
+    )
+    return Job(f"{size} x {size // 2}, 8 coils", lambda: inv.restore(inv.mri_problem(kspace), weight=0.003))
+
+
+@FEATURES.row("`restore`, a radial series of low rank", *names("NufftSeries LocallyLowRank"))
+def radial_series(large: bool, _: Path) -> Job:
+    size, frames = (128, 16) if large else (48, 8)
+    spokes = inv.radial_trajectory(size, frames * size // 8, golden=True).reshape(frames, size // 8, -1, 2)
+    series = scenes.moving_series(scenes.textured_head(size), frames)
+    samples = np.asarray(jax.jit(lambda x: inv.NufftSeries(spokes, (size, size))(x))(series))[None]
+    problem = inv.mri_problem(samples, trajectory=spokes, temporal=True).with_temporal_ratio(20)
+    solver = inv.Solver(inv.Prior(temporal="low-rank"))
+    return Job(f"{frames} x {size}²", lambda: inv.restore(problem, solver, 0.001))
+
+
+@FEATURES.row("`restore`, photon counts and a measured PSF", *names("Poisson measured_psf"))
+def photons(large: bool, _: Path) -> Job:
+    random, size = np.random.default_rng(0), 800 if large else 256
+    counts = random.poisson(30 * blurred(size).clip(0))
+    bead = random.poisson(100 + 1e5 * np.pad(inv.disk_psf(7), [(20, 30), (28, 22)]))
+
+    def run() -> object:
+        return inv.restore(inv.deconvolution_problem(counts, inv.measured_psf(bead), noise_model="poisson"))
+
+    return Job(f"{size}²", run)
+
+
 @FEATURES.row(
     "`jaxsct reconstruct`",
     "jaxsct reconstruct",

@@ -47,22 +47,31 @@ class Options(NamedTuple):
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The sampler's seed.")] = 0
 
 
-def run(workflow: Callable[..., Any], shared: Options, nonnegative: bool = False, **files: Any) -> None:
+def run(
+    workflow: Callable[..., Any],
+    shared: Options,
+    nonnegative: bool = False,
+    temporal_prior: str = "gradient",
+    **files: Any,
+) -> None:
     """Call the workflow with a command's own options, and with the shared ones as its settings."""
     from jaxsct.inverse import Prior, Solver
     from jaxsct.workflows import ImagingSettings
 
-    prior = Prior(shared.prior, shared.transform, shared.wavelet, shared.spins, nonnegative)
+    prior = Prior(shared.prior, shared.transform, shared.wavelet, shared.spins, nonnegative, temporal_prior)
     named = {name: value for name, value in shared._asdict().items() if name in ImagingSettings._fields}
     with terminal.progress() as progress:
         settings = ImagingSettings(Solver(prior, shared.max_steps, shared.tol), progress=progress, **named)
-        frames, typical, worth = workflow(settings=settings, **files)
+        frames, typical, worth, ratio = workflow(settings=settings, **files)
     shown = frames[typical]
     terminal.say(
         f"{prior.potential.capitalize()} prior on the {prior.transform}: "
         f"weight {shown.weight:.3g} ({'given' if settings.weight else 'chosen'}), "
         f"noise {shown.noise_sd:.2%} of the intensity, {shown.steps} steps"
     )
+    if ratio:
+        terminal.say(f"Frames linked by the {prior.temporal} prior, at {ratio:.3g} times that weight")
     if worth is not None:
         terminal.say(f"Sampled {settings.samples} steps, worth about {worth:.0f} independent samples")
-    terminal.say(f"Wrote {files['out']}: {len(frames)} {'image' if len(frames) == 1 else 'images'}")
+    kind = "series" if ratio else "image" if len(frames) == 1 else "images"
+    terminal.say(f"Wrote {files['out']}: {len(frames)} {kind}")

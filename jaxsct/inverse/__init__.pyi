@@ -5,6 +5,7 @@ from .imaging.mri import mri_problem as mri_problem
 from .imaging.priors import Prior as Prior
 from .imaging.priors import Solver as Solver
 from .imaging.problem import Problem as Problem
+from .imaging.psf import measured_psf as measured_psf
 from .imaging.restore import Restored as Restored
 from .imaging.restore import restore as restore
 from .imaging.restore import restore_series as restore_series
@@ -25,6 +26,8 @@ from .operators.pointwise import Coils as Coils
 from .operators.pointwise import Mask as Mask
 from .operators.pointwise import Matrix as Matrix
 from .operators.pointwise import Real as Real
+from .operators.scans import MapSets as MapSets
+from .operators.scans import NufftSeries as NufftSeries
 from .operators.wavelets import Wavelet as Wavelet
 from .phantoms import coil_maps as coil_maps
 from .phantoms import disk_psf as disk_psf
@@ -39,10 +42,12 @@ from .potentials.convex import Ball as Ball
 from .potentials.convex import Gaussian as Gaussian
 from .potentials.convex import Laplace as Laplace
 from .potentials.convex import NonNegative as NonNegative
+from .potentials.low_rank import LocallyLowRank as LocallyLowRank
 from .potentials.nonconvex import Cauchy as Cauchy
 from .potentials.nonconvex import Lp as Lp
 from .potentials.nonconvex import SpikeSlab as SpikeSlab
 from .potentials.nonconvex import Student as Student
+from .potentials.poisson import Poisson as Poisson
 from .sampling import radial_mask as radial_mask
 from .sampling import radial_trajectory as radial_trajectory
 from .sampling import spiral_trajectory as spiral_trajectory

@@ -71,6 +71,8 @@ class Volume:
     """
     provenance: dict[str, Any] = field(default_factory=dict)
     """What the header of a file that jaxsct wrote says of it: which `map` it is, its `flags`, and more."""
+    oriented: bool = True
+    """False if the affine gives only the size of the voxels, which a NIfTI header then says."""
 
     @property
     def grid(self) -> Grid:

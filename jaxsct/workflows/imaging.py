@@ -3,24 +3,25 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxsct.core.checks import check_range
-from jaxsct.core.errors import InputError, warn
+from jaxsct.core.errors import InputError, about, warn
 from jaxsct.core.progress import Progress, silently
 from jaxsct.inverse.imaging.deconvolution import deconvolution_problem
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.imaging.restore import Restored, restore_series
-from jaxsct.inverse.imaging.weight import residual_noise_sd
+from jaxsct.inverse.imaging.weight import linked, residual_noise_sd
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.formats.arrays import array_files
 from jaxsct.io.formats.pictures import check_holds, read_picture, write_picture
+from jaxsct.io.mri.images import image_files, nifti_affine, write_images
 from jaxsct.io.mri.psf import read_psf
-from jaxsct.io.mri.scans import image_files, read_scan
+from jaxsct.io.mri.scans import read_scan
 
 _FEW_SAMPLES = 10
 
@@ -32,6 +33,7 @@ class Restoration(NamedTuple):
     typical: int
     independent_samples: float | None
     """What the sampler's steps were worth on the worst frame, if there was any sampling."""
+    temporal_ratio: float | None = None
 
 
 class ImagingSettings(NamedTuple):
@@ -54,37 +56,65 @@ def reconstruct_scan(
     *,
     trajectory: Path | None = None,
     maps: Path | None = None,
+    noise: Path | None = None,
+    temporal: bool = False,
+    temporal_ratio: float | None = None,
     **layout: Any,
 ) -> Restoration:
-    """Do what `jaxsct reconstruct` does. `layout` holds its options `size`, `units` and `centring`."""
+    """Do what `jaxsct reconstruct` does. `layout` holds its `size`, `units`, `centring` and `axes`."""
     settings = settings or ImagingSettings()
+    outputs = _outputs(out, settings)
     check_outputs(
-        [file for path in _outputs(out, settings) for file in image_files(path)],
-        [file for path in (kspace, trajectory, maps) if path for file in array_files(path)],
+        [file for path in outputs for file in image_files(path)],
+        [file for path in (kspace, trajectory, maps, noise) if path for file in array_files(path)],
     )
-    scan = read_scan(kspace, trajectory, maps, noise_sd=settings.noise_sd, **layout)
-    restoration, images, sds = _restore(scan.problem, len(scan), scan.strongest_frame(), settings)
-    scan.write(out, images)
-    if settings.sd:
-        scan.write(settings.sd, sds)
-    return restoration
+    if temporal_ratio is not None:
+        check_range("--temporal-ratio", temporal_ratio)
+    if not temporal and (temporal_ratio or getattr(settings.solver.prior, "temporal", "") == "low-rank"):
+        raise InputError("--temporal-ratio and --temporal-prior go with --temporal")
+    scan = read_scan(kspace, trajectory, maps, noise, temporal=temporal, noise_sd=settings.noise_sd, **layout)
+    for path in outputs:
+        nifti_affine(path, scan)
+    typical = scan.problem(scan.strongest)
+    if temporal and temporal_ratio is None:
+        temporal_ratio = np.asarray(linked(typical, settings.solver).temporal_ratio).item()
+
+    def problem(index: int) -> Problem:
+        own = typical if index == scan.strongest else scan.problem(index)
+        return own.with_temporal_ratio(temporal_ratio) if temporal_ratio else own
+
+    restoration, *images = _restore(problem, len(scan), scan.strongest, settings)
+    for path, frames in zip(outputs, images, strict=False):
+        write_images(path, scan, scan.assemble(frames))
+    return restoration._replace(temporal_ratio=temporal_ratio)
 
 
 def deconvolve_picture(
-    image: Path, psf: str | Path, out: Path, settings: ImagingSettings | None = None
+    image: Path,
+    psf: str | Path,
+    out: Path,
+    settings: ImagingSettings | None = None,
+    *,
+    noise_model: Literal["gaussian", "poisson"] = "gaussian",
+    psf_as_is: bool = False,
 ) -> Restoration:
     """Do what `jaxsct deconvolve` does. `psf` is a file, or a description such as `"disk:7"`."""
     settings = settings or ImagingSettings()
+    if noise_model == "poisson" and (settings.sd or settings.estimate == "mean"):
+        raise InputError("--sd and --estimate mean are for Gaussian noise, not for --noise-model poisson")
     check_outputs(_outputs(out, settings), [image, Path(psf)])
     picture = read_picture(image)
     spread = replace(picture, data=picture.data.astype("float32"), alpha=None) if settings.sd else picture
     check_holds(out, picture)
     check_holds(settings.sd or out, spread)
-    kernel = read_psf(str(psf), picture)
+    kernel = read_psf(str(psf), picture, psf_as_is)
     frames = picture.frames(kernel.ndim)
 
     def problem(index: int) -> Problem:
-        return deconvolution_problem(frames[index], kernel, noise_sd=settings.noise_sd)
+        with about(image):
+            return deconvolution_problem(
+                frames[index], kernel, noise_sd=settings.noise_sd, noise_model=noise_model
+            )
 
     typical = max(range(len(frames)), key=lambda index: frames[index].std(dtype=float))
     restoration, images, sds = _restore(problem, len(frames), typical, settings)
@@ -98,7 +128,9 @@ def _outputs(out: Path, settings: ImagingSettings) -> list[Path]:
     """The files to be written, once the settings are found to go together."""
     for name, value in ("--weight", settings.weight), ("--noise-sd", settings.noise_sd):
         check_range(name, 1 if value is None else value)
-    if (settings.sd or settings.estimate == "mean") and settings.solver.prior.potential == "spike-slab":
+    if (settings.sd or settings.estimate == "mean") and getattr(
+        settings.solver.prior, "potential", ""
+    ) == "spike-slab":
         raise InputError("--sd and --estimate mean need a prior with a density, which spike-slab is not")
     if settings.sd and str(settings.sd.resolve()).lower() == str(out.resolve()).lower():
         raise InputError(f"--sd and --out both name {out}")

@@ -6,6 +6,8 @@ import tifffile
 from PIL import Image
 
 from jaxsct import inverse as inv
+from jaxsct.io.formats.pictures import read_picture
+from jaxsct.io.mri.psf import read_psf
 
 RANDOM = np.random.default_rng(0)
 # The scene goes on beyond the frame, as a real one does, and the blur is lopsided, so that a flip shows.
@@ -86,7 +88,7 @@ def test_the_student_prior_beats_total_variation_on_flat_patches():
         (BLURRED, "disk:2.5", "out.npy", "whole for a disk"),
         (BLURRED, "airy", "out.npy", "neither a file"),
         (BLURRED, PSF * 0, "out.npy", "positive sum"),
-        (BLURRED, np.fft.ifftshift(np.pad(PSF, 8)), "out.npy", "origin must be at its centre"),
+        (BLURRED, np.fft.ifftshift(np.pad(PSF, 8)), "out.npy", "origin must be near its centre"),
         (BLURRED, np.ones((3, 3, 3)), "out.npy", "extends along 3 axes"),
         (BLURRED * np.nan, "disk:3", "out.npy", "real and finite"),
         (BLURRED * 1j, "disk:3", "out.npy", "real and finite"),
@@ -101,3 +103,91 @@ def test_bad_input_is_refused_in_one_line(cli, tmp_path, image, kernel, out, mes
     done = cli("deconvolve", tmp_path / "in.npy", "--psf", source, "--out", tmp_path / out)
     assert (done.status, done.err.count("\n")) == (1, 1)
     assert message in done.err
+
+
+def bead(offset=0, shift=(0, 0), noise=0):
+    """The lopsided PSF as a camera would see it, in a frame of 24 x 25."""
+    frame = np.roll(np.pad(1000.0 * PSF, [(10, 9), (10, 10)]), shift, (0, 1)) + offset
+    return np.uint16(np.round(frame + noise * np.random.default_rng(1).normal(size=frame.shape)))
+
+
+@pytest.mark.parametrize(
+    "measured",
+    [bead(offset=100), bead(shift=(5, -5)), bead(100, (-3, 5), noise=5)],
+    ids=["on an offset", "off centre", "both, with noise"],
+)
+def test_a_measured_psf_gives_what_the_clean_one_gives(cli, tmp_path, psf, measured):
+    np.save(tmp_path / "in.npy", BLURRED)
+    tifffile.imwrite(tmp_path / "bead.tif", measured)
+    for name, kernel in ("clean", psf), ("measured", tmp_path / "bead.tif"):
+        assert (
+            cli("deconvolve", tmp_path / "in.npy", "--psf", kernel, "--out", tmp_path / f"{name}.npy").err
+            == ""
+        )
+    clean, found = np.load(tmp_path / "clean.npy"), np.load(tmp_path / "measured.npy")
+    # A noisy PSF may change the result by less than the noise of the picture.
+    assert np.sqrt(np.mean((found - clean) ** 2)) < (0.003 if len(np.unique(measured)) > 4 else 1e-6)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        inv.disk_psf(7),
+        inv.gaussian_psf(2),
+        inv.gaussian_psf(4)[12:-12, 12:-12],
+        inv.gaussian_psf(1, 3),
+        np.ones((9, 9)),
+        np.ones((8, 8)),
+        np.eye(15),
+        1 / (1 + np.sum((np.indices((15, 15)) - 7) ** 2, axis=0)),
+    ],
+    ids=["disk", "gaussian", "cut gaussian", "volume", "box", "even box", "motion", "heavy tail"],
+)
+def test_a_kernel_from_a_formula_is_left_as_it_is(kernel):
+    np.testing.assert_allclose(inv.measured_psf(kernel), kernel, atol=1e-4 * kernel.max())
+
+
+def test_a_psf_can_be_taken_as_it_is(tmp_path):
+    np.save(path := tmp_path / "bead.npy", bead(shift=(5, 0)))
+    kernel = read_psf(str(path), read_picture(path), as_is=True)
+    assert scipy.ndimage.center_of_mass(kernel)[0] - len(kernel) // 2 == pytest.approx(5, abs=0.2)
+
+
+def test_photon_counts_are_restored_better_by_their_own_noise_model(cli, tmp_path, psf):
+    scene = 60 * (SCENE - 0.2) ** 3 / 0.6**3  # from darkness to 60 photons
+    counts = np.random.default_rng(0).poisson(scipy.ndimage.convolve(scene, PSF / PSF.sum()))[5:42, 5:50]
+    np.save(tmp_path / "in.npy", np.float32(counts))
+    errors = {}
+    for model in "gaussian", "poisson":
+        done = cli(
+            "deconvolve",
+            tmp_path / "in.npy",
+            "--psf",
+            psf,
+            "--noise-model",
+            model,
+            "--out",
+            tmp_path / "out.npy",
+        )
+        assert (done.status, done.err) == (0, "")
+        errors[model] = np.linalg.norm(np.load(tmp_path / "out.npy") - scene[5:42, 5:50])
+    assert errors["poisson"] < min(errors["gaussian"], np.linalg.norm(counts - scene[5:42, 5:50]) / 2)
+    np.save(tmp_path / "in.npy", counts - 1.0)
+    done = cli(
+        "deconvolve",
+        tmp_path / "in.npy",
+        "--psf",
+        psf,
+        "--noise-model",
+        "poisson",
+        "--out",
+        tmp_path / "out.npy",
+    )
+    assert done.status == 1 and "in.npy: photon counts cannot be negative" in done.err
+
+
+def test_a_term_of_ones_own_gets_its_weight_from_the_data():
+    problem = inv.deconvolution_problem(BLURRED, PSF)
+    own = inv.restore(problem, inv.Term(inv.Gradient(), inv.Laplace(2.0, isotropic=True)))
+    assert own.weight == pytest.approx(inv.restore(problem).weight / 2, rel=0.2)
+    assert gain_db(own.image) > 15

@@ -13,6 +13,7 @@ from jaxsct import InputError
 from jaxsct import inverse as inv
 from jaxsct.inverse.arrays import by_rows
 from jaxsct.inverse.operators.fourier import fast_size
+from jaxsct.inverse.operators.scans import FourierSeries
 
 RANDOM = np.random.default_rng(0)
 ODD = (7, 10)
@@ -41,6 +42,16 @@ CASES = {
         (5, 6),
         False,
     ),
+    "a filter a frame": (lambda: inv.Mask(MASK[:, None]) @ FourierSeries(2), (7, 3, 10), True),
+    "two sets": (lambda: inv.Fourier(2) @ inv.MapSets(noise((2, 3, *ODD))), (2, *ODD), False),
+    "orthogonal sets": (lambda: inv.MapSets(np.eye(2, 3)[..., None] * noise((2, 3, 5)), True), (2, 5), True),
+    "nufft a frame": (
+        lambda: inv.NufftSeries(trajectory((5, 6), 24).reshape(3, 8, 2), (5, 6)),
+        (2, 3, 5, 6),
+        False,
+    ),
+    "gradient along two": (lambda: inv.Gradient(axes=(0, -1)), (3, 5, 4), True),
+    "wavelet along one": (lambda: inv.Wavelet("haar", 2, axes=1, spins=2), (3, 5, 4), True),
     "convolution": (lambda: inv.Convolution(noise((3, 4)), ODD), ODD, True),
     "zero boundary": (lambda: inv.Convolution(noise((3, 4)), ODD, periodic=False), ODD, False),
     "gradient": (inv.Gradient, (3, 5, 4), True),
@@ -202,3 +213,16 @@ def test_spiral_covers_the_disk_at_the_nyquist_rate():
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+def test_chosen_axes_are_those_of_numpy_and_pywavelets():
+    x = noise((8, 3, 12)).real
+    operators = inv.Gradient(axes=(2, 0)), (wavelet := inv.Wavelet("db2", 2, axes=(0, 2)))
+    differences, coefficients = jax.jit(lambda x: [each(x) for each in operators])(x)
+    np.testing.assert_allclose(differences, [np.roll(x, -1, axis) - x for axis in (2, 0)], atol=1e-6)
+    with pytest.warns(UserWarning, match="too high"):
+        bands = pywt.wavedecn(x, "db2", "periodization", 2, axes=(0, 2))
+    np.testing.assert_allclose(coefficients, pywt.coeffs_to_array(bands, axes=(0, 2))[0], atol=1e-5)
+    assert np.array_equal(np.argwhere(wavelet.bands(x.shape) == 0).max(axis=0), [1, 0, 2])
+    with pytest.raises(InputError, match="not different axes"):
+        inv.Gradient(axes=(0, -3))(x)

@@ -1,8 +1,11 @@
+import itertools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -82,3 +85,41 @@ def test_searched_proxes_have_derivatives(name):
 def test_impossible_parameters_are_refused(build):
     with pytest.raises(InputError, match="must"):
         build()
+
+
+@given(st.integers(0, 50), st.floats(0.01, 20))
+def test_the_poisson_prox_is_the_minimum(count, step):
+    found, value = evaluate(inv.Poisson(np.full(121, count / 10)), POINTS, np.float32(step))
+
+    def cost(u):
+        return (
+            u - count / 10 + scipy.special.xlogy(count / 10, count / 10) - scipy.special.xlogy(count / 10, u)
+        )
+
+    grid, found = np.append(GRID, np.linspace(6, 12, 100)), np.asarray(found, float)
+    brute = ((grid - POINTS[:, None]) ** 2 / 2 + step * cost(grid)).min(1)
+    assert np.all((found - POINTS) ** 2 / 2 + step * cost(found) <= brute + 1e-4)
+    assert value == pytest.approx(
+        cost(POINTS[POINTS > 0]).sum() + np.sum(POINTS[POINTS <= 0] - count / 10), abs=1e-2
+    )
+
+
+def test_the_low_rank_prox_shrinks_the_singular_values_of_each_block(float64):
+    random = np.random.default_rng(0)
+    v, nudge = random.normal(size=(2, 5, 6, 7)) + 1j * random.normal(size=(2, 5, 6, 7))
+    v[:, 4:, 4:] = 0  # all its singular values repeat
+    expected, total = v.copy(), 0
+    for rows, columns in itertools.product([slice(4), slice(4, None)], repeat=2):
+        block = expected[:, rows, columns]
+        left, singular, right = np.linalg.svd(block.reshape(5, -1), full_matrices=False)
+        block[...] = (left * np.maximum(singular - 3, 0) @ right).reshape(block.shape)
+        total += singular.sum()
+    found, value = evaluate(inv.LocallyLowRank(2.0, 4), v, np.float64(1.5))
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+    assert value == pytest.approx(2 * total)
+
+    @jax.jit
+    def along(t):
+        return jax.jvp(lambda t: inv.LocallyLowRank(2 + t, 4).prox(v + t * nudge, 1.5), (t,), (1.0,))
+
+    np.testing.assert_allclose(along(0.0)[1], (along(1e-6)[0] - along(-1e-6)[0]) / 2e-6, atol=1e-6)

@@ -5,7 +5,7 @@ import ismrmrd
 import numpy as np
 import pytest
 
-from jaxsct import InputError, InputWarning
+from jaxsct import InputError
 from jaxsct.io.formats.arrays import read_array, write_array
 from jaxsct.io.mri.scans import read_scan
 
@@ -50,7 +50,7 @@ def test_ismrmrd_lines_land_in_place_and_repeats_are_averaged(tmp_path):
     scan = read_scan(write_ismrmrd(tmp_path / "scan.h5", header(), [4, 0, 3, 3]))
     expected = KSPACE * np.isin(range(6), [0, 3, 4])
     np.testing.assert_allclose(scan.raw.kspace.squeeze(), expected.transpose(2, 3, 1, 0))
-    assert (len(scan), scan.view, scan.raw.voxel_mm) == (2, (8, 6, 1), (2, 3, 5))
+    assert (len(scan), scan.view, scan.voxel_mm) == (2, (8, 6, 1), (2, 3, 5))
     images = RANDOM.normal(size=(2, 16, 6))
     np.testing.assert_array_equal(scan.assemble(images).squeeze(), images[:, 4:12].transpose(1, 2, 0))
 
@@ -113,9 +113,3 @@ def test_a_damaged_h5_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(InputError, match=r"cannot read .*cut\.h5"):
         read_scan(path)
-
-
-def test_coils_on_the_third_axis_draw_a_warning(tmp_path):
-    np.save(tmp_path / "k.npy", np.ones((32, 32, 8), complex))
-    with pytest.warns(InputWarning, match="coils belong on dimension 3"):
-        read_scan(tmp_path / "k.npy")

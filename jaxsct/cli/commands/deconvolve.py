@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -18,16 +18,23 @@ def deconvolve(
     psf: Annotated[
         str,
         typer.Option(
-            help="The blur: an image file with its origin at the centre, disk:DIAMETER or gaussian:SD in "
+            help="The blur: an image of a bead or of a kernel, disk:DIAMETER or gaussian:SD in "
             "pixels. A 2-D PSF acts on each plane."
         ),
     ],
     out: Annotated[Path, typer.Option(help="The sharper image, with the input's bit depth.")],
     nonnegative: Annotated[bool, typer.Option(help="Use the knowledge that no value is below 0.")] = False,
+    noise_model: Annotated[
+        Literal["gaussian", "poisson"], typer.Option(help="Choose poisson if the values are photon counts.")
+    ] = "gaussian",
+    psf_as_is: Annotated[
+        bool, typer.Option(help="Neither take the background off a PSF's file, nor centre it.")
+    ] = False,
     *,
     shared: imaging.Options,
 ) -> None:
     """Remove a known blur from an image, with a sparse prior."""
+    options: dict[str, Any] = dict(locals())
     from jaxsct.workflows import deconvolve_picture
 
-    imaging.run(deconvolve_picture, shared, nonnegative, image=image, psf=psf, out=out)
+    imaging.run(deconvolve_picture, **options)

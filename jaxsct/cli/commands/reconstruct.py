@@ -11,6 +11,7 @@ EXAMPLES = (
     "jaxsct reconstruct kspace.cfl --out image.nii.gz",
     "jaxsct reconstruct kspace.cfl --maps sens.cfl --transform wavelet --weight 0.005 --out image.cfl",
     "jaxsct reconstruct radial.cfl --trajectory traj.cfl --prior student --out image.png",
+    "jaxsct reconstruct cine.h5 --temporal --out cine.nii.gz",
 )
 
 
@@ -26,7 +27,9 @@ def reconstruct(
         Path, typer.Option(help="The image: complex .cfl or .npy, or magnitude .nii(.gz) or .png.")
     ],
     trajectory: Annotated[Path | None, typer.Option(help="Frequencies, 3 x samples x readouts.")] = None,
-    maps: Annotated[Path | None, typer.Option(help="Coil maps. By default found by ESPIRiT.")] = None,
+    maps: Annotated[
+        Path | None, typer.Option(help="Coil maps, in one or more sets. By default found by ESPIRiT.")
+    ] = None,
     size: Annotated[
         str | None,
         typer.Option(help="With a trajectory, the image size: 192 or 192x160. By default 2 max |k|."),
@@ -44,6 +47,26 @@ def reconstruct(
             "fft: a plain numpy.fft.fftn of the image."
         ),
     ] = "centred",
+    axes: Annotated[
+        str | None,
+        typer.Option(
+            help="The array's axes, if not BART's: a list such as coils,x,y of x, y, z, coils, echoes, time, "
+            "slices, readouts and samples."
+        ),
+    ] = None,
+    noise: Annotated[
+        Path | None,
+        typer.Option(help="A noise scan, to whiten the coils with. By default that of an ISMRMRD file."),
+    ] = None,
+    temporal: Annotated[bool, typer.Option(help="Solve the frames of dimension 10 as one problem.")] = False,
+    temporal_prior: Annotated[
+        Literal["gradient", "low-rank"],
+        typer.Option(help="Total variation along time, or a low rank in each block of pixels."),
+    ] = "gradient",
+    temporal_ratio: Annotated[
+        float | None,
+        typer.Option(help="The temporal prior's weight over --weight. By default chosen from the data."),
+    ] = None,
     *,
     shared: imaging.Options,
 ) -> None:

@@ -1,10 +1,13 @@
 """The inverse problem of a blurred image, with nothing assumed about what lies beyond its frame."""
 
+from dataclasses import replace
+from typing import Literal
+
 import numpy as np
 from jaxtyping import Float, Real
 
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.imaging.noise import image_noise
+from jaxsct.inverse.imaging.noise import image_noise, photon_noise
 from jaxsct.inverse.imaging.problem import Problem, normalised, scaled_problem
 from jaxsct.inverse.operators.fourier import Convolution, fast_size
 from jaxsct.inverse.operators.pointwise import Mask
@@ -13,13 +16,20 @@ _ROUNDING_SD = 12**-0.5
 
 
 def deconvolution_problem(
-    image: Real[np.ndarray, " *shape"], psf: Real[np.ndarray, " *kernel"], *, noise_sd: float | None = None
+    image: Real[np.ndarray, " *shape"],
+    psf: Real[np.ndarray, " *kernel"],
+    *,
+    noise_sd: float | None = None,
+    noise_model: Literal["gaussian", "poisson"] = "gaussian",
 ) -> Problem:
     """The `Problem` of a blurred image.
 
     The point-spread function has its origin at index size // 2, and is scaled to sum to 1.
     Light from beyond the frame is blurred into it, so the unknown is larger than the image, and only the
     frame is observed (Almeida and Figueiredo, 2013). That leaves no ringing at the edges.
+
+    With the `noise_model` "poisson", the values are photon counts, or a multiple of them. `noise_sd` is
+    then the root mean square of the noise over the image.
     """
     image, psf = np.asarray(image), checked_psf(psf)
     if psf.ndim != image.ndim:
@@ -27,7 +37,14 @@ def deconvolution_problem(
     values, peak = normalised(image, np.float32)
     if not np.isfinite(peak):
         raise InputError("the image holds NaN or infinity")
-    if noise_sd is None:
+    if noise_model not in ("gaussian", "poisson"):
+        raise InputError(f"the noise model {noise_model!r} is neither gaussian nor poisson")
+    poisson = noise_model == "poisson" and bool(values.any())
+    if poisson and values.min() < 0:
+        raise InputError(f"photon counts cannot be negative, but the image goes down to {image.min():g}")
+    if noise_sd is None and poisson:
+        noise_sd = photon_noise(values) * peak
+    elif noise_sd is None:
         noise_sd = max(image_noise(values) * peak, _ROUNDING_SD if image.dtype.kind in "iu" else 0.0)
     # The transforms are periodic, so a margin at the end of each axis serves both of its edges.
     grid = tuple(fast_size(size + width + 1) for size, width in zip(image.shape, psf.shape, strict=True))
@@ -36,9 +53,10 @@ def deconvolution_problem(
     observed = np.pad(frame, margins)
     operator = Mask(observed.astype(np.float32)) @ Convolution(psf, grid)
     start = _bridged(values, grid)
-    return scaled_problem(
+    problem = scaled_problem(
         operator, start * observed, observed, frame, noise_sd / peak, unit=peak, start=start
     )
+    return replace(problem, poisson=poisson)
 
 
 def checked_psf(psf: Real[np.ndarray, " *kernel"]) -> Float[np.ndarray, " *kernel"]:

@@ -7,73 +7,124 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.imaging.espirit import CALIBRATION_SIZE, calibration_region, espirit
+from jaxsct.inverse.imaging import coils, partial_fourier
+from jaxsct.inverse.imaging.coils import Samples
+from jaxsct.inverse.imaging.espirit import CALIBRATION_SIZE, calibration_region
 from jaxsct.inverse.imaging.noise import kspace_noise
 from jaxsct.inverse.imaging.problem import Problem, normalised, scaled_problem
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.fourier import Fourier
 from jaxsct.inverse.operators.nufft import Nufft
-from jaxsct.inverse.operators.pointwise import Coils, Mask
+from jaxsct.inverse.operators.pointwise import Mask
+from jaxsct.inverse.operators.scans import FourierSeries, NufftSeries
 from jaxsct.inverse.solvers.linear import tikhonov
 
-_FEWEST_VIRTUAL_COILS = 8
-_LOST_ENERGY = 1e-3
 _GRID_MARGIN = 8
 _GRIDDING_ACCURACY = 5e-4
-
-Samples = Complex[np.ndarray, "coils *samples"]
 
 
 def mri_problem(
     kspace: Samples,
-    maps: Complex[np.ndarray, "coils *image"] | None = None,
+    maps: Complex[np.ndarray, "..."] | None = None,
     *,
     trajectory: Float[np.ndarray, "*samples axes"] | None = None,
     shape: tuple[int, ...] | None = None,
-    calibration: Complex[np.ndarray, "coils *image"] | None = None,
+    calibration: Complex[np.ndarray, "coils *block"] | None = None,
     noise_sd: float | None = None,
+    noise: Complex[np.ndarray, "coils *noise"] | None = None,
+    temporal: bool = False,
 ) -> Problem:
     """The `Problem` of an MRI scan, Cartesian or not.
 
     `kspace` is centred and 0 where it was not measured, or else holds the samples along a `trajectory`.
-    The trajectory is in cycles per field of view, and `shape` by default that of `image_shape`. Without
-    `maps`, they come by ESPIRiT from the centre of `calibration`, or else of the k-space itself; many
-    coils are then first compressed to those combinations that hold 99.9% of the centre's energy.
+    The trajectory is in cycles per field of view, and `shape` by default that of `image_shape`. Without a
+    `shape` or maps, a partial echo whose peak is far from the centre is padded so as to be centred.
+
+    `maps` are [coils, *image], or [sets, coils, *image]. Without them, they come by ESPIRiT from the centre
+    of `calibration`, or else of the k-space itself; many coils are then first compressed to those
+    combinations that hold 99.9% of the centre's energy.
+
+    `noise` holds samples of each coil without a signal, with which all else is whitened first. With
+    `temporal`, the axis after the coils counts the frames of a series, as does the first of the trajectory.
     """
     kspace, peak = normalised(np.asarray(kspace), np.complex64)
     if not np.isfinite(peak):
         raise InputError("the k-space holds NaN or infinity")
+    if trajectory is None and shape is None and maps is None:
+        power = np.sum(np.abs(kspace) ** 2, axis=tuple(range(1 + temporal)))
+        kspace = partial_fourier.recentred(kspace, *partial_fourier.find_centre(power))
     observed = np.any(kspace, axis=0)
     empty = not observed.any()
     observed |= empty
     if trajectory is None:
-        shape = kspace.shape[1:]
+        shape = kspace.shape[1 + temporal :]
         radius = np.sqrt(sum(k**2 for k in np.ix_(*(np.fft.fftshift(np.fft.fftfreq(n)) for n in shape))))
-        sampling = Mask(_compact(observed).astype(np.float32)) @ Fourier(len(shape))
+        sampling = Mask(_compact(observed).astype(np.float32)) @ (FourierSeries if temporal else Fourier)(
+            len(shape)
+        )
     else:
         trajectory = np.asarray(trajectory, np.float32)
-        shape = shape or (image_shape(trajectory) if maps is None else maps.shape[1:])
-        if trajectory.shape != (expected := (*observed.shape, len(shape))):
-            raise InputError(f"the trajectory has the shape {trajectory.shape}, not {expected}")
-        check_reach(trajectory, shape)
-        radius = np.linalg.norm(trajectory / shape, axis=-1)
-        sampling = Nufft(trajectory, shape, observed.astype(np.float32), accuracy=_GRIDDING_ACCURACY)
-    noise_sd = kspace_noise(kspace[:, observed], radius[observed]) if noise_sd is None else noise_sd / peak
-    support = np.ones(shape, bool)
-    if maps is not None:
-        coils, support, strength = _given_coils(np.asarray(maps), (len(kspace), *shape))
-        return scaled_problem(sampling @ coils, kspace, observed, support, noise_sd, unit=peak / strength)
-    if len(kspace) == 1 or empty:
-        return scaled_problem(sampling, kspace[0], observed, support, noise_sd, unit=peak)
-    if trajectory is None:
-        centre = _centre(kspace if calibration is None else calibration / peak)
-    else:
-        centre = _gridded_centre(kspace[:, observed], trajectory[observed], shape)
-    centre, kspace = _compressed(centre, kspace)
-    coils = Coils(espirit(centre, shape, noise_sd=np.float32(noise_sd if trajectory is None else 0)))
-    return scaled_problem(
-        sampling @ coils, kspace, observed, np.any(np.asarray(coils.maps), 0), noise_sd, unit=peak
+        shape = shape or (image_shape(trajectory) if maps is None else maps.shape[-trajectory.shape[-1] :])
+        radius = np.linalg.norm(trajectory / np.resize(shape, trajectory.shape[-1]), axis=-1)
+        sampling = _along(trajectory, shape, observed, temporal)
+    radius = np.broadcast_to(radius, observed.shape)[observed]
+    frames = observed.shape[:temporal]
+
+    def noise_level() -> float:
+        return kspace_noise(kspace[:, observed], radius) if noise_sd is None else noise_sd / peak
+
+    window = (
+        None
+        if trajectory is not None
+        else partial_fourier.phase_window(observed.all(axis=tuple(range(temporal))) | empty)
     )
+    if maps is None and (len(kspace) == 1 or empty):
+        support = np.ones((*frames, *shape), bool)
+        options = {"unit": peak, "window": window, "temporal": temporal}
+        return scaled_problem(sampling, kspace[0], observed, support, noise_level(), **options)
+    mixing = None if noise is None else coils.whitening(_checked_noise(np.asarray(noise), len(kspace)))
+    kspace = coils.mixed(mixing, kspace)
+    level = noise_level()
+    if maps is None:
+        if calibration is not None:
+            centre = _centre(coils.mixed(mixing, calibration / peak))
+        elif trajectory is None:
+            centre = _centre(time_average(kspace) if temporal else kspace)
+        else:
+            centre = _gridded_centre(kspace[:, observed], trajectory[observed], shape)
+        fewer, mixing = coils.compression(centre), None
+        kspace = coils.mixed(fewer, kspace)
+        cartesian = trajectory is None
+        sets = coils.estimated_maps(coils.mixed(fewer, centre), shape, level * cartesian, may_fold=cartesian)
+    else:
+        sets = coils.given_maps(np.asarray(maps), (len(kspace), *shape))
+    # This only weights the misfit. As the maps are mixed too, the image keeps the shading of the real coils.
+    if noise is None and (mixing := coils.whitening_from_data(kspace[:, observed], radius)) is not None:
+        kspace = coils.mixed(mixing, kspace)
+        level = noise_level()
+    operator, support, strength = coils.sensitivities(sets, mixing, temporal)
+    options = {"unit": peak / strength, "window": window, "temporal": temporal}
+    support = np.broadcast_to(support, (*frames, *shape))
+    return scaled_problem(sampling @ operator, kspace, observed, support, level, **options)
+
+
+def time_average(kspace: Complex[np.ndarray, "coils frames *grid"]) -> Complex[np.ndarray, "coils *grid"]:
+    """The mean of each sample over the frames that measured it."""
+    return kspace.sum(axis=1) / np.maximum(np.any(kspace, axis=0).sum(axis=0, dtype=np.float32), 1)
+
+
+def _along(trajectory: np.ndarray, shape: tuple[int, ...], observed: np.ndarray, temporal: bool) -> Operator:
+    if trajectory.shape != (expected := (*observed.shape, len(shape))):
+        raise InputError(f"the trajectory has the shape {trajectory.shape}, not {expected}")
+    check_reach(trajectory, shape)
+    kind = NufftSeries if temporal else Nufft
+    return kind(trajectory, shape, observed.astype(np.float32), accuracy=_GRIDDING_ACCURACY)
+
+
+def _checked_noise(noise: np.ndarray, count: int) -> np.ndarray:
+    if len(noise) != count or not np.isfinite(noise).all():
+        raise InputError(f"the noise scan must be finite and have {count} coils first, not {noise.shape}")
+    return noise
 
 
 def image_shape(trajectory: Float[np.ndarray, "*samples axes"]) -> tuple[int, ...]:
@@ -100,19 +151,6 @@ def check_reach(trajectory: Float[np.ndarray, "*samples axes"], shape: Sequence[
         )
 
 
-def _given_coils(maps: np.ndarray, shape: tuple[int, ...]) -> tuple[Operator, np.ndarray, float]:
-    """Maps whose length is at most 1, where they are not 0, and the length that they had."""
-    if maps.shape != shape:
-        raise InputError(f"the maps have the shape {maps.shape}, but the coils and the image make {shape}")
-    maps, peak = normalised(maps, np.complex64)
-    length = np.sqrt(np.sum(np.abs(maps) ** 2, axis=0))
-    if not np.isfinite(peak):
-        raise InputError("the maps hold NaN or infinity")
-    longest = float(length.max()) or 1.0
-    maps *= 1 / longest
-    return Coils(maps), length > 0, peak * longest
-
-
 def _compact(observed: Bool[np.ndarray, " *image"]) -> np.ndarray:
     """Length 1 along the axes that are fully sampled, which then need no FFT in the iteration."""
     for axis in range(observed.ndim):
@@ -132,16 +170,3 @@ def _gridded_centre(samples: Samples, points: np.ndarray, shape: tuple[int, ...]
     sampling = Nufft(points[near], small, accuracy=_GRIDDING_ACCURACY)
     images = tikhonov(sampling, samples[:, near], 1e-2, max_steps=30).value
     return _centre(np.asarray(eqx.filter_jit(Fourier(len(small)))(images)))
-
-
-def _compressed(centre: Samples, kspace: Samples) -> tuple[Samples, Samples]:
-    rows = centre.reshape(len(centre), -1)
-    directions, singular, _ = np.linalg.svd(rows, full_matrices=False)
-    lost = np.cumsum(singular[::-1] ** 2) / np.sum(singular**2)
-    # In fours, so that the slices of a scan share few compiled shapes.
-    count = max(_FEWEST_VIRTUAL_COILS, 4 * -(-int(np.sum(lost > _LOST_ENERGY)) // 4))
-    if count >= len(centre):
-        return centre, kspace
-    peaks = directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])]
-    mixing = np.conj(directions * np.exp(-1j * np.angle(peaks)))[:, :count].T.astype(np.complex64)
-    return np.tensordot(mixing, centre, 1), np.tensordot(mixing, kspace, 1)

@@ -1,5 +1,8 @@
 """One image's inverse problem in units of its own intensity, so that no setting depends on the data's."""
 
+from dataclasses import replace
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsct.inverse.arrays import ratio, squared, times
-from jaxsct.inverse.operators.base import Operator
+from jaxsct.inverse.operators.base import Operator, Product
 from jaxsct.inverse.operators.nufft import Nufft
+from jaxsct.inverse.operators.pointwise import Mask
 
 NOISE_FLOOR = 1e-5
 
@@ -30,11 +34,41 @@ class Problem(eqx.Module):
     scale: Float[Array, ""]
     """The image's units in one of x."""
     support: Bool[Array, " *image"]
-    """Where the image is measured. If x is larger, the image is its first rows and columns."""
+    """Where the image is measured. If x is larger, the image is its first rows and columns.
+
+    If x has one more axis, the first holds an image for each set of coil maps.
+    """
+    smooth: Array | None = None
+    """For a partial Fourier scan, x at a low resolution, whose phase x is expected to keep."""
+    temporal_ratio: Float[Array, ""] | None = None
+    """For a series, whose frames are the image's first axis: the temporal weight over the spatial one.
+
+    It is NaN until it has been chosen.
+    """
+    poisson: bool = eqx.field(static=True, default=False)
+    """Whether the noise is that of photon counts. `noise_sd` is then its root mean square."""
+
+    @property
+    def ndim(self) -> int:
+        """How many of the last axes of x are space."""
+        return self.support.ndim - (self.temporal_ratio is not None)
+
+    @property
+    def mean_count(self) -> Float[Array, ""]:
+        """The mean of real data over the observed entries."""
+        return ratio(jnp.mean(self.data), jnp.mean(self.observed, dtype=float))
 
     def image(self, x: ArrayLike) -> np.ndarray:
-        frame = np.asarray(x)[tuple(map(slice, self.support.shape))]
+        found = np.asarray(x)
+        if found.ndim > self.support.ndim:  # the root of the sum of squares, with the phase of the first set
+            phase = np.exp(1j * np.angle(found[0])) if np.iscomplexobj(found) else 1
+            found = np.linalg.norm(found, axis=0) * phase
+        frame = found[tuple(map(slice, self.support.shape))]
         return frame * np.asarray(self.support) * np.asarray(self.scale)
+
+    def with_temporal_ratio(self, ratio: float) -> "Problem":
+        """The same series, with the temporal weight at this multiple of the spatial one."""
+        return replace(self, temporal_ratio=jax.device_put(np.asarray(ratio, self.scale.dtype)))
 
 
 def scaled_problem(
@@ -46,23 +80,34 @@ def scaled_problem(
     *,
     unit: float = 1.0,
     start: ArrayLike | None = None,
+    window: ArrayLike | None = None,
+    temporal: bool = False,
 ) -> Problem:
     """The problem whose image is `unit` times the x of data = operator(x) + noise.
 
-    Without a `start`, that is the zero-filled or gridded image.
+    Without a `start`, that is the zero-filled or gridded image. `window` picks the data of `Problem.smooth`.
     """
-    return _scaled(
-        operator, *jax.device_put((data, observed, support, np.array([noise_sd, unit], np.float32), start))
+    numbers = np.array([noise_sd, unit], np.float32)
+    given, masks = jax.device_put(((data, numbers, start, window), (observed, support)))
+    scaled, first, noise, gain, scale, smooth = _scaled(
+        operator, *given, time_axis=-np.ndim(support) * temporal
     )
+    problem = Problem(operator, scaled, masks[0], first, noise, gain, scale, masks[1], smooth)
+    return problem.with_temporal_ratio(np.nan) if temporal else problem
 
 
 @eqx.filter_jit
 def _scaled(
-    operator: Operator, data: Array, observed: Array, support: Array, numbers: Array, start: Array | None
-) -> Problem:
+    operator: Operator, data: Array, numbers: Array, start: Array | None, window: Array | None, time_axis: int
+) -> tuple[Any, ...]:
     sampling = operator.factors[0]
     gridded = isinstance(sampling, Nufft)
-    back = operator.adjoint(times(data, sampling.areas) if gridded else data)
+    if time_axis and isinstance(sampling, Mask):  # each frame borrows what it lacks from the others
+        counts = jnp.sum(jnp.broadcast_to(sampling.weights, data.shape[time_axis:]), 0)
+        borrowed = times(jnp.sum(data, time_axis, keepdims=True), ratio(1 - sampling.weights, counts))
+        back = Product(operator.factors[1:]).adjoint(data + borrowed)
+    else:
+        back = operator.adjoint(times(data, sampling.areas) if gridded else data)
     form = operator.gram_form(back)
     gain = jnp.mean(form.values)
     if start is None:
@@ -71,10 +116,9 @@ def _scaled(
     power = squared(start)
     scale = jnp.sqrt(ratio(jnp.sum(power**2), jnp.sum(power)))
     shrink = ratio(1.0, scale)
-    noise_sd, scale = jnp.maximum(numbers[0] * shrink, NOISE_FLOOR), numbers[1] * scale
-    return Problem(
-        operator, times(data, shrink), observed, times(start, shrink), noise_sd, gain, scale, support
-    )
+    data, noise_sd = times(data, shrink), jnp.maximum(numbers[0] * shrink, NOISE_FLOOR)
+    smooth = None if window is None else operator.adjoint(times(data, window))
+    return data, times(start, shrink), noise_sd, gain, numbers[1] * scale, smooth
 
 
 def normalised(values: np.ndarray, dtype: type) -> tuple[np.ndarray, float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,12 +13,13 @@ from jaxtyping import Array
 
 from jaxsct.core.workers import side_by_side
 from jaxsct.inverse.arrays import energy, inner
-from jaxsct.inverse.imaging.priors import Solver
+from jaxsct.inverse.imaging.priors import Prior, Solver
 from jaxsct.inverse.imaging.problem import NOISE_FLOOR, Problem
 
 _OCTAVES = range(-12, 9)
 _NOISELESS_OCTAVE = -9
 _GAUSSIAN_FACTOR = 16.0
+_FIRST_RATIO, _HIGHEST_RATIO = 4.0, 64.0
 
 
 class _Trial(NamedTuple):
@@ -30,7 +32,33 @@ class _Trial(NamedTuple):
 def first_weight(problem: Problem, solver: Solver) -> float:
     """The weight that the noise level alone suggests."""
     weight = float(problem.noise_sd) * math.sqrt(float(problem.gain) or 1) / 2
-    return weight * _GAUSSIAN_FACTOR if solver.prior.potential == "gaussian" else weight
+    if problem.temporal_ratio is not None:
+        weight /= max(1.0, float(problem.temporal_ratio))
+    return weight * _GAUSSIAN_FACTOR if getattr(solver.prior, "potential", None) == "gaussian" else weight
+
+
+def linked(problem: Problem, solver: Solver) -> Problem:
+    """The problem with its `temporal_ratio` chosen, if it is a series that has none yet.
+
+    The likeliest weight of a Laplace prior is inversely proportional to its value, so the ratio is that of
+    the spatial term to the temporal one, on a first reconstruction. The stiller the series, the higher it is.
+    """
+    if problem.temporal_ratio is None or not math.isnan(problem.temporal_ratio):
+        return problem
+    if not isinstance(solver.prior, Prior):
+        return problem.with_temporal_ratio(1.0)
+    pilot, prior = problem.with_temporal_ratio(_FIRST_RATIO), replace(solver.prior, potential="laplace")
+    solver = replace(solver, prior=prior)
+    spatial, temporal = np.asarray(_values(pilot, prior, solver(pilot, first_weight(pilot, solver)).value))
+    ratio = spatial / max(temporal / _FIRST_RATIO, spatial / _HIGHEST_RATIO) if spatial else _FIRST_RATIO
+    return problem.with_temporal_ratio(ratio)
+
+
+@eqx.filter_jit
+def _values(problem: Problem, prior: Prior, x: Array) -> Array:
+    spatial, temporal = prior.terms(problem, 1.0)[:2]
+    moving = x - jnp.mean(x, axis=-problem.ndim - 1, keepdims=True)
+    return jnp.stack([spatial.value(x), temporal.value(moving)])
 
 
 def choose_weight(problem: Problem, solver: Solver) -> float:
@@ -39,6 +67,7 @@ def choose_weight(problem: Problem, solver: Solver) -> float:
     The search walks in octaves from `first_weight`. The freedom is the response of the solution to a
     little extra noise (Ramani et al., 2012), so each trial takes two solves.
     """
+    problem = linked(problem, solver)
     solver = solver.first_stage  # the estimate needs a solution that is continuous in the data
     centre = first_weight(problem, solver)
     if not float(problem.scale):  # an empty image
@@ -61,7 +90,11 @@ def residual_noise_sd(problem: Problem, solver: Solver, weight: float) -> float:
 def _trial(problem: Problem, solver: Solver, weight: float) -> _Trial:
     size = float(problem.noise_sd) * min(weight / first_weight(problem, solver), 1) / 2
     data = np.asarray(problem.data)
-    shaken = data + _probe(data) * (np.asarray(problem.observed) * np.float32(size))
+    spread = np.asarray(problem.observed) * np.float32(size)
+    if problem.poisson:  # the noise of each count grows as its root
+        spread *= np.sqrt(data / data[spread > 0].mean())
+    shaken = data + _probe(data) * spread
+    shaken = np.maximum(shaken, 0) if problem.poisson else shaken
     both = problem, eqx.tree_at(lambda own: own.data, problem, jax.device_put(shaken))
     x, moved = side_by_side(lambda own: solver(own, weight).value, both, data.size)
     return _Trial(*np.asarray(_measure(*both, x, moved)).tolist())

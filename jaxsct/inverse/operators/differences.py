@@ -8,29 +8,33 @@ from jaxtyping import Array, Float, Inexact
 
 from jaxsct.core.checks import inexact
 from jaxsct.inverse.arrays import power
+from jaxsct.inverse.operators.axes import as_axes, chosen_axes
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 
 
 class Gradient(Operator):
-    """Forward differences along the last `ndim` axes (by default all), stacked on a new first axis.
+    """Forward differences along some axes, stacked on a new first axis.
 
-    Unless `periodic`, the difference across the far edge is 0 (a reflecting boundary).
+    Those are the given `axes`, or else the last `ndim`, or else all. Unless `periodic`, the difference
+    across the far edge is 0 (a reflecting boundary).
     """
 
     ndim: int | None = eqx.field(static=True, default=None)
     periodic: bool = eqx.field(static=True, default=True)
+    axes: tuple[int, ...] | None = eqx.field(static=True, default=None, kw_only=True, converter=as_axes)
 
     def __call__(self, x: Inexact[Array, " *shape"]) -> Inexact[Array, "axes *shape"]:
-        axes = range(-(self.ndim or x.ndim), 0)
+        axes = chosen_axes(x.ndim, self.ndim, self.axes)
         return jnp.stack([self._inside(jnp.roll(x, -1, axis) - x, axis) for axis in axes])
 
     def adjoint(self, y: Inexact[Array, "axes *shape"]) -> Inexact[Array, " *shape"]:
-        parts = {axis: self._inside(y[axis], axis) for axis in range(-len(y), 0)}
+        axes = chosen_axes(y.ndim - 1, self.ndim, self.axes)
+        parts = {axis: self._inside(part, axis) for axis, part in zip(axes, y, strict=True)}
         return jnp.asarray(sum(jnp.roll(part, 1, axis) - part for axis, part in parts.items()))
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
-        own = _second_difference(like, self.ndim, self.periodic)
+        own = _second_difference(like, self.ndim, self.periodic, self.axes)
         gain = form if form.values.size == 1 else Diagonal(jnp.mean(form.values), exact=False)
         return gain.scaled(own.values, own.basis)
 
@@ -80,9 +84,12 @@ class FractionalLaplacian(Operator):
         return form.map(lambda values: power(values, exponent))
 
 
-def _second_difference(like: Array, ndim: int | None, periodic: bool) -> Diagonal:
+def _second_difference(
+    like: Array, ndim: int | None, periodic: bool, axes: tuple[int, ...] | None = None
+) -> Diagonal:
     """∇ᴴ∇ has the eigenvalues Σ 4 sin²(ω / 2), at the frequencies of the DFT or of the DCT."""
-    sizes = like.shape[-(ndim or like.ndim) :]
+    axes = chosen_axes(like.ndim, ndim, axes)
+    sizes = [like.shape[axis] if axis in axes else 1 for axis in range(min(axes), 0)]
     halves = np.ix_(*(np.pi * np.arange(size) / (size if periodic else 2 * size) for size in sizes))
     values = sum(jnp.asarray(4 * np.sin(half) ** 2, jnp.finfo(like.dtype).dtype) for half in halves)
     return Diagonal(values, "fourier" if periodic else "cosine")

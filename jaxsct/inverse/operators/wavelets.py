@@ -13,6 +13,7 @@ from jaxtyping import Array, Int
 
 from jaxsct.core.errors import InputError
 from jaxsct.inverse.arrays import times
+from jaxsct.inverse.operators.axes import as_axes, chosen_axes
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal, by_parts
 
@@ -20,8 +21,9 @@ Taps = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 class Wavelet(Operator):
-    """The periodic wavelet transform of the last `ndim` axes (by default all), as one array of their shape.
+    """The periodic wavelet transform along some axes, as one array of the same shape.
 
+    Those are the given `axes`, or else the last `ndim`, or else all.
     `name` is "haar", "db2" to "db38", or another orthogonal wavelet of PyWavelets, whose `coeffs_to_array`
     has the same layout. Where a length is odd, its last sample joins the approximation as it is, so
     the transform is orthogonal at every size. An axis stops being split at length 1.
@@ -34,6 +36,7 @@ class Wavelet(Operator):
     levels: int = eqx.field(static=True, default=4)
     ndim: int | None = eqx.field(static=True, default=None)
     spins: int = eqx.field(static=True, default=1)
+    axes: tuple[int, ...] | None = eqx.field(static=True, default=None, kw_only=True, converter=as_axes)
 
     def __check_init__(self) -> None:
         _taps(self.name)
@@ -63,17 +66,19 @@ class Wavelet(Operator):
 
     def bands(self, shape: tuple[int, ...]) -> Int[np.ndarray, " *shape"]:
         """The subband of each coefficient: 0 for the approximation, then from coarse to fine."""
-        shape = shape[-len(self._axes(len(shape))) :]
+        axes = self._axes(len(shape))
+        whole = [shape[axis] if axis in axes else 1 for axis in range(axes[0], 0)]
+        shape = tuple(shape[axis] for axis in axes)
         labels, count = np.zeros(shape, int), 2 ** len(shape) - 1
         for level in range(self.levels - 1, -1, -1):
             halves = [(slice((size + 1) // 2), slice((size + 1) // 2, size)) for size in shape]
             for index, block in enumerate(itertools.product(*halves)):
                 labels[block] = level * count + index if index else 0
             shape = tuple((size + 1) // 2 for size in shape)
-        return labels
+        return labels.reshape(whole)
 
     def _axes(self, ndim: int) -> tuple[int, ...]:
-        return tuple(range(-(self.ndim or ndim), 0))
+        return tuple(sorted(chosen_axes(ndim, self.ndim, self.axes)))
 
     def _shifts(self, ndim: int) -> Int[np.ndarray, "spins axes"]:
         """Odd multiples of 0, 1, 2, ...: any 2ᵏ in a row visit every offset below 2ᵏ along each axis."""
@@ -108,7 +113,7 @@ def _synthesise(y: Array, taps: Taps, axes: tuple[int, ...], levels: int) -> Arr
 
 
 def _in_approximation(transform: Callable[[Array], Array], x: Array, axes: tuple[int, ...]) -> Array:
-    corner = (..., *(slice((x.shape[axis] + 1) // 2) for axis in axes))
+    corner = (..., *(slice((x.shape[axis] + 1) // 2 if axis in axes else None) for axis in range(axes[0], 0)))
     return jax.lax.dynamic_update_slice(x, transform(x[corner]), (0,) * x.ndim)
 
 

@@ -43,10 +43,12 @@ def read(path: Path) -> Volume:
 def write(path: Path, volume: Volume) -> None:
     kind = Nifti1Image if max(volume.data.shape) < 2**15 else Nifti2Image
     image = kind(np.asfortranarray(volume.data), volume.affine, dtype=volume.data.dtype)
-    image.set_sform(volume.affine, "scanner")
-    image.set_qform(volume.affine, "scanner")
+    image.set_sform(volume.affine, "scanner" if volume.oriented else "unknown")
+    image.set_qform(volume.affine, "scanner" if volume.oriented else "unknown")
     if not np.allclose(image.get_qform(), volume.affine, atol=1e-4):  # a qform cannot hold a shear
         image.set_qform(None, "unknown")
+    if not volume.oriented:  # or nibabel would see that the header differs from the affine, and fill it in
+        image = kind(image.dataobj, None, image.header)
     image.header.set_xyzt_units("mm")
     image.header["descrip"] = summary(volume)
     if volume.provenance:

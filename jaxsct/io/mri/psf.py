@@ -7,14 +7,18 @@ import numpy as np
 
 from jaxsct.core.errors import InputError, about
 from jaxsct.inverse.imaging.deconvolution import checked_psf
+from jaxsct.inverse.imaging.psf import measured_psf
 from jaxsct.inverse.phantoms import disk_psf, gaussian_psf
 from jaxsct.io.formats.pictures import Picture, read_picture
 
 _WIDEST = {"disk": 1000, "gaussian": 125}
 
 
-def read_psf(source: str, picture: Picture) -> np.ndarray:
-    """A PSF with sum 1 and two or three axes that suits the picture. A colour file counts as its mean."""
+def read_psf(source: str, picture: Picture, as_is: bool = False) -> np.ndarray:
+    """A PSF with sum 1 and two or three axes that suits the picture. A colour file counts as its mean.
+
+    A file loses its background and is centred, unless it is to be taken `as_is`.
+    """
     if described := re.fullmatch(r"(disk|gaussian):(\d+\.?\d*|\.\d+)", source):
         kind, width = described[1], float(described[2])
         if not 0 < width <= _WIDEST[kind] or (kind == "disk" and width % 1):
@@ -32,11 +36,4 @@ def read_psf(source: str, picture: Picture) -> np.ndarray:
     if ndim == 3 and stored.axes.startswith("XY") != picture.axes.startswith("XY"):
         psf = np.moveaxis(psf, *((-1, 0) if stored.axes.startswith("XY") else (0, -1)))  # depth to depth
     with about(source):
-        trimmed = checked_psf(psf)
-    offsets = np.abs(np.indices(psf.shape).T - np.floor_divide(psf.shape, 2)).T
-    if any(
-        np.sum(psf * offset) > max(1, 0.4 * size) * psf.sum()
-        for offset, size in zip(offsets, psf.shape, strict=True)
-    ):
-        raise InputError(f"{source} has its weight at the edges; the PSF's origin must be at its centre")
-    return trimmed
+        return checked_psf(psf if as_is else measured_psf(psf))

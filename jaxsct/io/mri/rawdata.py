@@ -1,31 +1,26 @@
-"""Raw MRI data in HDF5: ISMRMRD's acquisitions and fastMRI's arrays, put in BART's dimensions."""
+"""Raw MRI data in HDF5, from ISMRMRD or fastMRI, in BART's dimensions."""
 
-import warnings
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from jaxsct.core.errors import InputError
+from jaxsct.core.errors import InputError, warn
+from jaxsct.inverse.imaging.espirit import CALIBRATION_SIZE
+from jaxsct.inverse.imaging.partial_fourier import recentred
 from jaxsct.io.formats.arrays import check_entries
 from jaxsct.io.limits import check_file, reading
+from jaxsct.io.mri import acquisitions as mrd
+from jaxsct.io.mri.acquisitions import Acquisitions
+from jaxsct.io.mri.encoding import Encoding, read_encodings
+from jaxsct.io.mri.layout import DIMENSIONS
+from jaxsct.io.mri.placement import NOWHERE, Placement
 
-MAX_ACQUISITIONS = 2**23
-SLICE_AXIS = 13
-_COUNTERS = {"contrast": 5, "set": 6, "repetition": 10, "phase": 11, "slice": SLICE_AXIS}
-"""ISMRMRD's counters of frames, and the dimension of BART that each becomes."""
-_NOT_IMAGING = (
-    "NOISE_MEASUREMENT",
-    "NAVIGATION_DATA",
-    "PHASECORR_DATA",
-    "HPFEEDBACK_DATA",
-    "DUMMYSCAN_DATA",
-    "RTFEEDBACK_DATA",
-    "SURFACECOILCORRECTIONSCAN_DATA",
-    "PHASE_STABILIZATION_REFERENCE",
-    "PHASE_STABILIZATION",
-)
+_STRAY_SAMPLES = 2
+"""As many as may hang over the end of the encoded readout, as they do when its centre is counted from 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,25 +28,53 @@ class RawData:
     kspace: np.ndarray
     trajectory: np.ndarray | None = None
     calibration: np.ndarray | None = None
-    """A separate reference scan, on the grid of the k-space."""
+    """The centre of a separate reference scan, for each slice."""
+    noise: np.ndarray | None = None
+    """Coils x samples of a noise scan."""
     matrix: tuple[int, ...] | None = None
-    """The encoded image's size."""
-    voxel_mm: tuple[float, ...] = (1.0, 1.0, 1.0)
-    view: tuple[int, ...] | None = None
-    """How much of the image's centre is wanted; the rest is oversampling."""
+    """The image's size, for a scan that is not Cartesian."""
+    encoding: Encoding | None = None
+    placement: Placement = NOWHERE
+    sliced: bool = False
+    """Whether the slices are the planes of one volume, from a Fourier transform across its partitions."""
 
 
-def read_raw(path: Path) -> RawData:
+def is_raw(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5", ".mrd")
+
+
+def read_raw(path: Path, may_slice: bool = True) -> RawData:
+    with _opened(path) as file:
+        if "kspace" in file:
+            return _fastmri(path, file)
+        group = _dataset(path, file)
+        encodings, every = read_encodings(group["xml"][0]), Acquisitions.read(path, group["data"])
+        return _ismrmrd(every, encodings, may_slice)
+
+
+def read_noise_scan(path: Path) -> np.ndarray:
+    """Coils x samples, from the acquisitions of an ISMRMRD file that are marked as noise."""
+    with _opened(path) as file:
+        noise = _noise(Acquisitions.read(path, _dataset(path, file)["data"]))
+    if noise is None:
+        raise InputError(f"{path} holds no acquisitions that are marked as noise")
+    return noise
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     import h5py
 
     check_file(path)
     with reading(path), h5py.File(path, "r") as file:
-        if isinstance(file.get("kspace"), h5py.Dataset):
-            return _fastmri(path, file)
-        groups = [each for each in file.values() if isinstance(each, h5py.Group) and "xml" in each]
-        if len(groups) != 1:
-            raise InputError(f"{path} has neither fastMRI's `kspace` nor exactly one ISMRMRD dataset")
-        return _ismrmrd(path, groups[0])
+        yield file
+
+
+def _dataset(path: Path, file: Any) -> Any:
+    groups = [file[name] for name in file if f"{name}/xml" in file and f"{name}/data" in file]
+    if len(groups) != 1:
+        raise InputError(f"{path} has neither fastMRI's `kspace` nor exactly one ISMRMRD dataset")
+    return groups[0]
 
 
 def _fastmri(path: Path, file: Any) -> RawData:
@@ -60,114 +83,138 @@ def _fastmri(path: Path, file: Any) -> RawData:
     if len(shape) not in (3, 4):
         raise InputError(f"{path}: `kspace` must be slices x [coils x] height x width, not {shape}")
     kspace = file["kspace"][()].reshape(shape[0], -1, *shape[-2:]).transpose(2, 3, 1, 0)
-    kspace = np.expand_dims(kspace, (2, *range(4, SLICE_AXIS)))
-    if "ismrmrd_header" not in file:
-        return RawData(kspace)
-    return RawData(kspace, **_geometry(_encoding(file["ismrmrd_header"][()]), kspace.shape[:3]))
+    encoding = read_encodings(file["ismrmrd_header"][()])[0] if "ismrmrd_header" in file else None
+    return RawData(np.expand_dims(kspace, (2, *range(4, DIMENSIONS["slices"]))), encoding=encoding)
 
 
-def _ismrmrd(path: Path, group: Any) -> RawData:
-    import ismrmrd
-
-    encoding = _encoding(group["xml"][0])
-    if (count := group["data"].size) > MAX_ACQUISITIONS:
-        raise InputError(f"{path} claims {count:,} acquisitions; a scan may have {MAX_ACQUISITIONS:,}")
-    acquisitions = cast(Any, ismrmrd.file.Acquisitions(group["data"]))
-    flags = [getattr(ismrmrd, f"ACQ_IS_{name}") for name in _NOT_IMAGING]
-    lines = [line for line in acquisitions[:] if not any(map(line.is_flag_set, flags))]
-    lines = [line for line in lines if line.encoding_space_ref == 0]
-    if not lines:
-        raise InputError(f"{path} holds no imaging acquisitions")
-    matrix = _xyz(encoding.encodedSpace.matrixSize)
-    if encoding.trajectory.value != "cartesian" and lines[0].trajectory_dimensions:
-        kspace, trajectory = _readouts(path, lines, 3 if matrix[2] > 1 else 2)
-        return RawData(kspace, trajectory, matrix=matrix, **_geometry(encoding, matrix))
-    if any(line.is_flag_set(ismrmrd.ACQ_IS_REVERSE) for line in lines) or encoding.trajectory.value == "epi":
+def _ismrmrd(every: Acquisitions, encodings: list[Encoding], may_slice: bool) -> RawData:
+    lines, reference = _image_and_reference(every[~every.flagged(*mrd.NOT_IMAGING)], encodings[0])
+    if not len(lines):
+        raise InputError(f"{every.source} holds no imaging acquisitions")
+    slices, firsts = np.unique(lines.counter("slice"), return_index=True)
+    order = np.argsort(Placement.of(lines.heads[firsts]).depths(), kind="stable")
+    slices, encoding = slices[order], encodings[0]
+    if encoding.trajectory != "cartesian" and lines.heads["trajectory_dimensions"][0]:
+        raw = _along_trajectory(lines, encoding, lines.frames(slices), may_slice and len(slices) == 1)
+    elif lines.flagged(mrd.REVERSED).any() or encoding.trajectory == "epi":
         raise InputError(
-            f"{path} has reversed readouts (EPI or bipolar), whose phase correction is not built"
+            f"{every.source} has reversed readouts (EPI or bipolar), whose phase correction is not built"
         )
-    if encoding.trajectory.value != "cartesian":
-        return RawData(_readouts(path, lines, 0)[0], matrix=matrix, **_geometry(encoding, matrix))
-    mode = getattr(getattr(encoding.parallelImaging, "calibrationMode", None), "value", None)
-    image, reference = [], []
-    for line in lines:
-        apart = mode == "separate" and line.is_flag_set(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
-        (reference if apart else image).append(line)
-    kspace = _on_grid(path, image, encoding)
-    calibration = _on_grid(path, reference, encoding) if reference else None
-    return RawData(kspace, calibration=calibration, **_geometry(encoding, kspace.shape[:3]))
+    elif encoding.trajectory != "cartesian":
+        raw = RawData(
+            lines.in_order(lines.samples(), lines.frames(slices))[None], matrix=encoding.image_matrix()
+        )
+    else:
+        kspace = _cartesian(lines, encoding, lines.frames(slices))
+        raw = RawData(kspace, calibration=_calibration(reference, encodings, slices, kspace))
+    noise = _noise(every)
+    if noise is not None and len(noise) != raw.kspace.shape[3]:
+        warn(f"{every.source} has a noise scan of {len(noise)} other coils, which is not used")
+        noise = None
+    return replace(raw, noise=noise, encoding=encoding, placement=Placement.of(lines.heads[firsts[order]]))
 
 
-def _encoding(xml: bytes) -> Any:
-    import ismrmrd.xsd
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about fields that are not used here, such as anonymised dates
-        return ismrmrd.xsd.CreateFromDocument(xml).encoding[0]
+def _noise(every: Acquisitions) -> np.ndarray | None:
+    noise = every[every.flagged(mrd.NOISE)]
+    coils = noise.heads["active_channels"]
+    return np.concatenate(noise[coils == coils.max()].samples()).T if len(noise) else None
 
 
-def _geometry(encoding: Any, grid: tuple[int, ...]) -> dict[str, Any]:
-    """The voxel size of an image on `grid`, and the part of it that the header's field of view covers."""
-    encoded, wanted = (
-        np.array(_xyz(space.fieldOfView_mm)) for space in (encoding.encodedSpace, encoding.reconSpace)
+def _image_and_reference(lines: Acquisitions, encoding: Encoding) -> tuple[Acquisitions, Acquisitions]:
+    """The reference is empty if its lines were measured as the image's were, and so belong to the image."""
+    shared, own_space = lines.flagged(mrd.REFERENCE_AND_IMAGING), lines.heads["encoding_space_ref"] == 0
+    only = lines.flagged(mrd.REFERENCE) & ~shared
+    places = np.column_stack([lines.steps, *map(lines.counter, mrd.COUNTERS)])
+    places = np.unique(places, axis=0, return_inverse=True)[1]
+    # Whatever the header says, a line that the image has too cannot have been woven into it.
+    apart = (
+        encoding.calibration_mode in ("separate", "external")
+        or not own_space[only].all()
+        or np.isin(places[only], places[~only & own_space]).any()
     )
-    if not np.all(encoded * wanted > 0):
-        return {"view": tuple(np.minimum(grid, _xyz(encoding.reconSpace.matrixSize)).tolist())}
-    view = np.clip(np.round(wanted / encoded * grid), 1, grid).astype(int)
-    # Fields of view are rounded, so a matrix size that is within a pixel is the one meant.
-    stated = np.minimum(grid, _xyz(encoding.reconSpace.matrixSize))
-    view = np.where(np.abs(view - stated) <= 1, stated, view)
-    return {"voxel_mm": tuple((encoded / grid).tolist()), "view": tuple(view.tolist())}
+    if not (apart and only.any()):
+        return lines[own_space], lines[np.zeros_like(only)]
+    return lines[own_space & ~only], lines[only | shared]
 
 
-def _on_grid(path: Path, lines: list[Any], encoding: Any) -> np.ndarray:
-    """Each line at its place, with the centre of k-space at N // 2. Repeats of a line are averaged."""
-    matrix, limits = _xyz(encoding.encodedSpace.matrixSize), encoding.encodingLimits
-    steps = np.array([(line.idx.kspace_encode_step_1, line.idx.kspace_encode_step_2) for line in lines])
-    for axis, limit in enumerate((limits.kspace_encoding_step_1, limits.kspace_encoding_step_2)):
-        steps[:, axis] += matrix[axis + 1] // 2 - limit.center if limit and limit.center else 0
-    if np.any(steps < 0) or np.any(steps >= matrix[1:]):
-        raise InputError(f"{path} has lines outside its encoded matrix of {matrix}")
-    frames, frame_shape = _frames(lines)
-    check_entries(path, shape := (*matrix, lines[0].active_channels, *frame_shape))
-    kspace = np.zeros(shape, np.complex64, order="F")
-    counts = np.zeros((1, *matrix[1:], 1, *frame_shape), np.float32)
-    for line, step, frame in zip(lines, steps, frames, strict=True):
-        kept = np.arange(line.discard_pre, line.number_of_samples - line.discard_post)
-        places = kept + matrix[0] // 2 - (line.center_sample or line.number_of_samples // 2)
-        inside = (places >= 0) & (places < matrix[0])
-        kspace[(slice(None), *step, slice(None), *frame)][places[inside]] += line.data[:, kept[inside]].T
-        counts[(0, *step, 0, *frame)] += 1
-    kspace /= np.maximum(counts, 1)
-    return kspace
+def _cartesian(lines: Acquisitions, encoding: Encoding, frames: np.ndarray) -> np.ndarray:
+    """With k = 0 at N // 2. A matrix that counts only the samples of a partial scan is widened for that."""
+    matrix = np.array(encoding.matrix)
+    steps = lines.steps - np.where(encoding.centre, encoding.centre, matrix[1:] // 2)
+    first, after = lines.readout_ranges()
+    low, high = np.append(first.min(), steps.min(axis=0)), np.append(after.max(), steps.max(axis=0) + 1)
+    excess = np.maximum(-low - matrix // 2, high - (matrix + 1) // 2)
+    if np.any((high - low > matrix)[1:] | (excess > matrix // 2)[1:]):
+        raise InputError(f"{lines.source} has lines outside its encoded matrix of {encoding.matrix}")
+    grid = np.where(excess > [_STRAY_SAMPLES, 0, 0], 2 * np.maximum(-low, high), matrix)
+    return lines.on_grid(grid.tolist(), steps + grid[1:] // 2, frames)
 
 
-def _readouts(path: Path, lines: list[Any], axes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The samples and their first `axes` coordinates (any other is a density weight), in the order read."""
-    frames, frame_shape = _frames(lines)
-    if axes > lines[0].trajectory_dimensions:
-        raise InputError(f"{path} encodes a volume, but its trajectory has no third coordinate")
-    most = int(np.unique(frames, axis=0, return_counts=True)[1].max())
-    shape = (max(line.number_of_samples - line.discard_pre - line.discard_post for line in lines), most)
-    check_entries(path, (*shape, lines[0].active_channels, *frame_shape))
-    kspace = np.zeros((1, *shape, lines[0].active_channels, *frame_shape), np.complex64, order="F")
-    trajectory, filled = np.zeros((3, *shape, 1, *frame_shape), np.float32), np.zeros(frame_shape, int)
-    for line, frame in zip(lines, map(tuple, frames), strict=True):
-        kept = slice(line.discard_pre, line.number_of_samples - line.discard_post)
-        place = (slice(kept.stop - kept.start), filled[frame])
-        kspace[(0, *place, slice(None), *frame)] = line.data[:, kept].T
-        trajectory[(slice(axes), *place, 0, *frame)] = line.traj[kept, :axes].T
-        filled[frame] += 1
-    return kspace, trajectory
+def _calibration(
+    reference: Acquisitions, encodings: list[Encoding], slices: np.ndarray, kspace: np.ndarray
+) -> np.ndarray | None:
+    """Reference lines are often numbered on their own, so their centre is taken to be their peak."""
+    reference = reference[np.isin(reference.counter("slice"), slices)]
+    if not len(reference):
+        return None
+    frames = reference.frames(slices)
+    first = np.all(frames[:, :-1] == frames[0, :-1], axis=1)  # the maps are the same in other contrasts
+    reference, frames = reference[first], frames[first] * (np.arange(frames.shape[1]) == frames.shape[1] - 1)
+    steps = reference.steps - reference.steps.min(axis=0)
+    grid = [2 * int(np.abs(reference.readout_ranges()).max()), *(steps.max(axis=0) + 1).tolist()]
+    block = reference.on_grid(grid, steps, frames)
+    field = encodings[reference.heads["encoding_space_ref"][0]].field_mm
+    same_axes = np.array_equal(np.greater(grid, 1), np.greater(kspace.shape[:3], 1))
+    if not (
+        same_axes and block.shape[3] == kspace.shape[3] and np.allclose(field, encodings[0].field_mm, 0.01)
+    ):
+        warn(f"{reference.source} has a reference scan of other coils or another field of view; not using it")
+        return None
+    block = np.pad(block, [(0, 0)] * (block.ndim - 1) + [(0, len(slices) - block.shape[-1])]).T
+    power = np.sum(np.abs(block) ** 2, axis=tuple(range(block.ndim - 3)))
+    size = np.where(np.greater(power.shape, 1), 2 * CALIBRATION_SIZE, 1)
+    return recentred(block, np.unravel_index(power.argmax(), power.shape), size.tolist()).T
 
 
-def _frames(lines: list[Any]) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Each line's index along BART's dimensions from 4 on, and the lengths of those."""
-    frames = np.zeros((len(lines), SLICE_AXIS - 3), int)
-    for name, axis in _COUNTERS.items():
-        frames[:, axis - 4] = np.unique([getattr(line.idx, name) for line in lines], return_inverse=True)[1]
-    return frames, tuple((frames.max(axis=0) + 1).tolist())
+def _along_trajectory(
+    lines: Acquisitions, encoding: Encoding, frames: np.ndarray, may_slice: bool
+) -> RawData:
+    """Any coordinate beyond the image's axes is a density weight."""
+    matrix, points = encoding.image_matrix(), lines.points()
+    partitions = lines.steps[:, 1] - (encoding.centre[1] or matrix[2] // 2)
+    third = np.concatenate([each[:, 2:3].ravel() for each in points])
+    moves_in_depth = np.any(third < 0) and any(np.ptp(each[:, 2]) for each in points)
+    if matrix[2] > 1 and np.ptp(partitions) and not moves_in_depth:  # a stack of stars or of spirals
+        if may_slice and (sliced := _sliced(lines, matrix, partitions, frames)):
+            return sliced
+        reach = max(np.abs(each[:, :2]).max() for each in points)
+        unit = 1 / matrix[2] if reach < 0.51 else 2 * np.pi / matrix[2] if reach < 1.05 * np.pi else 1
+        points = [
+            np.insert(each[:, :2], 2, k * unit, axis=1) for each, k in zip(points, partitions, strict=True)
+        ]
+    elif matrix[2] > 1 and not np.any(third):
+        raise InputError(
+            f"{lines.source} encodes a volume, but has neither a third coordinate nor partitions"
+        )
+    trajectory = _trajectory(lines, [each[:, : 2 + (matrix[2] > 1)] for each in points], frames)
+    return RawData(lines.in_order(lines.samples(), frames)[None], trajectory, matrix=matrix)
 
 
-def _xyz(triple: Any) -> tuple[Any, ...]:
-    return triple.x, triple.y, triple.z
+def _trajectory(lines: Acquisitions, points: list[np.ndarray], frames: np.ndarray) -> np.ndarray:
+    return np.expand_dims(np.moveaxis(lines.in_order(points, frames), 2, 0), 3)
+
+
+def _sliced(
+    lines: Acquisitions, matrix: tuple[int, ...], partitions: np.ndarray, frames: np.ndarray
+) -> RawData | None:
+    """If every partition has the same readouts, the planes come apart, and are solved many times faster."""
+    if not np.array_equal(np.unique(partitions), np.arange(matrix[2]) - matrix[2] // 2):
+        return None
+    order = np.argsort(lines.steps[:, 0], kind="stable")
+    lines, frames = lines[order], np.column_stack([frames[:, :-1], partitions + matrix[2] // 2])[order]
+    trajectory = _trajectory(lines, [each[:, :2] for each in lines.points()], frames)
+    if not np.all(trajectory == trajectory[..., :1]):
+        return None
+    kspace = np.fft.ifftshift(lines.in_order(lines.samples(), frames), -1)
+    kspace = np.fft.fftshift(np.fft.ifft(kspace, norm="ortho"), -1)
+    return RawData(kspace[None], trajectory[..., :1], matrix=(*matrix[:2], 1), sliced=True)
