@@ -92,8 +92,9 @@ class Run(NamedTuple):
 
 
 @pytest.fixture
-def cli(capsys):
-    """`cli("fit", folder, "--out", path)` runs the program in this process."""
+def cli(capsys, monkeypatch):
+    """`cli("fit", folder, "--out", path)` runs the program in this process, without lines of progress."""
+    monkeypatch.setattr("jaxsct.cli.terminal.FIRST_LINE_SECONDS", float("inf"))
 
     def run(*arguments):
         capsys.readouterr()

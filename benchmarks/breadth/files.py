@@ -19,7 +19,9 @@ from benchmarks.breadth._scans import (
 )
 from benchmarks.breadth.features import Command, Job, Table
 from benchmarks.cohorts import linked_cohort
+from benchmarks.gamma import beams
 from jaxsct import io, report, sct
+from jaxsct.workflows import export_dicom
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 FEATURES = Table()
@@ -295,3 +297,30 @@ def simulate(large: bool, folder: Path) -> Job:
     patients, size = (2, 200) if large else (6, 72)
     words = "--patients", patients, "--size", size, "--out", folder / f"simulated{size}"
     return Job(f"{patients} heads of {size}³", Command(["jaxsct", "simulate", "cohort", *words]))
+
+
+def _doses(large: bool) -> tuple[str, sct.Volume, sct.Volume]:
+    size, affine = 100 if large else 24, np.diag([2, 2, 2, 1.0])
+    return f"{size}³", sct.Volume(beams(size, 2), affine), sct.Volume(beams(size, 2, (2, 0.5, 1.2)), affine)
+
+
+@FEATURES.row("`compare_doses`, three criteria", "sct.compare_doses", "sct.gamma_index")
+def doses(large: bool, _: Path) -> Job:
+    size, *pair = _doses(large)
+    return Job(size, lambda: sct.compare_doses(*pair))
+
+
+@FEATURES.row("`jaxsct compare-dose`", "jaxsct compare-dose", "io.read_dose")
+def compare_dose(large: bool, folder: Path) -> Job:
+    size, *pair = _doses(large)
+    paths = folder / "reference.nii.gz", folder / "evaluated.nii.gz"
+    for path, dose in zip(paths, pair, strict=True):
+        io.write_volume(path, dose)
+    return Job(size, Command(["jaxsct", "compare-dose", *paths, "--out", folder / "doses"]))
+
+
+@FEATURES.row("`read_structures`: body, bone, uncertain", "io.read_structures")
+def structures(large: bool, folder: Path) -> Job:
+    size, home = _head(large, folder)
+    series = export_dicom(home / "predictions", home / "contoured", structures=True, position="HFS")
+    return Job(size, lambda: io.read_structures(home / "contoured" / "structures.dcm", series))

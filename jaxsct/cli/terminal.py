@@ -4,11 +4,16 @@ Names and paths come from users, so nothing here is read as markup.
 """
 
 import contextlib
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
+
+FIRST_LINE_SECONDS = 1.0
+"""Work that is refused or done sooner prints no line of progress."""
+_LONGEST_SILENCE_SECONDS = 15.0
 
 _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -38,15 +43,20 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str, int, int], None]]:
-    """Gives `report(stage, done, total)`, which draws a bar for each stage when on a terminal."""
+    """Gives `report(stage, done, total)`, which draws a bar for each stage, or prints lines into a pipe."""
     label = TextColumn("{task.description}", markup=False)
     columns = label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=_err, disable=not _err.is_terminal) as bars:
-        tasks = {}
+        tasks, start = {}, time.monotonic()
+        due = start + FIRST_LINE_SECONDS
 
         def report(stage: str, done: int, total: int) -> None:
+            nonlocal due
             if stage not in tasks:
                 tasks[stage] = bars.add_task(stage)
             bars.update(tasks[stage], completed=done, total=total)
+            if bars.disable and (now := time.monotonic()) >= due:
+                _err.print(f"{stage}: {done} of {total}, after {now - start:.0f} s", soft_wrap=True)
+                due = now + min(now - start, _LONGEST_SILENCE_SECONDS)
 
         yield report

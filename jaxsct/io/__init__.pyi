@@ -1,6 +1,8 @@
 from .cohort.lazy import Cohort as Cohort
 from .cohort.lazy import read_cohort as read_cohort
 from .formats.dicom.export import write_ct_series as write_ct_series
+from .formats.dicom.structures import read_structures as read_structures
+from .formats.doses import read_dose as read_dose
 from .formats.volumes import Volume as Volume
 from .formats.volumes import read_volume as read_volume
 from .formats.volumes import write_volume as write_volume

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -20,9 +21,10 @@ from jaxsct.io.digests import share_a_scan, textures
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.formats.volumes import check_replaceable, read_header, volume_stem, write_volume
 from jaxsct.io.limits import reading
+from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.patient import AIR_HU, Patient
-from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.volumes.grids import Grid, Volume
+from jaxsct.sct.synthetic import Samples, SyntheticCT
+from jaxsct.volumes.grids import Grid, Volume, resample
 
 Format = Literal["nifti", "metaimage"]
 _SUFFIXES = {"nifti": ".nii.gz", "metaimage": ".mha"}
@@ -32,16 +34,18 @@ _STEMS = {
     "lower": "sct_lower",
     "upper": "sct_upper",
     "probabilities": "sct_probabilities",
+    "samples": "sct_samples",
 }
 _FIELDS = {stem: field for field, stem in _STEMS.items()}
-_NOTES = "sct.json"
+_NOTES, CHECK_PAGE = "sct.json", "check.html"
 
 
 def prediction_files(
     folder: str | os.PathLike[str], name: str, *, format: Format = "nifti", probabilities: bool = False
 ) -> list[Path]:
     """The files that `write_prediction` writes for the patient of this name."""
-    stems = [stem for field, stem in _STEMS.items() if probabilities or field != "probabilities"]
+    left_out = ("samples",) if probabilities else ("samples", "probabilities")
+    stems = [stem for field, stem in _STEMS.items() if field not in left_out]
     return [*(Path(folder, name, stem + _SUFFIXES[format]) for stem in stems), Path(folder, name, _NOTES)]
 
 
@@ -70,8 +74,10 @@ def write_prediction(
     home, beside = Path(folder, synthetic.name), beside or {}
     known = {"flags": list(synthetic.flags), **(origin or {}), "trained_on": synthetic.trained_on}
     notes = known | {"kvp": kvp, "frame": synthetic.frame, "settings": dict(settings or {})}
-    names = {field: stem + _SUFFIXES[format] for field, stem in _STEMS.items()}
+    notes["correlation"] = synthetic.correlation and synthetic.correlation.weights
+    names = {field: stem + _SUFFIXES[format] for field, stem in _STEMS.items() if field != "samples"}
     earlier = [home / (stem + suffix) for stem in _STEMS.values() for suffix in _SUFFIXES.values()]
+    earlier.append(home / CHECK_PAGE)
 
     def write(field: str) -> None:
         if (data := getattr(synthetic, field)) is not None:
@@ -85,10 +91,32 @@ def write_prediction(
             check_same_run(home, known)
         with atomic_files(home, names["estimate"], earlier) as partial:
             in_threads(write, names)
+            if len(synthetic.samples):
+                _write_samples(partial, synthetic, kvp, known)
             (partial / _NOTES).write_text(json.dumps(notes, indent=2, ensure_ascii=False) + "\n", "utf-8")
             for name, writer in beside.items():
                 writer(partial / name)
     return home / names["estimate"]
+
+
+def _write_samples(folder: Path, synthetic: SyntheticCT, kvp: float | None, known: dict[str, Any]) -> None:
+    """Always as NIfTI, and in whole HU, which halves their size."""
+    from jaxsct.io.formats.nifti import write_stack
+
+    blank, provenance = np.zeros(synthetic.estimate.shape, np.int16, "F"), {"map": "samples", **known}
+    like = Volume(blank, synthetic.affine, kvp, synthetic.frame, provenance)
+    whole = (np.rint(each).astype(np.int16) for each in synthetic.samples)
+    write_stack(folder / f"{_STEMS['samples']}.nii.gz", like, len(synthetic.samples), whole)
+
+
+def _read_samples(path: Path, grid: Grid, run: str | None) -> Samples:
+    from jaxsct.io.formats.nifti import read_stack
+
+    header = read_header(path)
+    if header.provenance.get("run", run) != run:
+        raise InputError(f"{path} does not belong to the synthetic CT beside it")
+    count = math.prod(header.shape[3:])
+    return Samples(count, lambda: (resample(each, grid, outside=AIR_HU) for each in read_stack(path)))
 
 
 def check_same_run(home: Path, origin: Mapping[str, Any]) -> None:
@@ -115,8 +143,7 @@ def prediction_finder(folder: str | os.PathLike[str]) -> Callable[[str], Path]:
         if home.is_dir() or folder.resolve().name == name or is_series():
             found = _estimates(home if home.is_dir() else folder)
         else:
-            word = re.compile(rf"(?<![^\W_]){re.escape(lower)}(?![^\W_])")
-            found = [path for path, stem in volumes().items() if lower in stem and word.search(stem)]
+            found = [path for path, stem in volumes().items() if lower in stem and names_patient(stem, name)]
         if len(found) != 1:
             cause = (
                 f"{found[0]} and {found[1]} could both be it" if found else f"expected {home / 'sct.nii.gz'}"
@@ -125,6 +152,11 @@ def prediction_finder(folder: str | os.PathLike[str]) -> Callable[[str], Path]:
         return found[0]
 
     return find
+
+
+def names_patient(text: str, name: str) -> bool:
+    """Whether a file's name holds the patient's, and not as part of a longer word or number."""
+    return bool(re.search(rf"(?<![^\W_]){re.escape(name.lower())}(?![^\W_])", text.lower()))
 
 
 def _estimates(home: Path) -> list[Path]:
@@ -194,7 +226,19 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
     )
     assert hu is not None
     flags, trained_on = tuple(notes.get("flags", ())), bool(notes.get("trained_on"))
-    return SyntheticCT(patient.name, patient.affine, hu, sd, lower, upper, flags=flags, trained_on=trained_on)
+    drawn, weights = beside.get(_STEMS["samples"]), notes.get("correlation")
+    return SyntheticCT(
+        patient.name,
+        patient.affine,
+        hu,
+        sd,
+        lower,
+        upper,
+        flags=flags,
+        trained_on=trained_on,
+        correlation=Correlation(tuple(weights)) if weights else None,
+        samples=_read_samples(drawn, grid, estimate.provenance.get("run")) if drawn else (),
+    )
 
 
 def _check_made_from(patient: Patient, path: Path, estimate: Volume) -> None:

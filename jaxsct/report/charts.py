@@ -1,12 +1,12 @@
 """The line charts of the HTML pages."""
 
-import io
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from jaxsct.report.rendering import Picture
 from jaxsct.sct.metrics.voxel_sums import HU_EDGES, LEVELS, Errors, Spread
 
 _FEWEST_VOXELS = 20
@@ -28,8 +28,8 @@ class Chart(NamedTuple):
     ideal_slope: float
     """Of the line through the origin on which a perfect result lies."""
 
-    def svg(self) -> str:
-        figure, text = Figure((4.6, 3.4)), io.StringIO()
+    def picture(self) -> Picture:
+        figure = Figure((4.6, 3.4))
         axes = figure.add_axes((0.17, 0.15, 0.8, 0.82), xlabel=self.labels[0], ylabel=self.labels[1])
         axes.axline((0, 0), slope=self.ideal_slope, color="0.6", linewidth=1)
         for curve in self.curves:
@@ -37,9 +37,7 @@ class Chart(NamedTuple):
                 curve.x, curve.y, marker="o", markersize=3 if len(curve.x) > 1 else 7, label=curve.label
             )
         axes.legend(frameon=False)
-        with rc_context({"svg.fonttype": "none"}):
-            figure.savefig(text, format="svg")
-        return text.getvalue()
+        return Picture.of(figure, self.title, self.caption)
 
 
 def error_chart(errors: Errors) -> Chart:
@@ -52,14 +50,15 @@ def error_chart(errors: Errors) -> Chart:
     return Chart("Error along the HU scale", caption, ("True CT (HU)", "sCT − CT (HU)"), curves, 0)
 
 
-def calibration_chart(spread: Spread, coverage: float | None) -> Chart:
+def calibration_chart(spread: Spread, scores: Mapping[str, float]) -> Chart:
     shares = np.cumsum([0, *spread.within]) / spread.within.sum()
     curves = [Curve("from the SD", LEVELS[:-1], shares[:-1])]
-    if coverage is not None:
-        curves.append(Curve("predicted 90% bounds", np.array([0.9]), np.array([coverage])))
+    for name, label in ("coverage", "90% bounds"), ("coverage_bone", "90% bounds, in true bone"):
+        if name in scores:
+            curves.append(Curve(label, np.array([0.9]), np.array([scores[name]])))
     caption = (
-        "Below the diagonal, intervals are too narrow. The curve takes each voxel's distribution to be "
-        "normal; the 90% bounds, where they are given, assume nothing."
+        "Below the diagonal, intervals are too narrow. The curve is of all voxels, most of which are soft "
+        "tissue, and takes each one's distribution to be normal. The 90% bounds assume nothing."
     )
     labels = "Stated probability of the interval", "Share of voxels inside it"
     return Chart("Calibration", caption, labels, curves, 1)

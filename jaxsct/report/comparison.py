@@ -5,13 +5,14 @@ from pathlib import Path
 
 from jaxsct.core.progress import Progress
 from jaxsct.report.page import Report
+from jaxsct.report.scores import cells, labels
 from jaxsct.report.tables import Table, write_csv
 from jaxsct.sct.metrics import summarise
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate
 from jaxsct.sct.training.crossval import Comparison
 
-_SHOWN = {"mae": "MAE", "mae_bone": "Bone", "mae_dense_bone": "Dense", "me": "Bias", "dice_bone": "Dice"}
+_SHOWN = "mae", "mae_bone", "dice_bone", "bone_mass", "coverage"
 
 
 def comparison_files(folder: Path) -> list[Path]:
@@ -19,15 +20,45 @@ def comparison_files(folder: Path) -> list[Path]:
 
 
 def comparison_table(comparison: Comparison) -> Table:
-    rows = []
-    for index, settings in enumerate(comparison.candidates):
-        means, gap = summarise(comparison.scores[index])[0], comparison.difference(index, comparison.best)
-        behind = (
-            "best" if index == comparison.best else f"{gap.mean:.1f} ({gap.lower:.1f} to {gap.upper:.1f})"
-        )
-        rows.append([settings.label, *(means[name] for name in _SHOWN), behind])
-    note = "Errors are in HU. Behind is the paired difference in MAE from the best, with its 95% interval."
-    return Table("Methods on left-out patients", ["Method", *_SHOWN.values(), "Behind"], rows, note)
+    """The mean scores, with the conclusion as the note."""
+    rows = [
+        [settings.label, *cells(summarise(scores)[0], _SHOWN)]
+        for settings, scores in zip(comparison.candidates, comparison.scores, strict=True)
+    ]
+    return Table("Methods on left-out patients", ["Method", *labels(_SHOWN)], rows, _conclusion(comparison))
+
+
+def _others(comparison: Comparison) -> dict[str, int]:
+    return {each.label: index for index, each in enumerate(comparison.candidates) if index != comparison.best}
+
+
+def _conclusion(comparison: Comparison) -> str:
+    best, others = comparison.candidates[comparison.best].label, _others(comparison)
+    worse = [
+        label for label, index in others.items() if comparison.difference(index, comparison.best).lower > 0
+    ]
+    sentences = [f"{best} has the lowest MAE." if others else f"Only {best} was tried."]
+    if worse:
+        sentences.append(f"With 95% confidence, it is better than {', '.join(worse)}.")
+    if alike := [label for label in others if label not in worse]:
+        sentences.append(f"These {len(comparison.names)} patients cannot tell it from {', '.join(alike)}.")
+    return " ".join(sentences)
+
+
+def _differences(comparison: Comparison) -> Table:
+    def interval(index: int, name: str) -> str:
+        found = comparison.difference(index, comparison.best, name)
+        return "{} ({} to {})".format(*(cells({name: each}, [name])[0] for each in found))
+
+    rows = [
+        [label, *(interval(index, name) for name in _SHOWN)] for label, index in _others(comparison).items()
+    ]
+    best = comparison.candidates[comparison.best].label
+    note = (
+        f"Each method's score less that of {best}, as a mean over the patients with its 95% confidence "
+        "interval."
+    )
+    return Table("Differences from the best", ["Method", *labels(_SHOWN)], rows, note)
 
 
 def write_comparison(
@@ -36,16 +67,16 @@ def write_comparison(
     """Every score, every paired difference from the best, and the report on the best's predictions."""
     scores_path, differences_path, *_ = comparison_files(folder)
     names, best = list(comparison.scores[0][0]), comparison.best
-    labels = [settings.label.split() for settings in comparison.candidates]
+    methods = [settings.label.split() for settings in comparison.candidates]
     scores = (
         [patient, *label, fold + 1, *(found[name] for name in names)]
-        for label, each in zip(labels, comparison.scores, strict=True)
+        for label, each in zip(methods, comparison.scores, strict=True)
         for patient, fold, found in zip(comparison.names, comparison.folds, each, strict=True)
     )
     write_csv(scores_path, ["patient", "method", "classes", "fold", *names], scores)
     differences = (
-        [*label, *labels[best], name, *comparison.difference(index, best, name)]
-        for index, label in enumerate(labels)
+        [*label, *methods[best], name, *comparison.difference(index, best, name)]
+        for index, label in enumerate(methods)
         for name in names
         if index != best
     )
@@ -59,6 +90,7 @@ def write_comparison(
         progress("Reporting", index + 1, len(cohort))
     chosen = comparison.candidates[best]
     settings = chosen.summary() | {"folds": max(comparison.folds) + 1, "estimate": estimate}
+    tables = [table, _differences(comparison)] if _others(comparison) else [table]
     return table, report.write(
-        folder, title=f"Cross-validation: {chosen.label}", settings=settings, tables=[table]
+        folder, title=f"Cross-validation: {chosen.label}", settings=settings, tables=tables
     )

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxsct.io.atomic import atomic_path
-from jaxsct.report.planes import STYLES, Plane, Views
+from jaxsct.report.planes import STYLES, Views
 from jaxsct.sct.metrics import scored_voxels
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
@@ -35,29 +34,24 @@ def write_figure(
     grid = figure.subplots(
         len(cuts), columns, squeeze=False, height_ratios=heights.tolist(), gridspec_kw=margins
     )
-    for row, plane, images in zip(grid, views.planes, cuts, strict=True):
+    for row, plane, images, aspect in zip(grid, views.planes, cuts, aspects, strict=True):
         row[0].set_ylabel(plane.name)
         for axes, (name, image) in zip(row, images.items(), strict=True):
-            show_slice(axes, views, plane, name, image)
+            colours, (low, high) = STYLES.get(name, ("gray", views.mr_range))
+            axes.imshow(image, colours, vmin=low, vmax=high, extent=(0, 1, 0, aspect))
+            axes.set(xticks=[], yticks=[], facecolor="0.27")  # which shows where the error is not scored
     for column, name in zip(grid.T, cuts[0], strict=True):
         column[0].set_title("Error (sCT − CT)" if name == "Error" else name)
         cell = column[-1].get_position(original=True)
         place = cell.x0 + 0.1 * cell.width, (_BELOW_INCHES - 0.2) / height, 0.8 * cell.width, 0.11 / height
         bar = figure.colorbar(column[-1].images[0], figure.add_axes(place), orientation="horizontal")
         bar.set_label(patient.channels[0] if name == "MR" else "HU", parse_math=False)
-    save_figure(path, figure, patient.name if title is None else title, dpi=110)
+    figure.suptitle(patient.name if title is None else title, y=1 - 0.1 / height, parse_math=False)
+    save_figure(path, figure, dpi=110)
 
 
-def show_slice(axes: Axes, views: Views, plane: Plane, name: str, image: np.ndarray) -> None:
-    colours, (low, high) = STYLES.get(name, ("gray", views.mr_range))
-    width, height = views.size_mm(plane)
-    axes.imshow(np.nan_to_num(image, nan=low), colours, vmin=low, vmax=high, extent=(0, width, 0, height))
-    axes.set(xticks=[], yticks=[])
-
-
-def save_figure(path: str | os.PathLike[str], figure: Figure, title: str, dpi: int) -> None:
+def save_figure(path: str | os.PathLike[str], figure: Figure, dpi: int) -> None:
     """Noise does not pack, so a PNG's usual effort would take as long as the drawing, for little gain."""
-    figure.suptitle(title, y=1 - 0.1 / figure.get_figheight(), parse_math=False)
     options: dict[str, Any] = (
         {"pil_kwargs": {"compress_level": 1}} if Path(path).suffix.lower() == ".png" else {}
     )

@@ -3,19 +3,18 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
-
 from jaxsct.core.errors import InputError
-from jaxsct.io.atomic import atomic_path
 from jaxsct.report import charts
 from jaxsct.report.planes import Views
+from jaxsct.report.rendering import render, write_page
+from jaxsct.report.scores import ERRORS, OTHERS, cells, conclusions, labels
 from jaxsct.report.slices import encode_slices, palettes
 from jaxsct.report.tables import Table, format_cell, write_csv
 from jaxsct.sct.metrics import TISSUES, add_up, ceiling_hu, evaluate, summarise
+from jaxsct.sct.metrics.scores import baseline_scores
 from jaxsct.sct.metrics.similarity import FLOOR_HU
 from jaxsct.sct.metrics.voxel_sums import HU_EDGES, Errors, Spread
 from jaxsct.sct.patient import Patient
@@ -23,37 +22,20 @@ from jaxsct.sct.synthetic import SyntheticCT
 
 _PICTURE_BYTES = 23_000_000
 _PICTURE_BYTES_A_PATIENT = 4_000_000
-
-
-class Column(NamedTuple):
-    label: str
-    decimals: int
-
-
-_COLUMNS = {
-    "mae": Column("MAE", 1),
-    "me": Column("Mean error", 1),
-    "mae_soft": Column("MAE soft", 1),
-    "mae_bone": Column("MAE bone", 1),
-    "mae_air": Column("MAE air", 1),
-    "psnr": Column("PSNR dB", 2),
-    "ssim": Column("SSIM", 3),
-    "ms_ssim": Column("MS-SSIM", 3),
-    "dice_bone": Column("Dice bone", 3),
-    "dice_air": Column("Dice air", 3),
-    "wepl_mae_mm": Column("WEPL mm", 2),
-    "coverage": Column("90% coverage", 3),
-    "crps": Column("CRPS", 1),
-}
-_BRIEF = ("mae", "mae_soft", "mae_bone", "mae_air", "dice_bone", "ssim", "coverage")
+_BRIEF = "mae", "mae_bone", "dice_bone", "bone_mass", "coverage", "coverage_bone"
+_AGAINST_BASELINES = "mae", "me", "mae_soft", "mae_bone", "bone_mass", "wepl_mae_mm"
 
 
 class _Entry(NamedTuple):
     name: str
     scores: dict[str, float]
+    baselines: dict[str, dict[str, float]]
     errors: Errors
     spread: Spread | None
-    flags: tuple[str, ...]
+    trained_on: bool
+    marks: list[str]
+    """A word or two for each kind of warning."""
+    warnings: list[str]
     channel: str
     planes: list[dict[str, Any]]
 
@@ -82,24 +64,46 @@ class Report:
         """What `write` writes."""
         return [Path(folder, name) for name in ("metrics.csv", "error_by_hu.csv", "report.html")]
 
-    def add(self, synthetic: SyntheticCT, patient: Patient) -> dict[str, float]:
-        """Score and picture one patient, and return the scores."""
-        scores, errors, spread, voxels = evaluate(synthetic, patient, synthrad=self._synthrad)
-        planes = encode_slices(Views.of(synthetic, patient, voxels), self._budget_bytes)
-        flags, channel = synthetic.flags, patient.channels[0]
-        self._entries.append(_Entry(patient.name, scores, errors, spread, flags, channel, planes))
-        return scores
+    def add(
+        self, synthetic: SyntheticCT, patient: Patient, *, registration: Sequence[str] = ()
+    ) -> dict[str, float]:
+        """Score and picture one patient, and return the scores. `registration` holds any doubts about it."""
+        found = evaluate(synthetic, patient, synthrad=self._synthrad)
+        warnings = {
+            "trained on": ["The model was trained on this patient."] if synthetic.trained_on else [],
+            "flagged": synthetic.flags,
+            "misregistered": [f"The CT is poorly registered: {each}" for each in registration],
+        }
+        entry = _Entry(
+            patient.name,
+            found.scores,
+            baseline_scores(patient, found),
+            found.errors,
+            found.spread,
+            synthetic.trained_on,
+            [mark for mark, sentences in warnings.items() if sentences],
+            [sentence for sentences in warnings.values() for sentence in sentences],
+            patient.channels[0],
+            encode_slices(Views.of(synthetic, patient, found.voxels), self._budget_bytes),
+        )
+        self._entries.append(entry)
+        return found.scores
 
     def table(self, *, brief: bool = False) -> Table:
         """The main scores as text: patients, worst first, then mean and SD. `brief` suits a terminal."""
-        means, sds = self._summary()
-        shown = {name: _COLUMNS[name] for name in (_BRIEF if brief else _COLUMNS) if name in means}
-        named = [*((entry.name, entry.scores) for entry in self._worst_first()), ("mean", means), ("SD", sds)]
-        rows = [
-            [name, *(format_cell(scores.get(key, math.nan), each.decimals) for key, each in shown.items())]
-            for name, scores in named
-        ]
-        return Table("Patients, worst first", ["Patient", *(each.label for each in shown.values())], rows)
+        return self._table("Patients, worst first", _BRIEF if brief else (*ERRORS, *OTHERS))
+
+    def conclusions(self) -> list[str]:
+        """What the scores say, in a few sentences: how large the errors are, and if the intervals hold."""
+        counted, everyone = self._counted(), len(self._entries)
+        sentences = conclusions(self._summary()[0], self._baselines(), len(counted))
+        if counted[0].trained_on:
+            return ["The model was trained on every patient here, so all scores are too good.", *sentences]
+        if len(counted) < everyone:
+            sentences.append(
+                f"The means leave out the {everyone - len(counted)} that the model was trained on."
+            )
+        return sentences
 
     def write(
         self,
@@ -111,21 +115,38 @@ class Report:
     ) -> Path:
         """Write `files(folder)`, and return the path of the page. It shows `settings` and `tables` too."""
         metrics, by_hu, page = self.files(folder)
-        names = list(self._summary()[0])
+        names = list(summarise([entry.scores for entry in self._entries])[0])
         rows = [
-            [entry.name, *(entry.scores.get(name, math.nan) for name in names)] for entry in self._entries
+            [entry.name, *(entry.scores.get(name, math.nan) for name in names), int(entry.trained_on)]
+            for entry in self._entries
         ]
         html = self._render(title, settings or {}, tables)
-        write_csv(metrics, ["patient", *names], rows)
+        write_csv(metrics, ["patient", *names, "trained_on"], rows)
         write_csv(by_hu, ["patient", "above_hu", "up_to_hu", "voxels", "mae", "me"], self._rows_by_hu())
-        with atomic_path(page) as partial:
-            partial.write_text(html, encoding="utf-8", errors="replace")
+        write_page(page, html)
         return page
 
-    def _summary(self) -> tuple[dict[str, float], dict[str, float]]:
+    def _counted(self) -> list[_Entry]:
+        """Those whom the model has not seen, if there are any."""
         if not self._entries:
             raise InputError("no patient was scored, so there is nothing to report")
-        return summarise([entry.scores for entry in self._entries])
+        return [entry for entry in self._entries if not entry.trained_on] or self._entries
+
+    def _summary(self) -> tuple[dict[str, float], dict[str, float]]:
+        return summarise([entry.scores for entry in self._counted()])
+
+    def _baselines(self) -> dict[str, dict[str, float]]:
+        counted = self._counted()
+        return {
+            name: summarise([each.baselines[name] for each in counted])[0] for name in counted[0].baselines
+        }
+
+    def _table(self, title: str, wanted: Sequence[str], note: str = "") -> Table:
+        means, sds = self._summary()
+        shown = [name for name in wanted if any(name in entry.scores for entry in self._entries)]
+        named = [(each.name + " (trained on)" * each.trained_on, each.scores) for each in self._worst_first()]
+        rows = [[name, *cells(scores, shown)] for name, scores in [*named, ("mean", means), ("SD", sds)]]
+        return Table(title, ["Patient", *labels(shown)], rows, note)
 
     def _worst_first(self) -> list[_Entry]:
         return sorted(self._entries, key=lambda entry: -entry.scores["mae"])
@@ -160,22 +181,42 @@ class Report:
         )
 
     def _charts(self) -> list[charts.Chart]:
-        drawn = [charts.error_chart(add_up(entry.errors for entry in self._entries))]
-        if spreads := [entry.spread for entry in self._entries if entry.spread]:
-            spread, coverage = add_up(spreads), self._summary()[0].get("coverage")
-            drawn += [charts.calibration_chart(spread, coverage), charts.spread_chart(spread)]
+        drawn = [charts.error_chart(add_up(entry.errors for entry in self._counted()))]
+        if spreads := [entry.spread for entry in self._counted() if entry.spread]:
+            spread = add_up(spreads)
+            drawn += [charts.calibration_chart(spread, self._summary()[0]), charts.spread_chart(spread)]
         return drawn
 
     def _render(self, title: str, settings: Mapping[str, object], tables: Sequence[Table]) -> str:
-        loader = jinja2.PackageLoader("jaxsct.report")
-        environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-        return environment.get_template("report.html").render(
+        errors = (
+            "Errors are sCT − CT inside the mask, in HU. Bone mass is the sum of HU above 100 in the sCT, "
+            "divided by that in the CT. Choose a name to see the images."
+        )
+        others = (
+            "WEPL is the mean absolute error in water-equivalent depth. Coverage is the share of voxels "
+            "whose CT lies in the 90% interval. Range coverage is the share of 80 mm rays whose "
+            "water-equivalent length lies in the 90% band, which is as wide as the last column says."
+        )
+        compared = {"sCT": self._summary()[0], **self._baselines()}
+        baselines = Table(
+            "Against water and bulk density",
+            ["Image", *labels(_AGAINST_BASELINES)],
+            [[name, *cells(scores, _AGAINST_BASELINES)] for name, scores in compared.items()],
+            "Bulk density gives the true CT's air, soft tissue and bone their own mean HU in each patient. "
+            "That flatters it, since a real one has to find the tissues in the MR.",
+        )
+        return render(
+            "report.html",
             title=title,
+            conclusions=self.conclusions(),
             entries=self._worst_first(),
-            scores=self.table(),
+            scores=[
+                self._table("Patients, worst first", ERRORS, errors),
+                self._table("Similarity, range and uncertainty", OTHERS, others),
+            ],
             tables=tables,
-            tissues=self._by_tissue(),
+            summaries=[baselines, self._by_tissue()],
             charts=self._charts(),
-            settings={**settings, "PSNR and SSIM": self._scale, "jaxsct": version("jaxsct")},
+            settings={**settings, "PSNR and SSIM": self._scale},
             palettes=palettes(),
         )

@@ -1,5 +1,6 @@
 """A patient's images, cut into axial, coronal and sagittal slices as a radiologist views them."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from jaxtyping import Bool, Float
 
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.filters import smooth
 from jaxsct.volumes.grids import Volume, reorient, thinned
 from jaxsct.volumes.memory_order import bounding_box, slice_sums
 
@@ -18,6 +20,7 @@ STYLES = {
 }
 """The colour map of each image, and its range in HU."""
 _MARGIN_MM = 6.0
+_PEAK_MM = 4.0
 
 
 class Plane(NamedTuple):
@@ -35,27 +38,31 @@ _PLANES = (Plane("axial", 2, "RALP"), Plane("coronal", 1, "RSLI"), Plane("sagitt
 
 
 class Views(NamedTuple):
-    """Views, not copies, of one patient's volumes: turned to RAS and cropped around the scored voxels."""
+    """Views, not copies, of volumes on one grid: turned to RAS and cropped around the chosen voxels."""
 
     volumes: dict[str, Float[np.ndarray, "r a s"]]
     voxels: Bool[np.ndarray, "r a s"]
     affine: Float[np.ndarray, "4 4"]
     mr_range: tuple[float, float]
     centre: tuple[int, ...]
-    """The scored voxels' centre of mass."""
+    """The chosen voxels' centre of mass."""
 
     @classmethod
     def of(cls, synthetic: SyntheticCT | None, patient: Patient, voxels: Bool[np.ndarray, "x y z"]) -> Self:
         given = {"MR": patient.mr[..., 0], "CT": patient.ct}
         given |= {"sCT": synthetic.estimate, "SD": synthetic.sd} if synthetic else {}
-        turned = reorient(Volume(voxels, patient.affine), np.eye(4))
+        return cls.around(Volume(voxels, patient.affine), given)
+
+    @classmethod
+    def around(cls, chosen: Volume, given: Mapping[str, np.ndarray | None]) -> Self:
+        turned = reorient(chosen, np.eye(4))
         margins = np.ceil(_MARGIN_MM / turned.grid.spacing).astype(int)
         box = tuple(
             slice(max(span.start - margin, 0), span.stop + margin)
             for span, margin in zip(bounding_box(turned.data), margins, strict=True)
         )
         volumes = {
-            name: reorient(Volume(np.asarray(data), patient.affine), np.eye(4)).data[box]
+            name: reorient(Volume(np.asarray(data), chosen.affine), np.eye(4)).data[box]
             for name, data in given.items()
             if data is not None
         }
@@ -63,7 +70,9 @@ class Views(NamedTuple):
         affine[:, 3] = turned.affine @ [*(span.start for span in box), 1]
         inside = turned.data[box]
         centre = tuple(round(np.average(np.arange(len(each)), weights=each)) for each in slice_sums(inside))
-        return cls(volumes, inside, affine, _display_range(volumes["MR"]), centre)
+        return cls(
+            volumes, inside, affine, _display_range(volumes["MR"]) if "MR" in volumes else (0, 1), centre
+        )
 
     @property
     def planes(self) -> list[Plane]:
@@ -81,11 +90,22 @@ class Views(NamedTuple):
         voxel[plane.axis] = index
         return float(self.affine[plane.axis] @ [*voxel, 1])
 
+    def place(self, plane: Plane, index: int) -> str:
+        """A slice's position as a scanner gives it, such as `S 52 mm`."""
+        mm = round(self.position_mm(plane, index), 1)
+        return f"{('LR', 'PA', 'IS')[plane.axis][mm >= 0]} {abs(mm):g} mm"
+
+    def peak(self, image: Float[np.ndarray, "r a s"]) -> tuple[int, ...]:
+        """The chosen voxel about which an image is highest, on average over a few mm."""
+        inside, spacing = np.where(self.voxels, image, 0), np.linalg.norm(self.affine[:3, :3], axis=0)
+        averaged = np.where(self.voxels, smooth(inside, _PEAK_MM, spacing), -np.inf)
+        return tuple(map(int, np.unravel_index(averaged.argmax(), averaged.shape)))
+
     def cut(self, plane: Plane, index: int) -> dict[str, Float[np.ndarray, "rows columns"]]:
-        """MR, CT, sCT, error and SD, as far as they exist. The error is zero where it is not scored."""
+        """MR, CT, sCT, error and SD, as far as they exist. The error is NaN where it is not scored."""
         images = {name: plane.cut(volume, index).astype(np.float32) for name, volume in self.volumes.items()}
         if "CT" in images and "sCT" in images:
-            images["Error"] = np.where(plane.cut(self.voxels, index), images["sCT"] - images["CT"], 0)
+            images["Error"] = np.where(plane.cut(self.voxels, index), images["sCT"] - images["CT"], np.nan)
         return {name: images[name] for name in ("MR", "CT", "sCT", "Error", "SD") if name in images}
 
 

@@ -25,6 +25,7 @@ _LEVELS = {
     "sCT": _CT_LEVELS,
     "Error": ((STYLES["Error"][1][0], 0, STYLES["Error"][1][1]), (0, 128, 255)),
     "SD": (STYLES["SD"][1], (0, 255)),
+    "scored": ((0, 1), (0, 255)),
 }
 _MOST_PIXELS = 512**2
 _JPEG_BLOCK = 8
@@ -66,7 +67,7 @@ def _describe(views: Views, plane: Plane, pictures: dict[int, str], worst: int) 
         "start": indices.index(views.centre[plane.axis]),
         "slices": [
             {
-                "mm": round(views.position_mm(plane, index), 1),
+                "place": views.place(plane, index),
                 "worst": index == worst,
                 "jpeg": pictures[index],
             }
@@ -111,8 +112,9 @@ def _table(values: tuple[float, ...], levels: tuple[int, ...]) -> np.ndarray:
 
 
 def _encode(views: Views, plane: Plane, index: int) -> str:
-    panels = []
-    for name, image in views.cut(plane, index).items():
+    panels, images = [], views.cut(plane, index) | {"scored": np.float32(1) * plane.cut(views.voxels, index)}
+    np.nan_to_num(images["Error"], copy=False)
+    for name, image in images.items():
         grey = Image.fromarray(_grey_levels(image, *_LEVELS.get(name, (views.mr_range, (0, 255)))))
         scale = min((_MOST_PIXELS / image.size) ** 0.5, 1)
         # Whole blocks keep the compression of one panel from marking the next.

@@ -9,10 +9,13 @@ from .phantom import simulate_cohort as simulate_cohort
 from .phantom import simulate_patient as simulate_patient
 from .physics.attenuation import attenuation_511 as attenuation_511
 from .physics.attenuation import electron_density as electron_density
+from .physics.dose_comparison import compare_doses as compare_doses
+from .physics.gamma import gamma_index as gamma_index
 from .preparation import Volume as Volume
 from .preparation import prepare_patient as prepare_patient
 from .preparation import register_rigid as register_rigid
 from .preparation import resample as resample
+from .sampling import Sampler as Sampler
 from .scan import Scan as Scan
 from .settings import Settings as Settings
 from .synthetic import SyntheticCT as SyntheticCT

@@ -1,9 +1,29 @@
 """What a prediction gives for one patient."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
+
+from jaxsct.sct.correlation import Correlation
+
+UNSURE_SD_HU = 200.0
+"""Above this SD, the model cannot tell soft tissue from bone or air."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Volumes that are drawn or read one at a time, as they are iterated over."""
+
+    count: int
+    produce: Callable[[], Iterator[Float[np.ndarray, "x y z"]]]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Float[np.ndarray, "x y z"]]:
+        return self.produce()
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,3 +45,7 @@ class SyntheticCT:
     """The MR's `Volume.frame`, which keeps an export from going into another examination."""
     trained_on: bool = False
     """Whether the model was trained on this patient, so that their scores flatter it."""
+    correlation: Correlation | None = None
+    """Of its errors in space. With the SD, it gives the bands on a beam's range."""
+    samples: Samples | Sequence[Float[np.ndarray, "x y z"]] = ()
+    """Whole plausible CTs."""

@@ -27,6 +27,10 @@ class Grid(NamedTuple):
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
     @property
+    def voxel_cm3(self) -> float:
+        return float(abs(np.linalg.det(self.affine))) / 1000
+
+    @property
     def centre(self) -> Float[np.ndarray, "3"]:
         return self.affine[:3] @ [*(np.array(self.shape) - 1) / 2, 1]
 

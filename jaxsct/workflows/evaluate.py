@@ -1,20 +1,28 @@
 """Scoring a folder of synthetic CTs, from jaxsct or from another tool, against the true CTs."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from jaxsct.core.errors import InputError
+import numpy as np
+
+from jaxsct.core.errors import InputError, warn
 from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort
-from jaxsct.io.predictions import check_one_model, prediction_finder, read_found, read_notes
+from jaxsct.io.cohort.prepared import read_record
+from jaxsct.io.formats.dicom.structures import read_structures
+from jaxsct.io.predictions import check_one_model, names_patient, prediction_finder, read_found, read_notes
 from jaxsct.report.page import Report
-from jaxsct.report.tables import Table
+from jaxsct.report.scores import cells, labels
+from jaxsct.report.tables import Table, write_csv
+from jaxsct.sct.metrics.scores import structure_scores
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.grids import Volume
 
 
 class Outcome(NamedTuple):
@@ -33,26 +41,52 @@ def report_predictions(
     *,
     synthrad: int = 2025,
     title: str = "Synthetic CT against true CT",
+    structures: str | os.PathLike[str] | None = None,
+    dose: Literal["photon", "proton"] | None = None,
     progress: Progress = silently,
 ) -> Outcome:
-    """Score each patient's synthetic CT and write the report. One bad patient does not stop the others."""
-    found, failures = _find_all(predictions, cohort.names)
+    """Score each patient's synthetic CT and write the report. One bad patient does not stop the others.
+
+    Args:
+        structures: One patient's RTSTRUCT, or a folder with a file or a subfolder named after each patient.
+        dose: Also plan simple beams on each true CT, and recompute them on the synthetic one.
+    """
+    out, (found, failures) = Path(out), _find_all(predictions, cohort.names)
     check_one_model(found.values())
-    check_outputs(Report.files(out), [*cohort.files, *found.values()])
-    report, settings = Report(len(found), synthrad=synthrad), {}
+    drawn = _find_structures(Path(structures), list(found)) if structures else {}
+    doses, outputs = None, [*Report.files(out), *([out / "structures.csv"] if drawn else [])]
+    if dose:
+        from jaxsct.workflows.planned_dose import PlannedDoses
 
-    def read(name: str) -> tuple[SyntheticCT, Patient]:
-        patient = cohort[places[name]]
-        return read_found(found[name], patient), patient
-
+        doses = PlannedDoses(dose, out, progress)
+        outputs += doses.files(list(found))
+    check_outputs(outputs, [*cohort.files, *found.values(), *drawn.values()])
+    report, settings, by_structure = Report(len(found), synthrad=synthrad), {}, {}
     places = {name: index for index, name in enumerate(cohort.names)}
-    for done, (name, pair) in enumerate(zip(found, one_ahead(read, found), strict=True)):
+
+    def read(name: str) -> tuple[SyntheticCT, Patient, dict[str, np.ndarray]]:
+        patient = cohort[places[name]]
+        image = Volume(patient.mr, patient.affine, frame=patient.frame)
+        masks = read_structures(drawn[name], image) if name in drawn else {}
+        return read_found(found[name], patient), patient, masks
+
+    for done, (name, reading) in enumerate(zip(found, one_ahead(read, found), strict=True)):
         progress("Scoring", done, len(found))
+        folder = cohort.patients[places[name]].folder
         try:
-            report.add(*pair.result())
+            synthetic, patient, masks = reading.result()
+            if doses:
+                doses.add(synthetic, patient, masks)
+            report.add(
+                synthetic, patient, registration=read_record(folder).get("flags", ()) if folder else ()
+            )
+            by_structure |= {
+                (name, each): structure_scores(synthetic, patient, masks[each]) for each in masks
+            }
         except InputError as error:
             failures[name] = str(error)
             continue
+        del synthetic, patient, masks  # before the patient after next is read
         for setting, value in read_notes(found[name]).get("settings", {}).items():
             settings.setdefault(setting, {})[str(value)] = None
     progress("Scoring", len(found), len(found))
@@ -61,8 +95,43 @@ def report_predictions(
     shown = {setting: " | ".join(values) for setting, values in settings.items()}
     # The causes stay out of the page: they quote paths, and those can hold people's names.
     note = "These patients' files are missing or unusable, and the means below leave them out."
-    unscored = [Table("Not scored", ["Patient"], [[name] for name in failures], note)] if failures else []
-    return Outcome(report, report.write(out, title=title, settings=shown, tables=unscored), failures)
+    tables = [Table("Not scored", ["Patient"], [[name] for name in failures], note)] if failures else []
+    tables += doses.write() if doses else []
+    tables += [_write_structures(out / "structures.csv", by_structure)] if by_structure else []
+    return Outcome(report, report.write(out, title=title, settings=shown, tables=tables), failures)
+
+
+def _write_structures(path: Path, found: Mapping[tuple[str, str], Mapping[str, float]]) -> Table:
+    names = list(dict.fromkeys(name for scores in found.values() for name in scores))
+    rows = [[*keys, *(scores.get(name, math.nan) for name in names)] for keys, scores in found.items()]
+    write_csv(path, ["patient", "structure", *names], rows)
+    shown = [name for name in ("volume_cm3", "mae", "me", "bone_mass", "coverage") if name in names]
+    rows = [[": ".join(keys), *cells(scores, shown)] for keys, scores in found.items()]
+    return Table("Structures", ["Patient and structure", *labels(shown)], rows, "Errors are sCT − CT, in HU.")
+
+
+def _find_structures(path: Path, names: Sequence[str]) -> dict[str, Path]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if len(names) == 1 and not (path.is_dir() and any(_entries_of(path, names[0]))):
+        return {names[0]: path}
+    if not path.is_dir():
+        raise InputError(f"{path} is one patient's structure set; for {len(names)} patients give a folder")
+    entries = {name: _entries_of(path, name) for name in names}
+    found = {name: own[0] for name, own in entries.items() if len(own) == 1}
+    if missing := ", ".join(name for name in names if name not in found):
+        message = (
+            f"{path} must hold one RTSTRUCT or folder named after each patient, but not so for {missing}"
+        )
+        if not found:
+            raise InputError(message)
+        warn(message)
+    return found
+
+
+def _entries_of(folder: Path, name: str) -> list[Path]:
+    exact = [path for path in folder.iterdir() if name in (path.name, path.stem)]
+    return exact or [path for path in folder.iterdir() if names_patient(path.name, name)]
 
 
 def _find_all(

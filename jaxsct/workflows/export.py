@@ -7,6 +7,7 @@ with `accept_flags`, and another synthetic CT's export is replaced only with `ov
 import json
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +30,16 @@ from jaxsct.io.formats.volumes import (
     write_volume,
 )
 from jaxsct.io.limits import reading
-from jaxsct.io.predictions import Estimate, read_estimate
-from jaxsct.sct.patient import AIR_HU
+from jaxsct.io.predictions import Estimate, read_estimate, read_notes
+from jaxsct.sct.patient import AIR_HU, BONE_HU
 from jaxsct.sct.physics.bilinear import Bilinear
 from jaxsct.sct.physics.density import on_curve
+from jaxsct.sct.synthetic import UNSURE_SD_HU
 from jaxsct.volumes.grids import resample
 
 File = str | os.PathLike[str]
 _BODY_HU = -500
+_BONE_GAIN = 3
 _LEAST_COVERED = 0.98
 _MOST_ACTIVITY_OUTSIDE = 0.05
 
@@ -47,6 +50,7 @@ def export_dicom(
     mr: File | None = None,
     *,
     true_ct: File | None = None,
+    structures: bool = False,
     accept_flags: bool = False,
     overwrite: bool = False,
     **options: Any,
@@ -55,6 +59,7 @@ def export_dicom(
 
     `true_ct` is the patient's registered CT, or their folder from `prepare`. It becomes a second series in
     `true_ct_folder(out)`, on the same grid and in the same frame, so that one plan can be computed on both.
+    `structures` adds an RTSTRUCT of the body, the bone and the region where the model is unsure.
     """
     from jaxsct.io.formats.dicom.export import write_ct_series, write_true_ct
     from jaxsct.io.formats.dicom.folders import check_series_folder
@@ -63,12 +68,26 @@ def export_dicom(
     truth = _true_ct(Path(true_ct), sct) if true_ct else None
     if truth:
         check_series_folder(twin, None if overwrite else truth.provenance)
+    if structures:
+        options["beside"] = partial(_write_structures, sct)
     written = write_ct_series(out, sct.volume, mr, name=sct.name, overwrite=overwrite, **options)
     if truth:
         write_true_ct(twin, truth, Path(out), pixel=options.get("pixel"), overwrite=overwrite)
     if mr is None:
         warn(f"without --mr the series is in a new study and frame of reference, of patient {sct.name}")
     return written
+
+
+def _write_structures(sct: Estimate, folder: Path, image: Any, axial: Volume, instances: list[str]) -> None:
+    from jaxsct.io.formats.dicom.structures import write_structure_set
+    from jaxsct.volumes.outline import fill_slices
+
+    masks = {"Body": fill_slices(axial.data > _BODY_HU), "Bone": axial.data > BONE_HU}
+    for path in sct.files:
+        if read_notes(path).get("map") == "sd":
+            masks["Uncertain"] = resample(read_volume(path), axial.grid, outside=0) > UNSURE_SD_HU
+    volumes = {name: Volume(mask, axial.affine) for name, mask in masks.items()}
+    write_structure_set(folder / "structures.dcm", image, instances, volumes)
 
 
 def true_ct_folder(out: File) -> Path:
@@ -193,7 +212,7 @@ def export_radiograph(
     overwrite: bool = False,
     **options: Any,
 ) -> Volume:
-    """Write and return the beam's-eye view in mm of water, or draw it as a `.png`.
+    """Write and return the beam's-eye view in mm of water, or draw a `.png` in which bone shows.
 
     The options are those of `jaxsct.sct.radiograph.radiograph`.
     """
@@ -203,6 +222,8 @@ def export_radiograph(
     if not is_picture:
         check_writable(Path(out))
     ct = _load(source, accept_flags, out).volume
+    if is_picture:  # as at the low energies of diagnostic X-rays
+        ct = replace(ct, data=ct.data + _BONE_GAIN * np.maximum(ct.data - 100, 0))
     image = radiograph(ct, angle, **options)
     image = replace(_derived(ct, "radiograph", image.data), affine=image.affine)
     (_draw if is_picture else _write)(Path(out), image, overwrite)
@@ -240,7 +261,9 @@ def _write(path: Path, volume: Volume, overwrite: bool) -> None:
 def _draw(path: Path, image: Volume, overwrite: bool) -> None:
     from PIL import Image, PngImagePlugin
 
-    grey = np.rint(image.data[..., 0].T * (255 / (float(image.data.max()) or 1))).astype(np.uint8)
+    rays = image.data[..., 0].T
+    low, high = np.percentile(rays[rays >= 0.05 * rays.max()], [5, 99.8])
+    grey = np.rint(np.interp(rays, [min(low, high / 2), high or 1], [0, 255])).astype(np.uint8)
     notes = PngImagePlugin.PngInfo()
     notes.add_text(KEY, json.dumps(image.provenance))
     with locked(path.parent):

@@ -200,9 +200,17 @@ def test_density_and_radiographs(cli, tmp_path):
         )
     drr = read_volume(tmp_path / "drr.nii")
     np.testing.assert_allclose(drr.grid.centre, [-1, 2, 3], atol=1e-4)
-    np.testing.assert_allclose(
-        Image.open(tmp_path / "drr.png"), 255 * drr.data[..., 0].T / drr.data.max(), atol=0.51
-    )
+    assert np.corrcoef(np.ravel(Image.open(tmp_path / "drr.png")), drr.data.T.ravel())[0, 1] > 0.8
+
+
+def test_a_thin_bone_shows_in_the_picture_of_a_radiograph(cli, tmp_path):
+    hu = np.pad(np.zeros((20, 40, 20), np.float32), 2, constant_values=-1000)
+    hu[10:14, 20:23] = 1100  # which adds 8% to the rays through it
+    write_volume(tmp_path / "ct.nii", Volume(hu, np.diag([5, 5, 5, 1.0])))
+    assert cli("export", "drr", tmp_path / "ct.nii", "--out", tmp_path / "drr.png").status == 0
+    picture = np.asarray(Image.open(tmp_path / "drr.png"))
+    row, middle = picture[len(picture) // 2].astype(int), picture.shape[1] // 2
+    assert row[middle] - row[middle + 6] > 60
 
 
 def test_refusals(cli, tmp_path):

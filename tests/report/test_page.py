@@ -1,5 +1,6 @@
 import csv
 import gc
+import re
 import shutil
 import weakref
 from dataclasses import replace
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from jaxsct.report import Report, Table
 from jaxsct.report.charts import calibration_chart
+from jaxsct.report.scores import conclusions
 from jaxsct.report.slices import palettes
 from jaxsct.sct.metrics.voxel_sums import Spread
 
@@ -53,7 +55,9 @@ def opened(browser, folder):
     address = (folder / "report.html").as_uri()
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
-    page.on("request", lambda request: faults.append(request.url) if request.url != address else None)
+    page.on(
+        "request", lambda sent: None if sent.url.startswith(("file:", "data:")) else faults.append(sent.url)
+    )
     page.goto(address)
     yield page
     page.close()
@@ -62,6 +66,7 @@ def opened(browser, folder):
 
 @pytest.fixture
 def page(opened):
+    opened.set_viewport_size({"width": 1200, "height": 700})
     opened.select_option("#patient", index=0)
     return opened
 
@@ -92,10 +97,87 @@ def test_the_slider_and_the_windows_show_the_true_values(page):
 
 
 def test_a_single_slice_without_uncertainty_shows_what_it_has(page):
-    page.get_by_role("button", name="=Zoë").click()
+    page.locator("#scores").get_by_role("button", name="=Zoë").press("Enter")
+    expect(page.locator("#patient")).to_be_focused()
     expect(page.locator(".slider b")).to_have_text(["coronal"])
     expect(page.locator("canvas")).to_have_count(4)
     expect(page.locator("#flags li")).to_have_count(0)
+
+
+def test_the_error_has_a_sign_leaves_out_what_is_not_scored_and_has_a_worst_slice(page):
+    page.select_option("#patient", label="anna")
+    axial = page.locator(".plane").first
+    expect(axial.locator("figcaption").nth(3)).to_have_text("Error (sCT − CT), -1000 to 1000 HU")
+    corner = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 1, 1).data].slice(0, 3)"
+    assert axial.locator("canvas").nth(3).evaluate(corner) == [70, 70, 70]
+    axial.locator("input").fill("0")
+    expect(axial.locator("output")).to_have_text(re.compile(r"I \d+ mm$"))
+    axial.get_by_role("button", name="Worst slice").click()
+    expect(axial.locator("output")).to_contain_text("the slice of most error")
+
+
+def test_after_going_back_the_pictures_are_of_the_patient_who_is_named(page, thirty):
+    page.select_option("#patient", label="=Zoë")
+    page.goto(thirty[0].as_uri())
+    page.evaluate("setTimeout(() => history.back())")
+    expect(page.locator("#shown")).to_have_text("=Zoë")
+    expect(page.locator("#patient")).to_have_value("=Zoë")
+    expect(page.locator(".whose")).to_have_text(["=Zoë"] * 4)
+
+
+def test_in_a_narrow_window_names_stay_by_their_scores_and_sliders_stay_put(page):
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    name = page.locator("#scores tbody th").first
+    before = name.bounding_box()["x"]
+    assert (
+        page.locator("#scores").evaluate("t => (t.parentNode.scrollLeft = 999, t.parentNode.scrollLeft)")
+        > 100
+    )
+    assert name.bounding_box()["x"] == pytest.approx(before, abs=1)
+    page.select_option("#patient", label="anna")
+    axial, place = page.locator(".plane").first, "e => [e.offsetLeft, e.offsetTop, e.offsetWidth]"
+    axial.locator("input").fill("0")
+    expect(axial.locator("output")).to_have_text(re.compile(r"I \d+ mm$"))
+    before = axial.locator("input").evaluate(place)
+    axial.get_by_role("button").click()
+    expect(axial.locator("output")).to_contain_text("most error")
+    assert axial.locator("input").evaluate(place) == before
+
+
+def test_a_printed_report_of_thirty_has_every_row_and_column_and_keeps_captions(
+    browser, thirty, check_printed
+):
+    page = browser.new_page(offline=True)
+    page.goto(thirty[0].as_uri())
+    expect(page.locator(".panels figcaption").last).to_contain_text("SD")
+    check_printed(page.pdf(format="A4"))
+
+
+@pytest.mark.parametrize(
+    ("overall", "bone", "said"),
+    [
+        (0.88, 0.47, "only 47% of true bone, so they cannot be"),
+        (0.9, 0.86, "can be trusted"),
+        (0.7, 0.6, "too narrow"),
+    ],
+)
+def test_a_sentence_says_whether_the_intervals_hold(overall, bone, said):
+    means = {"mae": 60, "me": -9, "bone_mass": 0.42, "coverage": overall, "coverage_bone": bone}
+    first, mass, intervals = conclusions(means, {"water": {"mae": 104}}, 6)
+    assert "104 for water" in first and "42% of the true bone mass" in mass and said in intervals
+
+
+def test_patients_who_were_trained_on_are_marked_and_left_out_of_the_means(off_by):
+    report = Report(10_000)
+    report.add(*off_by(10, "seen", trained_on=True))
+    assert "too good" in report.conclusions()[0]
+    report.add(*off_by(70, "new"))
+    assert [row[:2] for row in report.table().rows[:3]] == [
+        ["new", "70.0"],
+        ["seen (trained on)", "10.0"],
+        ["mean", "70.0"],
+    ]
 
 
 def test_the_csv_files_hold_every_score(folder):
@@ -112,7 +194,7 @@ def test_the_csv_files_hold_every_score(folder):
 
 def test_the_calibration_curve_of_normal_errors_is_the_diagonal():
     truth = np.random.default_rng(0).normal(0, 50, 20_000)
-    curve, point = calibration_chart(Spread.of(truth, 0 * truth, 0 * truth + 50), 0.5).curves
+    curve, point = calibration_chart(Spread.of(truth, 0 * truth, 0 * truth + 50), {"coverage": 0.5}).curves
     assert curve.y == pytest.approx(curve.x, abs=0.01) and (point.x, point.y) == (0.9, 0.5)
 
 

@@ -34,7 +34,7 @@ def test_slices_keep_to_their_budget_and_include_the_worst(off_by, head, budget)
     if budget == 0:
         assert counts == [1, 1, 1]
         return
-    assert [each["mm"] for each in planes[0]["slices"] if each["worst"]] == [8 * 9 - 124]
+    assert [each["place"] for each in planes[0]["slices"] if each["worst"]] == [f"I {124 - 8 * 9} mm"]
     if budget == 30_000:
         assert 0.8 * budget < len(json.dumps(planes)) < 1.1 * budget
     else:

@@ -10,6 +10,7 @@ from skimage.metrics import structural_similarity
 
 from jaxsct import InputError
 from jaxsct.sct.metrics import evaluate, quick_score, score, summarise
+from jaxsct.sct.metrics.baselines import baselines
 from jaxsct.sct.metrics.voxel_sums import LEVELS
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.phantom import simulate_patient
@@ -156,7 +157,7 @@ def test_scores_do_not_depend_on_axis_order_or_memory_layout(count_compilations)
     truth, estimate, mask = (each.transpose(2, 0, 1) for each in (truth, estimate, mask))
     turned = (
         SyntheticCT("patient", affine, np.asfortranarray(estimate), np.abs(estimate)),
-        Patient(truth[..., None], affine, ("mr",), truth, np.ascontiguousarray(mask)),
+        Patient(np.ones((*truth.shape, 1)), affine, ("mr",), truth, np.ascontiguousarray(mask)),
     )
     with count_compilations() as compiled:
         assert score(*turned) == pytest.approx(score(synthetic, patient), rel=1e-5)
@@ -166,7 +167,35 @@ def test_scores_do_not_depend_on_axis_order_or_memory_layout(count_compilations)
 def test_unknown_ct_is_left_out_like_the_outside_of_the_mask():
     truth, estimate, mask = random_images((30, 30, 1))
     holed = pair(np.where(mask, truth, np.nan), np.where(mask, estimate, np.nan))
-    assert score(*holed) == pytest.approx(score(*pair(truth, estimate, mask)))
+    assert quick_score(*holed) == pytest.approx(quick_score(*pair(truth, estimate, mask)))
+    assert np.isfinite(list(score(*holed).values())).all()
+
+
+def test_an_mr_that_is_cut_off_pays_for_the_tissue_that_it_lacks_but_not_for_the_couch():
+    truth = np.full((60, 60, 1), -1000, np.float32)
+    truth[10:50, 10:50], truth[:, 5:8] = 0, 300
+    body, cut = truth == 0, (truth == 0) & (np.arange(60) >= 30)[:, None, None]
+    whole, half = (score(*pair(truth, np.where(mask, 0.0, -1000), mask)) for mask in (body, cut))
+    assert whole["wepl_mae_mm"] == 0 == half["mae"]
+    assert half["wepl_me_mm"] == pytest.approx(-20 / 4, rel=0.03)  # one beam in four misses 20 mm
+
+
+def test_bone_mass_and_the_mae_below_the_skin():
+    body = np.pad(np.ones((40, 40, 1), bool), [(20, 20), (20, 20), (0, 0)])
+    truth = np.where(body, 0, -1000).astype(np.float32)
+    estimate = np.where(ndimage.binary_erosion(body, np.ones((3, 3, 1))), 0, -1000).astype(np.float32)
+    truth[30:34, 30], estimate[40:42, 30] = 1100, 600
+    synthetic, patient = pair(truth, estimate, body, (1.5, 1.5, 1.5))
+    scores = quick_score(synthetic, replace(patient, mr=body[..., None] * 1.0))
+    assert scores["bone_mass"] == 0.25 and scores["mae"] == (156 * 1000 + 5600) / 1600
+    assert scores["mae_below_skin"] == pytest.approx(5600 / 38**2, rel=0.06)
+
+
+def test_the_baselines_are_water_and_each_tissues_mean():
+    truth = np.array([-900, -700, -50, 70, 400, 800, 500], np.float32).reshape(7, 1, 1)
+    found = baselines(truth, truth != 500)
+    assert found["water"].ravel().tolist() == [0] * 6 + [-1000]
+    assert found["bulk density"].ravel().tolist() == [-800, -800, 10, 10, 600, 600, -1000]
 
 
 def test_without_a_mask_the_body_is_scored():

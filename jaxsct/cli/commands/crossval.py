@@ -54,9 +54,7 @@ def crossval(
             progress=progress,
         )
     terminal.table(table.header, table.text)
-    terminal.say(
-        f"{table.note}\n{candidates[comparison.best].label} is best, and was fitted to everyone: {model}"
-    )
+    terminal.say(f"{table.note}\n{candidates[comparison.best].label} was fitted to everyone: {model}")
     terminal.say(f"Its report is {page}")
 
 

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -8,6 +8,7 @@ from jaxsct.cli import options, terminal
 EXAMPLES = (
     "jaxsct evaluate predictions cohort --out scores",
     "jaxsct evaluate other-tool/anna.mha cohort/anna --out scores --synthrad 2023",
+    "jaxsct evaluate predictions cohort --out scores --structures raw --dose photon",
 )
 
 
@@ -22,6 +23,16 @@ def evaluate(
     synthrad: Annotated[
         int, typer.Option(help="The challenge whose HU range PSNR and SSIM use: 2023 or 2025.")
     ] = 2025,
+    structures: Annotated[
+        Path | None,
+        typer.Option(
+            help="Also score each structure of an RTSTRUCT, or of a folder with one for each patient."
+        ),
+    ] = None,
+    dose: Annotated[
+        Literal["photon", "proton"] | None,
+        typer.Option(help="Also compare the dose of simple beams on both images. This needs pyRadPlan."),
+    ] = None,
     ct_offset: options.CtOffset = None,
 ) -> None:
     """Score synthetic CTs against the true ones, and write a report with images."""
@@ -31,11 +42,12 @@ def evaluate(
     patients = read_cohort(cohort, ct_offset=ct_offset)
     with terminal.progress() as progress:
         report, page, failures = report_predictions(
-            predictions, patients, out, synthrad=synthrad, progress=progress
+            predictions, patients, out, synthrad=synthrad, structures=structures, dose=dose, progress=progress
         )
     table = report.table(brief=True)
     terminal.table(table.header, table.text)
-    terminal.say(f"Errors are in HU. Every score is in {out / 'metrics.csv'}, and the images are in {page}")
+    terminal.say("\n".join(report.conclusions()))
+    terminal.say(f"Every score is in the CSV files in {out}, and the images are in {page}")
     for name, cause in failures.items():
         terminal.error(f"{name} was not scored: {cause}")
     if failures:

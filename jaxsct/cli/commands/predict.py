@@ -22,6 +22,10 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Also write those of air, soft tissue and bone.")
     ] = False,
+    samples: Annotated[
+        int, typer.Option(min=0, max=1000, help="Also write this many whole plausible CTs, such as 100.")
+    ] = 0,
+    seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Make a synthetic CT, with its SD and 90% interval, from each patient's MR."""
@@ -35,6 +39,8 @@ def predict(
             estimate=estimate,
             format=format,
             probabilities=probabilities,
+            samples=samples,
+            seed=seed,
             overwrite=overwrite,
             progress=progress,
         )

@@ -88,6 +88,7 @@ def _lone_mr(path: Path) -> PatientFiles:
 def _named_volumes(folder: Path) -> Roles:
     """Files and DICOM folders whose names give their role."""
     stems = ((path.name if path.is_dir() else volume_stem(path), path) for path in sorted(folder.iterdir()))
+    stems = (("mask" if path.name.lower() == "mask.dcm" else stem, path) for stem, path in stems)
     named = ((role, path) for stem, path in stems if stem and (role := role_of(stem)))
     return tuple(
         (role, path)

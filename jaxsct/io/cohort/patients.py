@@ -13,7 +13,7 @@ from jaxsct.core.workers import in_threads
 from jaxsct.io.cohort.channels import Channel
 from jaxsct.io.cohort.images import read_ct
 from jaxsct.io.cohort.layout import PatientFiles
-from jaxsct.io.cohort.masks import read_mask
+from jaxsct.io.cohort.masks import is_structure_set, read_mask
 from jaxsct.io.formats.volumes import is_series, read_among, read_header
 from jaxsct.sct.patient import Patient
 from jaxsct.volumes.grids import Grid, Volume, reorient, resample
@@ -21,7 +21,9 @@ from jaxsct.volumes.grids import Grid, Volume, reorient, resample
 
 def check_one_patient(files: PatientFiles, paths: Iterable[Path | None]) -> None:
     """Refuse DICOM series of different people. A manifest says that they are one, whatever their IDs."""
-    series = dict.fromkeys(path for path in paths if files.folder and path and is_series(path))
+    series = dict.fromkeys(
+        path for path in paths if files.folder and path and is_series(path) and not is_structure_set(path)
+    )
     firsts = {path: first.series for path in series if (first := read_header(path, files.among).first)}
     for (one_path, one), (other_path, other) in itertools.combinations(firsts.items(), 2):
         if cause := one.other_person(other):
@@ -43,11 +45,10 @@ def load_patient(
     check_one_patient(files, [*(channel.path for channel in channels.values()), ct_path, mask_path])
     readers: list[Callable[[], Any]] = [
         lambda: _read_mr(files, list(channels.values())),
-        lambda: mask_path and read_mask(files, mask_path),
         lambda: ct_path and read_ct(ct_path, ct_offset, files.among),
     ]
-    mr, drawn, volume = in_threads(lambda read: read(), readers)
-    mask = _mask_on(mr.grid, drawn, mask_path) if mask_path else None
+    mr, volume = in_threads(lambda read: read(), readers)
+    mask = _mask_on(mr.grid, read_mask(files, mask_path, mr), mask_path) if mask_path else None
     ct = kvp = None
     if ct_path:
         if len({volume.frame, mr.frame} - {None}) > 1 and not _lies_on(volume, mr.grid):
@@ -77,7 +78,8 @@ def load_unregistered(
     ct = read_ct(ct_path, ct_offset, files.among) if ct_path else None
     if mask_path is None:
         return patient, ct, None
-    mask, grid = read_mask(files, mask_path), Grid(patient.mr.shape[:3], patient.affine)
+    mr = Volume(patient.mr, patient.affine, frame=patient.frame)
+    mask, grid = read_mask(files, mask_path, mr, ct), mr.grid
     if ct is not None and _lies_on(mask, ct.grid) and not _lies_on(mask, grid):
         return patient, ct, mask
     return replace(patient, mask=_mask_on(grid, mask, mask_path)), ct, None

@@ -1,8 +1,10 @@
 """NIfTI-1 and -2, as one file or a header and image pair."""
 
+import contextlib
 import gzip
 import json
 import math
+from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.formats.header import KEY, Header, read_notes, summary
-from jaxsct.io.limits import check_size
+from jaxsct.io.limits import check_size, reading
 from jaxsct.volumes.grids import Grid, Volume
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
@@ -41,6 +43,32 @@ def read(path: Path) -> Volume:
 
 
 def write(path: Path, volume: Volume) -> None:
+    with _created(path) as stream:
+        _image(volume).to_stream(stream)
+
+
+def write_stack(path: Path, like: Volume, count: int, volumes: Iterable[np.ndarray]) -> None:
+    """Volumes with the grid, type and notes of `like` along a fourth axis. Only one is ever in memory."""
+    image = _image(like)
+    image.update_header()
+    image.header.set_data_shape((*like.grid.shape, count))
+    image.header.set_slope_inter(1, 0)
+    with _created(path) as stream:
+        image.header.write_to(stream)
+        for volume in volumes:
+            stream.write(np.asfortranarray(volume, like.data.dtype).T.data)
+
+
+def read_stack(path: Path) -> Iterator[Volume]:
+    """The volumes along a file's fourth axis, one at a time."""
+    with reading(path), _open(path, igzip.IGzipFile) as stream:
+        header = _header(path, repair=True)
+        stack = ArrayProxy(stream, header, mmap=False)
+        stack = stack.reshape((*stack.shape[:3], -1))
+        yield from (Volume(stack[..., index], _affine(path, header)) for index in range(stack.shape[3]))
+
+
+def _image(volume: Volume) -> Nifti1Image:
     kind = Nifti1Image if max(volume.data.shape) < 2**15 else Nifti2Image
     image = kind(np.asfortranarray(volume.data), volume.affine, dtype=volume.data.dtype)
     image.set_sform(volume.affine, "scanner" if volume.oriented else "unknown")
@@ -53,10 +81,15 @@ def write(path: Path, volume: Volume) -> None:
     image.header["descrip"] = summary(volume)
     if volume.provenance:
         image.header.extensions.append(Nifti1Extension("comment", json.dumps(volume.provenance).encode()))
+    return image
+
+
+@contextlib.contextmanager
+def _created(path: Path) -> Iterator[Any]:
     packed = path.suffix.lower() == ".gz"
     # No name goes into gzip's header: it would be the temporary one, and archivers unpack to it.
     with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) if packed else file as stream:
-        image.to_stream(stream)
+        yield stream
 
 
 def _notes(path: Path, header: Nifti1Header) -> tuple[float | None, str | None, dict[str, Any]]:

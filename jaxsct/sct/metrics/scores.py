@@ -11,16 +11,23 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Bool
+from scipy import ndimage
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.workers import in_threads
+from jaxsct.sct.metrics.baselines import baselines
 from jaxsct.sct.metrics.similarity import FLOOR_HU, structural_similarity
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU, DENSE_BONE_HU, HU_EDGES, Errors, Spread
 from jaxsct.sct.patient import BONE_HU, Patient
+from jaxsct.sct.physics.beam_range import FEWEST_SAMPLES, Rays, band_of_samples
 from jaxsct.sct.physics.path_length import path_length_error
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.filters import within
+from jaxsct.volumes.grids import Grid, Volume, reorient
 from jaxsct.volumes.memory_order import memory_order
+from jaxsct.volumes.outline import fill_slices
+from jaxsct.volumes.registration import BODY_HU
 
 TISSUES = {
     "air": (-math.inf, CAVITY_HU),
@@ -31,6 +38,8 @@ TISSUES = {
 """By true CT: above the first value, up to and including the second."""
 _CEILING_HU = {2023: 3000.0, 2025: 3071.0}
 _BLOCK_VOXELS = 2**18
+_SKIN_MM = 2.0
+_THINNEST_MM = 12.0
 
 _T = TypeVar("_T")
 _Sums = TypeVar("_Sums", Errors, Spread)
@@ -42,6 +51,8 @@ class Evaluation(NamedTuple):
     spread: Spread | None
     voxels: Bool[np.ndarray, "x y z"]
     """Those that were scored."""
+    body: Bool[np.ndarray, "x y z"]
+    """Those and the rest of the CT's body, through which a beam passes."""
 
 
 def score(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) -> dict[str, float]:
@@ -53,28 +64,66 @@ def score(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) -> 
 
 
 def quick_score(synthetic: SyntheticCT, patient: Patient) -> dict[str, float]:
-    """The part of `score` that is cheap: MAE and mean error, overall and by tissue, Dice and coverage."""
+    """The scores that count voxels one by one: MAE and mean error, Dice, bone mass and coverage."""
     truth, voxels = _truth_and_voxels(synthetic, patient)
-    errors = _count_errors(truth, synthetic, voxels, ceiling_hu(2025))
-    return error_scores(errors) | _interval_scores(truth, synthetic, voxels)
+    errors = _count_errors(truth, synthetic.estimate, voxels, synthetic.name)
+    scores = error_scores(errors) | _below_skin(truth, synthetic, patient, voxels)
+    return scores | _interval_scores(truth, synthetic, voxels)
 
 
 def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) -> Evaluation:
     """`score`, with the sums behind the curves of error along the HU scale and of calibration."""
     truth, voxels = _truth_and_voxels(synthetic, patient)
     ceiling, estimate, count = ceiling_hu(synthrad), np.asarray(synthetic.estimate), np.count_nonzero(voxels)
-    errors = _count_errors(truth, synthetic, voxels, ceiling)
-    by_voxel = error_scores(errors)
+    errors, body = (
+        _count_errors(truth, estimate, voxels, synthetic.name, ceiling),
+        whole_body(patient, voxels),
+    )
+    by_voxel = error_scores(errors) | _below_skin(truth, synthetic, patient, voxels)
     relative = errors.clipped_squares / count / (ceiling - FLOOR_HU) ** 2
     scores = {"mae": by_voxel["mae"], "psnr": -10 * math.log10(relative) if relative else math.inf}
     scores |= structural_similarity(truth, estimate, voxels, ceiling)._asdict() | by_voxel
-    scores["wepl_mae_mm"], scores["wepl_me_mm"] = path_length_error(truth, estimate, voxels, patient.affine)
-    scores |= _interval_scores(truth, synthetic, voxels)
+    scores |= _path_scores(patient, estimate, voxels, body) | _interval_scores(truth, synthetic, voxels)
     spread = None
     if synthetic.sd is not None:
         spread = add_up(_in_blocks(Spread.of, voxels, truth, estimate, synthetic.sd))
         scores["crps"] = spread.crps / count
-    return Evaluation(scores, errors, spread, voxels)
+    return Evaluation(scores | _range_scores(truth, synthetic, voxels), errors, spread, voxels, body)
+
+
+def baseline_scores(patient: Patient, evaluation: Evaluation) -> dict[str, dict[str, float]]:
+    """The errors in HU and in path length of each of the `baselines`."""
+    truth, voxels = np.asarray(patient.ct), evaluation.voxels
+    return {
+        name: error_scores(_count_errors(truth, hu, voxels, name))
+        | _path_scores(patient, hu, voxels, evaluation.body)
+        for name, hu in baselines(truth, voxels).items()
+    }
+
+
+def structure_scores(
+    synthetic: SyntheticCT, patient: Patient, structure: Bool[np.ndarray, "x y z"]
+) -> dict[str, float]:
+    """In all of a structure that has a true CT, also where it leaves the mask."""
+    truth = np.asarray(patient.ct)
+    voxels = structure & np.isfinite(truth)
+    scores = error_scores(_count_errors(truth, synthetic.estimate, voxels, synthetic.name))
+    volume = {"volume_cm3": np.count_nonzero(voxels) * Grid(truth.shape, patient.affine).voxel_cm3}
+    return volume | scores | _interval_scores(truth, synthetic, voxels)
+
+
+def whole_body(patient: Patient, voxels: Bool[np.ndarray, "x y z"]) -> Bool[np.ndarray, "x y z"]:
+    """The voxels, and the CT's tissue that is joined to them. Anything as thin as a couch is left out."""
+    truth = np.asarray(patient.ct)
+    dense = truth > BODY_HU
+    if not (dense & ~voxels).any():
+        return voxels
+    upright = reorient(Volume(dense, patient.affine), np.eye(4))  # so that the slices are axial
+    filled = reorient(Volume(fill_slices(upright.data), upright.affine), patient.affine).data
+    core, labels = ~within(~filled, _THINNEST_MM / 2, patient.spacing), np.zeros(dense.shape, np.int32)
+    ndimage.label(core, output=labels)
+    joined = np.bincount(labels[voxels & core], minlength=labels.max() + 1) > 0
+    return voxels | (within(joined[labels], _THINNEST_MM / 2, patient.spacing) & np.isfinite(truth))
 
 
 def summarise(scores: Sequence[Mapping[str, float]]) -> tuple[dict[str, float], dict[str, float]]:
@@ -136,11 +185,50 @@ def _in_blocks(reduce: Callable[..., _T], voxels: np.ndarray, *volumes: np.ndarr
     return in_threads(block, range(0, len(voxels), step))
 
 
-def _count_errors(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarray, ceiling: float) -> Errors:
-    errors = add_up(_in_blocks(partial(Errors.of, ceiling_hu=ceiling), voxels, truth, synthetic.estimate))
+def _count_errors(
+    truth: np.ndarray, estimate: np.ndarray, voxels: np.ndarray, name: str, ceiling: float = _CEILING_HU[2025]
+) -> Errors:
+    errors = add_up(_in_blocks(partial(Errors.of, ceiling_hu=ceiling), voxels, truth, estimate))
     if not np.isfinite(errors.absolute).all():
-        raise InputError(f"the synthetic CT of patient {synthetic.name} is not finite inside the mask")
+        raise InputError(f"the synthetic CT of patient {name} is not finite inside the mask")
     return errors
+
+
+def _below_skin(
+    truth: np.ndarray, synthetic: SyntheticCT, patient: Patient, voxels: np.ndarray
+) -> dict[str, float]:
+    """A mask is often drawn on the CT, so at its rim a model that rightly follows the MR is marked wrong."""
+    try:
+        scan = Scan.of(patient)
+    except InputError:  # an MR without a body has no skin
+        return {"mae_below_skin": math.nan}
+    deep = voxels & scan.to_file(scan.depth >= _SKIN_MM)
+    total = sum(_in_blocks(lambda true, hu: float(np.abs(hu - true).sum()), deep, truth, synthetic.estimate))
+    return {"mae_below_skin": _ratio(total, np.count_nonzero(deep))}
+
+
+def _path_scores(
+    patient: Patient, estimate: np.ndarray, voxels: np.ndarray, body: np.ndarray
+) -> dict[str, float]:
+    absolute, signed = path_length_error(np.asarray(patient.ct), estimate, voxels, patient.affine, body)
+    return {"wepl_mae_mm": absolute, "wepl_me_mm": signed}
+
+
+def _range_scores(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarray) -> dict[str, float]:
+    """How often the 90% bands on range hold the truth, and how wide they are."""
+    if synthetic.correlation is None or synthetic.sd is None:
+        return {}
+    rays, scores = Rays.into(voxels, synthetic.affine), {}
+    half = rays.half_widths(synthetic.estimate, synthetic.sd, synthetic.correlation)
+    bands = {"range": rays.lengths(synthetic.estimate) + np.outer([-1, 1], half)}
+    if len(synthetic.samples) >= FEWEST_SAMPLES:
+        bands["sampled_range"] = band_of_samples(np.array([rays.lengths(each) for each in synthetic.samples]))
+    true = rays.lengths(truth)
+    known = np.isfinite(true)
+    for name, (lower, upper) in bands.items():
+        scores[f"{name}_coverage"] = _ratio(np.count_nonzero((lower <= true) & (true <= upper)), known.sum())
+        scores[f"{name}_width_mm"] = _ratio((upper - lower)[known].sum(), known.sum())
+    return scores
 
 
 def error_scores(errors: Errors) -> dict[str, float]:
@@ -150,7 +238,8 @@ def error_scores(errors: Errors) -> dict[str, float]:
         bins = (HU_EDGES[:-1] >= above) & (HU_EDGES[1:] <= up_to)
         for name, sums in ("mae", errors.absolute), ("me", errors.signed):
             scores[name + suffix] = _ratio(sums[bins].sum(), errors.voxels[bins].sum())
-    return scores | {"dice_bone": _ratio(*errors.bone), "dice_air": _ratio(*errors.air)}
+    scores |= {"dice_bone": _ratio(*errors.bone), "dice_air": _ratio(*errors.air)}
+    return scores | {"bone_mass": _ratio(*errors.mass)}
 
 
 def _interval_scores(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarray) -> dict[str, float]:
@@ -175,5 +264,5 @@ def _interval_scores(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarr
     }
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: float | np.number, whole: float | np.number) -> float:
     return float(part / whole) if whole else math.nan

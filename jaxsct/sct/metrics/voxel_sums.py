@@ -12,6 +12,7 @@ from jaxsct.sct.patient import BONE_HU
 CAVITY_HU = -200.0
 """Scores count CT up to this as air."""
 DENSE_BONE_HU = 900.0
+_MINERAL_HU = 100.0
 _HU_STEP = 100.0
 HU_EDGES = _HU_STEP * np.arange(-11, 32)
 """Bins include their upper edge, and the outer two all that lies beyond."""
@@ -31,6 +32,8 @@ class Errors(NamedTuple):
     bone: Float[np.ndarray, "2"]
     """The voxels that are bone in both images, and the mean of the two images' counts."""
     air: Float[np.ndarray, "2"]
+    mass: Float[np.ndarray, "2"]
+    """The sums of HU above 100, in the estimate and in the truth."""
     clipped_squares: float
 
     @classmethod
@@ -41,7 +44,8 @@ class Errors(NamedTuple):
         clipped = np.clip(estimate, FLOOR_HU, ceiling_hu) - np.clip(truth, FLOOR_HU, ceiling_hu)
         bone = _overlap(truth > BONE_HU, estimate > BONE_HU)
         air = _overlap(truth <= CAVITY_HU, estimate <= CAVITY_HU)
-        return cls(count, signed, absolute, bone, air, float(np.square(clipped).sum()))
+        mass = np.array([np.maximum(hu - _MINERAL_HU, 0).sum() for hu in (estimate, truth)], float)
+        return cls(count, signed, absolute, bone, air, mass, float(np.square(clipped).sum()))
 
 
 class Spread(NamedTuple):

@@ -22,21 +22,25 @@ def path_length_error(
     estimate: Float[np.ndarray, "x y z"],
     mask: Bool[np.ndarray, "x y z"],
     affine: Float[np.ndarray, "4 4"],
+    body: Bool[np.ndarray, "x y z"] | None = None,
 ) -> tuple[float, float]:
     """The mean absolute and the mean error, in mm of water, of the depth of each voxel in the mask.
 
-    A voxel's depth is the integral of relative density through the mask to its centre. The means are over
-    four parallel beams, from the left, right, front and back, along the grid's axes.
+    A voxel's depth is the integral of relative density to its centre, through `body` or else the mask. The
+    means are over four parallel beams, from the left, right, front and back, along the grid's axes.
     """
-    box = bounding_box(mask)
+    body = mask if body is None else body
+    box = bounding_box(body)
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     across = _across_beams(mask.shape, affine[2, :3] / spacing)
-    cropped = [np.moveaxis(volume[box], across, 0) for volume in (truth, estimate, mask)]
+    cropped = [np.moveaxis(volume[box], across, 0) for volume in (truth, estimate, mask, body)]
     steps_mm = np.delete(spacing, across)
 
     def sums(start: int) -> Float[np.ndarray, "2"]:
-        true, estimated, inside = (np.ascontiguousarray(volume[start : start + _SLAB]) for volume in cropped)
-        excess = np.where(inside, relative_density(estimated) - relative_density(true), 0)
+        true, estimated, inside, crossed = (
+            np.ascontiguousarray(each[start : start + _SLAB]) for each in cropped
+        )
+        excess = np.where(crossed, relative_density(estimated) - relative_density(true), 0)
         return steps_mm @ [_opposed_beams(excess, inside, axis) for axis in (1, 2)]
 
     totals = np.sum(in_threads(sums, range(0, len(cropped[0]), _SLAB)), axis=0)

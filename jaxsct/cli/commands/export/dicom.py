@@ -29,6 +29,10 @@ def dicom(
         Path | None,
         typer.Option(help="The patient's folder from prepare, whose CT is also written, into OUT-true-ct."),
     ] = None,
+    structures: Annotated[
+        bool,
+        typer.Option("--structures", help="Also write the body, bone and uncertain region as an RTSTRUCT."),
+    ] = False,
     accept_flags: AcceptFlags = False,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -44,6 +48,7 @@ def dicom(
         pixel=pixel,
         any_mr=any_mr,
         true_ct=true_ct,
+        structures=structures,
         accept_flags=accept_flags,
         overwrite=overwrite,
     )

@@ -16,6 +16,7 @@ from pydicom.pixels.utils import pixel_array, pixel_dtype
 from pydicom.valuerep import format_number_as_ds
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.formats.header import KEY
 from jaxsct.io.limits import reading
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
@@ -38,6 +39,21 @@ def read_provenance(path: Path) -> dict[str, Any]:
     with opened(path) as image:
         known = KEY in image.private_creators(_PRIVATE_GROUP)
         return json.loads(image.private_block(_PRIVATE_GROUP, KEY)[1].value) if known else {}
+
+
+def modality(path: Path) -> str:
+    with opened(path) as dataset:
+        return str(dataset.get("Modality"))
+
+
+def files_of(path: Path, kind: str) -> list[Path]:
+    """The file, or those in and below the folder, of a modality such as RTDOSE. There must be one."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    files = dicom_files(path) if path.is_dir() else filter(is_dicom, [path])
+    if not (found := [file for file in files if modality(file) == kind]):
+        raise InputError(f"{path} {'holds no' if path.is_dir() else 'is not a'} DICOM {kind} file")
+    return found
 
 
 def stored_values(path: Path) -> Integer[np.ndarray, "frames rows columns"]:

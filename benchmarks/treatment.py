@@ -1,0 +1,47 @@
+"""Bands on range and errors in dose, on the real validation patients, for models of the other patients.
+
+`--heads` and `--limbs` name those models; without them, they are fitted first. Dose needs `jaxsct[dose]`.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks.timing import print_table
+from jaxsct.core.progress import silently
+from jaxsct.io import read_cohort, read_model
+from jaxsct.sct import score, train
+from jaxsct.sct.metrics import summarise
+from jaxsct.workflows.planned_dose import PlannedDoses
+
+RANGE = "range_coverage", "range_width_mm", "sampled_range_coverage", "sampled_range_width_mm"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option in "--data", "--heads", "--limbs":
+        parser.add_argument(option, type=Path, required=option == "--data")
+    parser.add_argument("--only", choices=["heads", "limbs", "dose"])
+    given = parser.parse_args()
+    for name in {None: ["heads", "limbs"], "heads": ["heads"]}.get(given.only, ["limbs"]):
+        cohort = read_cohort(given.data / name)
+        if path := getattr(given, name):
+            model = read_model(path)
+        else:
+            model = train([cohort[index] for index in range(len(cohort)) if index % 4 != 3])
+        if given.only != "dose":
+            means, _ = summarise([score(model.predict(each, samples=100), each) for each in cohort[3::4]])
+            print_table(f"Range: {name}", RANGE, [[means[each] for each in RANGE]])
+        if name == "limbs" and given.only != "limbs":
+            pairs = [(model.predict(each), each) for each in cohort[3::4]]
+            for particle in "photon", "proton":
+                with tempfile.TemporaryDirectory() as folder:
+                    doses = PlannedDoses(particle, Path(folder), silently)
+                    for pair in pairs:
+                        doses.add(*pair, {})
+                    for table in doses.write():
+                        print_table(table.title, table.header, table.rows)
+
+
+if __name__ == "__main__":
+    main()

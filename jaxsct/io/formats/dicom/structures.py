@@ -1,0 +1,188 @@
+"""DICOM structure sets (RTSTRUCT), in and out."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+from pydicom import uid
+from pydicom.dataelem import RawDataElement
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.tag import Tag
+
+from jaxsct.core.errors import InputError, warn
+from jaxsct.io.formats.dicom.datasets import files_of, opened
+from jaxsct.io.formats.dicom.frames import frame_digest
+from jaxsct.volumes.contours import Contour, Structure, stack_contours, trace_contours
+from jaxsct.volumes.grids import RAS_TO_LPS, Volume
+
+_POINTS = Tag("ContourData")
+_TO_LPS = RAS_TO_LPS.diagonal()[:3]
+_BODY_NAME = re.compile(r"body|external|skin|outer.?contour|patient|outline", re.IGNORECASE)
+_COLOURS = (0, 255, 0), (255, 200, 0), (255, 0, 255)
+_SHARED = (
+    *(
+        "SpecificCharacterSet",
+        "PatientName",
+        "PatientID",
+        "IssuerOfPatientID",
+        "PatientBirthDate",
+        "PatientSex",
+    ),
+    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "StudyDescription", "AccessionNumber"),
+    *("ReferringPhysicianName", "FrameOfReferenceUID", "PositionReferenceIndicator", "Manufacturer"),
+    *("SoftwareVersions", "InstanceCreationDate", "InstanceCreationTime"),
+)
+"""What a structure set repeats from its images."""
+
+
+class _Region(NamedTuple):
+    name: str
+    contours: list[Contour]
+    frame: str | None
+    is_external: bool
+
+
+def read_structures(path: str | os.PathLike[str], volume: Volume) -> dict[str, Bool[np.ndarray, "i j k"]]:
+    """The structures of an RTSTRUCT by name, each as a boolean array on the grid of `volume`.
+
+    `path` can also be a folder, whose structure sets are read together. Points and open contours are left
+    out. A structure set of another frame of reference than the volume's is refused.
+    """
+    masks = {name: each.on(volume.grid) for name, each in read_contours(path, volume).items()}
+    if missing := [name for name, mask in masks.items() if not mask.any()]:
+        message = f"{path}: no voxel of the image ({volume.grid}) lies in {', '.join(missing)}"
+        warn(message)
+    return masks
+
+
+def read_contours(path: str | os.PathLike[str], volume: Volume) -> dict[str, Structure]:
+    """`read_structures`, before they are put on a grid."""
+    return {name: structure for name, (_, structure) in _read(Path(path), volume).items()}
+
+
+def read_body(path: Path, images: Sequence[Volume]) -> Volume:
+    """The body contour of a structure set, as a mask on the first image in whose frame it was drawn."""
+    frames = {region.frame for file in files_of(path, "RTSTRUCT") for region in _regions(file)}
+    volume = next((each for each in images if each.frame in frames), images[0])
+    found = _read(path, volume)
+    bodies = [name for name, (region, _) in found.items() if region.is_external]
+    bodies = bodies or [name for name in found if _BODY_NAME.fullmatch(name)]
+    if len(bodies) != 1:
+        raise InputError(
+            f"{path} must hold one body contour to serve as the mask, of the type EXTERNAL or with a name "
+            f"such as Body, but holds {', '.join(bodies or found)}"
+        )
+    return Volume(found[bodies[0]][1].on(volume.grid), volume.affine, frame=volume.frame)
+
+
+def write_structure_set(
+    path: Path, image: Dataset, instances: Sequence[str], masks: Mapping[str, Volume]
+) -> None:
+    """Masks on a series' grid, given one of its images and all their UIDs. The first is the body."""
+    images = [
+        _item(ReferencedSOPClassUID=image.SOPClassUID, ReferencedSOPInstanceUID=each) for each in instances
+    ]
+    written = _item(**{keyword: image.get(keyword) for keyword in _SHARED if keyword in image})
+    series = _item(SeriesInstanceUID=image.SeriesInstanceUID, ContourImageSequence=images)
+    written.SeriesNumber = image.SeriesNumber + 1
+    study = _item(ReferencedSOPInstanceUID=written.StudyInstanceUID, RTReferencedSeriesSequence=[series])
+    study.ReferencedSOPClassUID = "1.2.840.10008.3.1.2.3.1"  # what the standard has for a study here
+    frame = written.FrameOfReferenceUID
+    written.ReferencedFrameOfReferenceSequence = [
+        _item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])
+    ]
+    written.SOPClassUID, written.Modality, written.OperatorsName = uid.RTStructureSetStorage, "RTSTRUCT", ""
+    written.SOPInstanceUID, written.SeriesInstanceUID = uid.generate_uid(None), uid.generate_uid(None)
+    written.StructureSetLabel, written.SeriesDescription = "Synthetic CT", "Structures of the synthetic CT"
+    written.StructureSetDate = written.InstanceCreationDate
+    written.StructureSetTime = written.InstanceCreationTime
+    written.ApprovalStatus = "UNAPPROVED"
+    written.StructureSetROISequence, written.ROIContourSequence, written.RTROIObservationsSequence = (
+        [],
+        [],
+        [],
+    )
+    for number, (name, mask) in enumerate(masks.items(), 1):
+        region = _item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame)
+        region.ROIGenerationAlgorithm = "AUTOMATIC"
+        drawing = _item(ReferencedROINumber=number, ROIDisplayColor=list(_COLOURS[(number - 1) % 3]))
+        if contours := [_contour(points, images[index]) for index, points in trace_contours(mask)]:
+            drawing.ContourSequence = contours
+        kind = _item(ObservationNumber=number, ReferencedROINumber=number, ROIInterpreter="")
+        kind.RTROIInterpretedType = "EXTERNAL" if number == 1 else "CONTROL"
+        written.StructureSetROISequence.append(region)
+        written.ROIContourSequence.append(drawing)
+        written.RTROIObservationsSequence.append(kind)
+    written.file_meta = FileMetaDataset()
+    written.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian  # explicit VR limits a contour to 64 kB
+    written.save_as(path, enforce_file_format=True)
+
+
+def _item(**values: Any) -> Dataset:
+    item = Dataset()
+    item.update(values)
+    return item
+
+
+def _contour(points: Contour, image: Dataset) -> Dataset:
+    """The points go in and out as text, since pydicom would make an object of each number."""
+    item = _item(ContourImageSequence=[image], ContourGeometricType="CLOSED_PLANAR")
+    item.NumberOfContourPoints = len(points)
+    text = "\\".join(f"{number:z.4f}" for number in (points * _TO_LPS).ravel().tolist()).encode()
+    text += b" " * (len(text) % 2)
+    item[_POINTS] = RawDataElement(_POINTS, "DS", len(text), text, 0, True, True)
+    item.set_original_encoding(True, True, item._character_set)
+    return item
+
+
+def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
+    sets = [_regions(file) for file in files_of(path, "RTSTRUCT")]
+    if not any(sets):
+        raise InputError(f"{path} holds no structure with closed contours")
+    found = {}
+    for regions in sets:
+        regions = [each for each in regions if len({each.frame, volume.frame} - {None}) < 2]
+        try:
+            structures = stack_contours([each.contours for each in regions], volume.grid)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        for region, structure in zip(regions, structures, strict=True):
+            names = region.name, *(f"{region.name} ({count + 2})" for count in range(len(found)))
+            found[next(name for name in names if name not in found)] = region, structure
+    if not found:
+        raise InputError(
+            f"{path} was drawn in another DICOM frame of reference than the image's, so it belongs to "
+            "another patient or to an examination that is not registered to this one"
+        )
+    return found
+
+
+def _regions(path: Path) -> list[_Region]:
+    with opened(path) as dataset:
+        drawn: dict[int, list[Contour]] = {}
+        for drawing in dataset.ROIContourSequence:
+            for item in drawing.get("ContourSequence", ()):
+                if item.ContourGeometricType.startswith("CLOSED") and (raw := item.get_item(_POINTS)):
+                    numbers = (raw.value or b"").strip(b" \0").split(b"\\")
+                    if len(numbers) >= 9:
+                        points = np.asarray_chkfinite(numbers, float).reshape(-1, 3) * _TO_LPS
+                        drawn.setdefault(int(drawing.ReferencedROINumber), []).append(points)
+        external = [
+            each.ReferencedROINumber
+            for each in dataset.get("RTROIObservationsSequence", ())
+            if each.get("RTROIInterpretedType") == "EXTERNAL"
+        ]
+        return [
+            _Region(
+                str(each.get("ROIName") or f"ROI {each.ROINumber}").strip(),
+                drawn[int(each.ROINumber)],
+                frame_digest(each.get("ReferencedFrameOfReferenceUID", "")),
+                each.ROINumber in external,
+            )
+            for each in dataset.StructureSetROISequence
+            if int(each.ROINumber) in drawn
+        ]

@@ -1,0 +1,154 @@
+"""`check.html`: what a physicist looks at before using one patient's synthetic CT. It needs no true CT."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.figure import Figure
+
+from jaxsct.report.planes import Views
+from jaxsct.report.rendering import Picture, render, write_page
+from jaxsct.report.sections import Sections
+from jaxsct.report.tables import Table, format_cell
+from jaxsct.sct.patient import BONE_HU, Patient
+from jaxsct.sct.physics.beam_range import RAY_MM, Rays
+from jaxsct.sct.record import tissue_ml
+from jaxsct.sct.scan import Scan
+from jaxsct.sct.synthetic import UNSURE_SD_HU, SyntheticCT
+from jaxsct.volumes.grids import Volume, reorient
+from jaxsct.volumes.registration import BODY_HU
+
+_SIDES = ("left", "right"), ("back", "front"), ("bottom", "top")
+_MOST_FLAG_PICTURES = 4
+_WIDE = 1.2
+"""A band this many times the median one is worth avoiding."""
+
+Span = tuple[float, float, float]
+"""The least, the median and the most."""
+
+
+def write_check(
+    path: Path,
+    synthetic: SyntheticCT,
+    patient: Patient,
+    cohort_ml: Mapping[str, Span] | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> None:
+    """`cohort_ml` has the training cohort's volumes of body, bone and air, if the model recorded them."""
+    assert synthetic.sd is not None and synthetic.correlation is not None
+    predicted = synthetic.sd > 0
+    views, rays = Views.of(synthetic, patient, predicted), Rays.into(predicted, synthetic.affine)
+    widths = 2 * rays.half_widths(synthetic.estimate, synthetic.sd, synthetic.correlation)
+    angles = np.unique(rays.angles)
+    by_angle = np.array(
+        [[(own := widths[rays.angles == each]).mean(), np.percentile(own, 90)] for each in angles]
+    )
+    cuts = _cuts(Volume(synthetic.estimate > BODY_HU, synthetic.affine))
+    unsure = np.mean(views.volumes["SD"][views.voxels] > UNSURE_SD_HU)
+    page = render(
+        "check.html",
+        title=f"Synthetic CT of {synthetic.name}",
+        flags=synthetic.flags,
+        conclusions=[
+            f"The model is unsure, with an SD above {UNSURE_SD_HU:g} HU, in {unsure:.0%} of the voxels.",
+            _advice(angles, by_angle[:, 0]) if len(angles) else "The body is too small for bands on range.",
+            _describe_cuts(cuts),
+        ],
+        pictures=[_overview(views, synthetic.name), *_flag_pictures(synthetic, patient)],
+        bands=_bands(angles, by_angle) if len(angles) else None,
+        tables=[_volumes(synthetic, patient, cohort_ml), *([_cut_table(cuts)] if cuts else [])],
+        settings=settings,
+    )
+    write_page(path, page)
+
+
+def _overview(views: Views, name: str) -> Picture:
+    rows = [("MR", "MR"), ("sCT", "sCT (HU)"), ("SD", "SD (HU)")]
+    sections = Sections(views, views.peak(views.volumes["SD"]), rows)
+    sections.outline(0, views.volumes["sCT"], BODY_HU, "deepskyblue", "the sCT's skin and air")
+    sections.outline(0, views.volumes["sCT"], BONE_HU, "orange", "the sCT's bone")
+    sections.mark("lime", "where the model is least sure")
+    caption = "The lines should follow the MR's anatomy. Where the SD is high, the sCT is a guess."
+    return Picture.of(sections.finished(name), "The sCT on the MR", caption)
+
+
+def _flag_pictures(synthetic: SyntheticCT, patient: Patient) -> list[Picture]:
+    """These show the whole field of view, since a flag can lie outside the body."""
+    pictures = []
+    for number, flag in enumerate(synthetic.flags, 1):
+        if (place := getattr(flag, "place", None)) is not None and len(pictures) < _MOST_FLAG_PICTURES:
+            views = Views.of(synthetic, patient, np.ones(synthetic.estimate.shape, bool))
+            point = np.rint(np.linalg.solve(views.affine, [*place, 1])[:3]).astype(int)
+            point = point.clip(0, np.array(views.voxels.shape) - 1).tolist()
+            sections = Sections(views, point, [("MR", "MR"), ("sCT", "sCT (HU)")])
+            sections.mark("red", f"flag {number}")
+            pictures.append(Picture.of(sections.finished(synthetic.name), f"Flag {number}", flag))
+    return pictures
+
+
+def _bands(angles: np.ndarray, widths: Float[np.ndarray, "angles 2"]) -> Picture:
+    figure = Figure((4.6, 3.2))
+    axes = figure.add_axes(
+        (0.13, 0.15, 0.84, 0.7), xlabel="Gantry angle (°)", ylabel="Width of the band (mm)"
+    )
+    axes.bar(angles, widths[:, 0], 11, label="mean of the rays")
+    axes.plot(angles, widths[:, 1], "_", color="black", label="one ray in ten is above")
+    axes.set_xticks(range(0, 360, 45))
+    figure.legend(loc="upper center", ncols=2, frameon=False)
+    caption = (
+        f"Parallel rays cover the whole body and run {RAY_MM:g} mm into it. The band holds a ray's true "
+        "water-equivalent length nine times in ten. 0° is from the front and 90° from the patient's left, as "
+        "for a patient who lies head first and supine."
+    )
+    return Picture.of(figure, "The 90% band on range", caption)
+
+
+def _advice(angles: np.ndarray, widths: np.ndarray) -> str:
+    span = (
+        f"The 90% band on range is from {widths.min():.1f} mm wide, at a gantry angle of "
+        f"{angles[widths.argmin()]}°, to {widths.max():.1f} mm at {angles[widths.argmax()]}°."
+    )
+    wide = ", ".join(f"{angle}°" for angle in angles[widths > _WIDE * np.median(widths)])
+    return f"{span} Beams from {wide} are clearly less certain than the others." if wide else span
+
+
+def _cuts(body: Volume) -> dict[str, tuple[float, float]]:
+    """For each side at which the body meets the edge: the cm², and their share of its widest section."""
+    upright, cuts = reorient(body, np.eye(4)), {}
+    for axis, sides in enumerate(_SIDES):
+        sections = np.moveaxis(upright.data, axis, 0).sum((1, 2))
+        for side, voxels in zip(sides, sections[[0, -1]], strict=True):
+            if voxels and len(sections) > 1:
+                cuts[side] = (
+                    voxels * np.delete(upright.grid.spacing, axis).prod() / 100,
+                    voxels / sections.max(),
+                )
+    return cuts
+
+
+def _describe_cuts(cuts: Mapping[str, tuple[float, float]]) -> str:
+    if not cuts:
+        return "The body does not reach the edge of the volume."
+    return f"The field of view cuts the body at the {', '.join(cuts)}. Beyond it, the sCT has no tissue."
+
+
+def _cut_table(cuts: Mapping[str, tuple[float, float]]) -> Table:
+    rows = [[side, format_cell(area, 1), f"{share:.0%}"] for side, (area, share) in cuts.items()]
+    return Table("Cut by the field of view", ["Side", "Area (cm²)", "Of the body's widest section"], rows)
+
+
+def _volumes(synthetic: SyntheticCT, patient: Patient, cohort_ml: Mapping[str, Span] | None) -> Table:
+    scan = Scan.of(patient)
+    hu, predicted = scan.from_file(synthetic.estimate), scan.from_file(synthetic.sd) > 0
+    rows = []
+    for name, own in tissue_ml(hu, scan.depth, predicted, scan.spacing).items():
+        least, median, most = cohort_ml[name] if cohort_ml else (np.nan,) * 3
+        remark = " (less than any)" if own < least else " (more than any)" if own > most else ""
+        rows.append([name + remark, own, least, median, most])
+    note = (
+        "The last three columns are of the training CTs."
+        if cohort_ml
+        else "The model does not record its cohort's."
+    )
+    return Table("Volumes in ml", ["Tissue", "This sCT", "Least", "Median", "Most"], rows, note)

@@ -1,0 +1,58 @@
+"""How a model's errors are correlated in space, which decides how they add up along a beam."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+SCALES_MM = np.array([0.01, 1.5, 3, 6, 12, 24, 96])
+"""The correlation is a mixture of Gaussian curves of these widths. The first is noise of single voxels."""
+_LAGS_MM = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64
+
+
+class Correlation(NamedTuple):
+    """The correlation of two voxels' errors, as a function of their distance.
+
+    Errors are taken as normal scores: Φ⁻¹ of the predictive distribution function at the true CT.
+    The default is that of a model of heads, and serves models that were stored without their own.
+    """
+
+    weights: tuple[float, ...] = (0.11, 0.34, 0.23, 0.17, 0.12, 0.02, 0.01)
+    """Of each of `SCALES_MM`; they add up to 1."""
+
+    def __call__(self, distance_mm: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
+        return _curves(distance_mm) @ np.array(self.weights)
+
+    @classmethod
+    def fit(cls, scores: Iterable[tuple[Float[np.ndarray, "x y z"], Float[np.ndarray, "3"]]]) -> Self:
+        """From left-out patients' normal scores, NaN where there is none, each with its voxel size in mm.
+
+        The scores' mean is not removed: a bias adds up along a beam as an error of long range does.
+        """
+        from scipy.optimize import nnls
+
+        rows = np.array([row for volume, spacing in scores for row in _products(volume, spacing)])
+        if not len(rows):
+            return cls()
+        lags, pooled = np.unique(rows[:, 0].round(1), return_inverse=True)
+        products, squares = (np.bincount(pooled, rows[:, column]) for column in (1, 2))
+        # The first row asks for a correlation of 1 at no distance.
+        trust = np.r_[100, np.sqrt(squares / squares.max())]
+        weights = nnls(trust[:, None] * _curves(np.r_[0, lags]), trust * np.r_[1, products / squares])[0]
+        return cls(tuple((weights / weights.sum()).tolist()))
+
+
+def _curves(distance_mm: np.ndarray) -> np.ndarray:
+    return np.exp(-((np.asarray(distance_mm)[..., None] / SCALES_MM) ** 2) / 2)
+
+
+def _products(scores: np.ndarray, spacing: np.ndarray) -> Iterable[tuple[float, float, float]]:
+    """For each axis and lag: the distance, and the pairs' sums of products and of mean squares."""
+    for axis, mm in enumerate(spacing):
+        lines = np.moveaxis(scores, axis, 0).reshape(scores.shape[axis], -1)
+        lines = lines[:, :: 1 + lines.size // 2**19]
+        known, lines = np.isfinite(lines), np.nan_to_num(lines)
+        for lag in {max(round(each / mm), 1) for each in _LAGS_MM}:
+            if squares := np.sum((lines[lag:] ** 2 + lines[:-lag] ** 2) * (known[lag:] & known[:-lag])):
+                yield lag * mm, np.sum(lines[lag:] * lines[:-lag]), squares / 2

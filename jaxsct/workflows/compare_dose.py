@@ -1,0 +1,75 @@
+"""`jaxsct compare-dose`: two doses of one plan, such as those on the true and on the synthetic CT."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jaxsct.core.errors import InputError
+from jaxsct.io.atomic import check_outputs
+from jaxsct.io.formats.dicom.structures import read_contours
+from jaxsct.io.formats.doses import Dose, read_dose
+from jaxsct.report.dose import dose_files, write_dose_report
+from jaxsct.sct.physics.dose_comparison import CRITERIA, Criterion, DoseComparison, compare_doses
+from jaxsct.volumes.grids import reorient
+
+File = str | os.PathLike[str]
+
+
+def report_doses(
+    reference: File,
+    evaluated: File,
+    out: File,
+    *,
+    structures: File | None = None,
+    criteria: Sequence[Criterion] = (),
+    threshold_percent: float = 10.0,
+    local: bool = False,
+    normalisation: float | None = None,
+) -> DoseComparison:
+    """Compare two doses, and write `dose.csv`, `dvh.csv` and `report.html` into the folder `out`.
+
+    The `criteria` are added to the usual three. The other options are those of `gamma_index`.
+    """
+    check_outputs(dose_files(Path(out)), [Path(each) for each in (reference, evaluated, structures) if each])
+    first, second = read_dose(reference), read_dose(evaluated)
+    _check_comparable(first, second, f"{reference} and {evaluated}")
+    masks = {}
+    if structures:
+        # One set of contours can serve two frames of reference only if the doses lie on one grid in both.
+        same = len({first.volume.frame, second.volume.frame} - {None}) < 2
+        drawn_on = replace(first.volume, frame=(first.volume.frame or second.volume.frame) if same else None)
+        masks = {name: each.finely() for name, each in read_contours(structures, drawn_on).items()}
+    comparison = compare_doses(
+        first.volume,
+        second.volume,
+        masks,
+        criteria=list(dict.fromkeys([*CRITERIA, *criteria])),
+        threshold_percent=threshold_percent,
+        local=local,
+        normalisation=normalisation,
+    )
+    unit, full = first.unit or second.unit, normalisation or first.volume.data.max()
+    settings = {
+        "gamma": "local" if local else "global",
+        "100%": f"{full:.4g} {unit}",
+        "threshold": f"{threshold_percent:g}%",
+        "reference": first.volume.grid,
+        "evaluated": second.volume.grid,
+    }
+    title = f"Dose: {Path(evaluated).resolve().name} against {Path(reference).resolve().name}"
+    write_dose_report(Path(out), comparison, title=title, unit=unit, settings=settings)
+    return comparison
+
+
+def _check_comparable(first: Dose, second: Dose, both: str) -> None:
+    if len({first.unit, second.unit} - {""}) > 1:
+        raise InputError(f"{both} cannot be compared: one dose is in Gy, and the other is relative")
+    one_grid = reorient(second.volume, first.volume.affine).grid.matches(first.volume.grid)
+    if len({first.volume.frame, second.volume.frame} - {None}) > 1 and not one_grid:
+        raise InputError(
+            f"{both} have different DICOM frames of reference and grids, so their positions cannot be "
+            "compared; export the true CT with jaxsct export dicom --true-ct, and compute the plan on that"
+        )
+    if len({first.patient, second.patient} - {""}) > 1 and first.volume.frame != second.volume.frame:
+        raise InputError(f"{both} are of different patients, {first.patient} and {second.patient}")
