@@ -24,6 +24,7 @@ from jaxsct.io.atomic import atomic_path
 from jaxsct.io.limits import check_file, reading
 from jaxsct.sct import guard
 from jaxsct.sct.acquisition import Acquisition
+from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.methods import METHODS, method_named
 from jaxsct.sct.methods.gated import GatedPerceptron
 from jaxsct.sct.model import Model
@@ -38,6 +39,7 @@ _PARTS: dict[str, type] = {
     "guard": guard.Guard,
     "acquisition": Acquisition,
     "record": Record,
+    "correlation": Correlation,
     "norm": guard.Norm,
     "mixture": mixtures.Mixture,
     "gaussian": mixtures.Gaussian,

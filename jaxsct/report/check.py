@@ -24,7 +24,7 @@ _MOST_FLAG_PICTURES = 4
 _WIDE = 1.2
 """A band this many times the median one is worth avoiding."""
 
-Span = tuple[float, float, float]
+Span = tuple[float, ...]
 """The least, the median and the most."""
 
 

@@ -62,7 +62,12 @@ class Sections:
     def mark(self, colour: str, label: str) -> None:
         """Put a ring around the point."""
         shares = (np.array(self._point) + 0.5) / self._views.voxels.shape
-        style: dict[str, Any] = {"marker": "o", "markeredgecolor": colour, "fillstyle": "none", "linestyle": ""}
+        style: dict[str, Any] = {
+            "marker": "o",
+            "markeredgecolor": colour,
+            "fillstyle": "none",
+            "linestyle": "",
+        }
         for column, plane in zip(self._grid.T, self._views.planes, strict=True):
             across, up = np.delete(shares, plane.axis)
             for axes in column:

@@ -1,7 +1,8 @@
 """How a model's errors are correlated in space, which decides how they add up along a beam."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -11,7 +12,8 @@ SCALES_MM = np.array([0.01, 1.5, 3, 6, 12, 24, 96])
 _LAGS_MM = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64
 
 
-class Correlation(NamedTuple):
+@dataclass(frozen=True)
+class Correlation:
     """The correlation of two voxels' errors, as a function of their distance.
 
     Errors are taken as normal scores: Φ⁻¹ of the predictive distribution function at the true CT.

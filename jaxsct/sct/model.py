@@ -13,12 +13,14 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxsct.core.errors import InputError
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.acquisition import Acquisition
+from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.features.inputs import Inputs
 from jaxsct.sct.guard import Guard, View, sd_in_body
 from jaxsct.sct.intervals import Tails, interval
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
 from jaxsct.sct.patient import AIR_HU, BONE_HU, Patient
 from jaxsct.sct.record import Record
+from jaxsct.sct.sampling import KNOTS_HU, Sampler, tabulate
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate, Settings
 from jaxsct.sct.synthetic import SyntheticCT
@@ -55,6 +57,7 @@ class Model(eqx.Module):
     acquisition: Acquisition = eqx.field(static=True, default=Acquisition())
     record: Record | None = eqx.field(static=True, default=None)
     """None in a model from a file of version 1."""
+    correlation: Correlation = eqx.field(static=True, default=Correlation())
 
     def was_trained_on(self, patient: Patient) -> bool:
         """Whether this very MR was in the training cohort. A model from a file of version 1 cannot tell."""
@@ -62,12 +65,31 @@ class Model(eqx.Module):
         return known and self.record is not None and self.record.holds(patient, self.channels)
 
     def predict(
-        self, patient: Patient, *, estimate: Estimate = "mean", probabilities: bool = False
+        self,
+        patient: Patient,
+        *,
+        estimate: Estimate = "mean",
+        probabilities: bool = False,
+        samples: int = 0,
+        seed: int = 0,
     ) -> SyntheticCT:
         """The synthetic CT, its SD and its calibrated 90% interval; air outside the mask or the body.
 
-        `probabilities` adds those of air (up to -200 HU), soft tissue and bone (above 200 HU).
+        `probabilities` adds those of air (up to -200 HU), soft tissue and bone (above 200 HU). `samples` adds
+        so many whole plausible CTs, which are drawn as they are iterated over.
         """
+        synthetic, sampler = self._predict(patient, estimate, probabilities, samples > 0)
+        return replace(synthetic, samples=sampler.draws(samples, seed)) if sampler else synthetic
+
+    def sampler(self, patient: Patient) -> Sampler:
+        """A pure function from a key to one plausible CT of the patient."""
+        sampler = self._predict(patient, "mean", False, True)[1]
+        assert sampler is not None
+        return sampler
+
+    def _predict(
+        self, patient: Patient, estimate: Estimate, probabilities: bool, sampling: bool
+    ) -> tuple[SyntheticCT, Sampler | None]:
         if estimate not in ("mean", "median"):
             raise InputError(f"the estimate must be mean or median, not {estimate!r}")
         seen = self._prepared(patient)
@@ -75,15 +97,19 @@ class Model(eqx.Module):
         outside = _OUTSIDE[: 7 if probabilities else 4]
         volumes = np.empty((len(outside), scan.depth.size), np.float32)
         volumes[:] = np.array(outside)[:, None]
+        table = np.empty((len(inputs.sites) * sampling, len(KNOTS_HU)), np.int8)
 
-        def collect(rows: slice, summary: Array) -> None:
+        def collect(rows: slice, summary: Array, scores: Array | None) -> None:
             sites = inputs.sites[rows]
             volumes[:, sites] = np.asarray(summary)[:, : len(sites)]
+            if scores is not None:
+                table[rows] = np.asarray(scores)[: len(sites)]
 
         # A few chunks stay in flight, so that the cores are busy while the host prepares the next.
-        pending, tails = deque[tuple[slice, Array]](), jnp.asarray(self.tails)
+        pending, tails = deque[tuple[slice, Array, Array | None]](), jnp.asarray(self.tails)
         for rows, distribution in self.estimator.distributions(inputs):
-            pending.append((rows, _summarise(distribution, tails, estimate == "median", probabilities)))
+            summary = _summarise(distribution, tails, estimate == "median", probabilities)
+            pending.append((rows, summary, tabulate(distribution, tails) if sampling else None))
             if len(pending) > 4:
                 collect(*pending.popleft())
         while pending:
@@ -104,8 +130,13 @@ class Model(eqx.Module):
         sct, sd, lower, upper = (stack[..., index] for index in range(4))
         tissues = stack[..., 4:] if probabilities else None
         trained_on = self.was_trained_on(patient) or self.was_trained_on(seen)
-        return SyntheticCT(
-            patient.name, patient.affine, sct, sd, lower, upper, tissues, flags, patient.frame, trained_on
+        known = tissues, flags, patient.frame, trained_on, self.correlation
+        synthetic = SyntheticCT(patient.name, patient.affine, sct, sd, lower, upper, *known)
+        if not sampling:
+            return synthetic, None
+        columns, voxels = _predicted_voxels(scan, inputs, patient)
+        return synthetic, Sampler.of(
+            table[columns], voxels, Grid(sct.shape, patient.affine), self.correlation
         )
 
     def predictive(self, patient: Patient) -> tuple[Predictive, Int[np.ndarray, "3 voxels"]]:
@@ -115,23 +146,13 @@ class Model(eqx.Module):
         """
         scan, _, inputs = self._read(self._prepared(patient), patient)
         rows, distributions = zip(*self.estimator.distributions(inputs), strict=True)
-
-        columns = np.full(scan.depth.shape, -1, np.int32)
-        columns.flat[inputs.sites] = np.arange(len(inputs.sites))
-        columns = nearest(
-            Volume(columns, scan.affine), Grid(patient.mr.shape[:3], patient.affine), outside=-1
-        )
-        voxels = np.array(
-            np.nonzero(columns >= 0 if patient.mask is None else (columns >= 0) & (patient.mask > 0.5))
-        )
+        columns, voxels = _predicted_voxels(scan, inputs, patient)
 
         def join(*parts: Array) -> np.ndarray | Array:
             unpadded = (
                 np.asarray(part)[:, : len(inputs.sites[each])] for part, each in zip(parts, rows, strict=True)
             )
-            return (
-                parts[0] if parts[0].shape[1] == 1 else np.concatenate(list(unpadded), 1)[:, columns[*voxels]]
-            )
+            return parts[0] if parts[0].shape[1] == 1 else np.concatenate(list(unpadded), 1)[:, columns]
 
         return jax.device_put(jax.tree.map(join, *distributions)), voxels
 
@@ -165,6 +186,17 @@ class Model(eqx.Module):
         exposed = (ways > 0) | walls | (scan.depth < -self.margin_mm)
         empty = (ways > 1) | ((scan.depth < -max(self.margin_mm, _RIM_MM)) & (brightness < _DARK))
         return (exposed & (hu > BONE_HU)) | (empty & (hu > CAVITY_HU))
+
+
+def _predicted_voxels(
+    scan: Scan, inputs: Inputs, patient: Patient
+) -> tuple[Int[np.ndarray, " voxels"], Int[np.ndarray, "3 voxels"]]:
+    """For the body's voxels on the MR's grid: the nearest of the inputs' sites, and their own indices."""
+    columns = np.full(scan.depth.shape, -1, np.int32)
+    columns.flat[inputs.sites] = np.arange(len(inputs.sites))
+    columns = nearest(Volume(columns, scan.affine), Grid(patient.mr.shape[:3], patient.affine), outside=-1)
+    chosen = columns >= 0 if patient.mask is None else (columns >= 0) & (patient.mask > 0.5)
+    return columns[chosen], np.array(np.nonzero(chosen))
 
 
 def _on_patients_grid(

@@ -13,10 +13,12 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
 
+from jaxsct.core.workers import one_ahead
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.correlation import SCALES_MM, Correlation
 from jaxsct.sct.intervals import TAIL, Tails, band
 from jaxsct.sct.patient import AIR_HU
+from jaxsct.sct.synthetic import Samples
 from jaxsct.volumes.grids import Grid
 
 KNOTS_HU = np.r_[
@@ -93,6 +95,14 @@ class Sampler(eqx.Module):
         hu = self._invert(field.ravel()[self.sites] + self.noise_sd * white)
         box = jnp.full(field.size, AIR_HU, hu.dtype).at[self.sites].set(hu, unique_indices=True)
         return jnp.pad(box.reshape(field.shape), self.margins, constant_values=AIR_HU)
+
+    def draws(self, count: int, seed: int) -> Samples:
+        """The next one is drawn while the caller works on this one."""
+
+        def draw(index: int) -> np.ndarray:
+            return np.asarray(self(jax.random.fold_in(jax.random.key(seed), index)))
+
+        return Samples(count, lambda: (each.result() for each in one_ahead(draw, range(count))))
 
     def _invert(self, scores: Float[Array, " voxels"]) -> Float[Array, " voxels"]:
         """Bisection of each voxel's row of the table, and a straight line between two knots."""

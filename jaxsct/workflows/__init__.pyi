@@ -1,5 +1,5 @@
-from .crossval import compare_methods as compare_methods
 from .compare_dose import report_doses as report_doses
+from .crossval import compare_methods as compare_methods
 from .demo import run_demo as run_demo
 from .evaluate import report_predictions as report_predictions
 from .export import export_attenuation as export_attenuation

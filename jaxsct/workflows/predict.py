@@ -12,7 +12,8 @@ from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.digests import digest, textures
 from jaxsct.io.models import model_digest, read_model
-from jaxsct.io.predictions import Format, check_same_run, prediction_files, write_prediction
+from jaxsct.io.predictions import CHECK_PAGE, Format, check_same_run, prediction_files, write_prediction
+from jaxsct.report.check import write_check
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate
@@ -34,13 +35,15 @@ def predict_cohort(
     estimate: Estimate = "mean",
     format: Format = "nifti",
     probabilities: bool = False,
+    samples: int = 0,
+    seed: int = 0,
     overwrite: bool = False,
     progress: Progress = silently,
 ) -> Predicted:
     """Write each patient's synthetic CT into `out/<patient>/`. One bad patient does not stop the others.
 
     Each flag is a `FlagWarning`. What another model or another MR left in a patient's folder is replaced
-    only with `overwrite`.
+    only with `overwrite`. Each patient also gets `check.html` and, with `samples`, so many plausible CTs.
     """
     inputs = []
     if not isinstance(model, Model):
@@ -57,12 +60,16 @@ def predict_cohort(
         "estimate": estimate,
     }
 
+    cohort_ml = model.record.tissue_ml if model.record else None
+
     def predict(patient: Patient) -> tuple[str, ...]:
         origin = made_by | {"mr": digest(patient.mr), "scans": textures(Volume(patient.mr, patient.affine))}
         origin["run"] = digest(made_by, origin["mr"], patient.affine, patient.mask, format, probabilities)
         if not overwrite:
             check_same_run(Path(out, patient.name), origin)
-        synthetic = model.predict(patient, estimate=estimate, probabilities=probabilities)
+        synthetic = model.predict(
+            patient, estimate=estimate, probabilities=probabilities, samples=samples, seed=seed
+        )
         write_prediction(
             out,
             synthetic,
@@ -71,6 +78,9 @@ def predict_cohort(
             settings=settings,
             origin=origin,
             overwrite=overwrite,
+            beside={
+                CHECK_PAGE: lambda path: write_check(path, synthetic, patient, cohort_ml, settings | made_by)
+            },
         )
         for flag in synthetic.flags:
             warnings.warn(f"{patient.name}: {flag}", FlagWarning, stacklevel=3)

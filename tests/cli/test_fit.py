@@ -46,7 +46,7 @@ def test_fit_then_predict_without_ct_or_mask(cli, cohort, tmp_path):
 
 def test_crossval_scores_each_patient_and_refits_the_best(cli, cohort, tmp_path):
     run = cli("crossval", cohort, "--out", tmp_path, "--method", "gmm", "--classes", 1, 5, *QUICK)
-    assert run.status == 0 and "gmm 5 is best" in run.out
+    assert run.status == 0 and "gmm 5 has the lowest MAE." in run.out
     scores = rows(tmp_path / "scores.csv")
     assert [(row["classes"], row["fold"]) for row in scores] == [(k, fold) for k in "15" for fold in "123"]
 

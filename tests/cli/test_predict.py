@@ -96,3 +96,20 @@ def test_running_out_of_memory_is_one_line(cli, home, tmp_path, monkeypatch, arr
     monkeypatch.setattr(Model, "predict", lambda *_, **__: np.asarray(arrays.ones((2**30, 2**28), np.uint8)))
     run = cli("predict", home / "model0", home / "b", "--out", tmp_path)
     assert run.status == 1 and run.err.startswith("error: out of memory") and run.err.count("\n") == 1
+
+
+def test_samples_follow_the_maps_beside_them_and_are_scored(cli, home, tmp_path):
+    command = "predict", home / "model0", home / "a/simulated-001", "--out", tmp_path
+    assert cli(*command, "--samples", 40).status == 0
+    samples, mean, lower, upper = (
+        read_volume(tmp_path / f"simulated-001/sct{name}.nii.gz").data
+        for name in ("_samples", "", "_lower", "_upper")
+    )
+    body = upper - lower > 100
+    assert samples.shape == (24, 24, 24, 40) and (samples[upper == lower] == -1000).all()
+    held = (lower[..., None] <= samples) & (samples <= upper[..., None])
+    assert held[body].mean() == pytest.approx(0.9, abs=0.03)
+    assert np.corrcoef(samples.mean(3)[body], mean[body])[0, 1] > 0.95
+    run = cli("evaluate", tmp_path, home / "a/simulated-001", "--out", tmp_path / "scores")
+    assert "bands on range from the samples" in run.out and "trained on every patient" in run.out
+    assert cli(*command).status == 0 and not list(tmp_path.glob("*/sct_samples*"))

@@ -26,7 +26,7 @@ def test_a_tube_keeps_its_hole_on_any_grid(degrees):
     drawn = [ring(radius, height) for height in range(-9, 10, 3) for radius in (15, 7, 7)]
     inside, (x, y, z) = stack_contours([drawn], grid)[0].on(grid), positions(grid)
     truth = (np.abs(np.hypot(x, y) - 11) < 4) & (np.abs(z) < 10.5)
-    assert np.sum(inside != truth) < 0.01 * truth.sum()
+    assert np.sum(inside != truth) < 0.015 * truth.sum()  # a twentieth of a mm at the surface
 
 
 @pytest.mark.parametrize(

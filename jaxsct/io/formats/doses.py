@@ -78,7 +78,10 @@ def _read(path: Path) -> tuple[str, _Part]:
                 data = make_interp_spline(heights / step, data, 1)(np.arange(count)).astype(np.float32)
         affine, directions = np.eye(4), np.array(image.ImageOrientationPatient, float).reshape(2, 3)
         affine[:3, :2] = directions.T * np.array(image.PixelSpacing, float)[::-1]
-        affine[:3, 2], affine[:3, 3] = np.cross(directions[0], directions[1]) * step, image.ImagePositionPatient
+        affine[:3, 2], affine[:3, 3] = (
+            np.cross(directions[0], directions[1]) * step,
+            image.ImagePositionPatient,
+        )
         volume = Volume(data.T, RAS_TO_LPS @ affine, frame=frame_digest(image.get("FrameOfReferenceUID", "")))
         dose = Dose(
             volume, "Gy" if image.get("DoseUnits") == "GY" else "relative", image.get("PatientID") or ""
