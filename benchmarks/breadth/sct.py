@@ -48,12 +48,6 @@ for job in fit, predict:
         FEATURES.row(f"`{job.__name__}`: `{name}`", f"jaxsct {job.__name__}")(partial(job, name))
 
 
-@FEATURES.row("`predict --samples 100`: `gated`", "sct.Sampler")
-def samples(large: bool, folder: Path) -> Job:
-    size, command, _ = predict("gated", large, folder)
-    return Job(size, Command([*command.words, "--samples", 100]))
-
-
 @FEATURES.row("`crossval`: `gmm`, two folds", "jaxsct crossval", "sct.cross_validate", "sct.train")
 def crossval(large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)

@@ -15,7 +15,6 @@ from .preparation import Volume as Volume
 from .preparation import prepare_patient as prepare_patient
 from .preparation import register_rigid as register_rigid
 from .preparation import resample as resample
-from .sampling import Sampler as Sampler
 from .scan import Scan as Scan
 from .settings import Settings as Settings
 from .synthetic import SyntheticCT as SyntheticCT
