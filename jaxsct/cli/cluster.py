@@ -107,7 +107,7 @@ def _exchange_beside(coordinator: tuple[str, int]) -> None:
     JAX has no setting for this, so its CPU backend is made here.
     """
     from jax._src import distributed, xla_bridge
-    from jaxlib import _jax
+    from jaxlib import _jax  # pyright: ignore[reportAttributeAccessIssue]
 
     job = distributed.global_state
     host = coordinator[0] if job.process_id == 0 else _facing(coordinator)

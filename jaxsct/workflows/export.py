@@ -242,7 +242,11 @@ def _load(source: File, accept_flags: bool, out: File | None = None, *inputs: Fi
     for flag in estimate.flags:
         warn(f"{estimate.name}: {flag}")
     ct = estimate.volume
-    kept = {key: value for key, value in ct.provenance.items() if key not in ("kvp", "frame", "settings")}
+    kept = {
+        key: value
+        for key, value in ct.provenance.items()
+        if key not in ("kvp", "frame", "settings", "extras")
+    }
     provenance = {"map": "estimate", "flags": [], **kept, "run": digest(ct.data, ct.affine)}
     return estimate._replace(volume=replace(ct, provenance=provenance))
 

@@ -64,7 +64,10 @@ def predict_cohort(
 
     def predict(patient: Patient) -> tuple[str, ...]:
         origin = made_by | {"mr": digest(patient.mr), "scans": textures(Volume(patient.mr, patient.affine))}
-        origin["run"] = digest(made_by, origin["mr"], patient.affine, patient.mask, format, probabilities)
+        origin["run"] = digest(made_by, origin["mr"], patient.affine, patient.mask, format)
+        origin["extras"] = ["probabilities"] * probabilities + [f"{samples} samples of seed {seed}"] * (
+            samples > 0
+        )
         if not overwrite:
             check_same_run(Path(out, patient.name), origin)
         synthetic = model.predict(

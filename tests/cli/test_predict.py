@@ -1,5 +1,6 @@
 """What `predict` leaves behind, and what it never replaces."""
 
+import csv
 import json
 import resource
 import shutil
@@ -63,6 +64,13 @@ def test_only_the_same_run_is_replaced(cli, home, tmp_path, model, cohort, optio
     assert all(content != before[path] for path, content in contents(tmp_path).items())
 
 
+def test_a_second_run_may_add_maps_but_not_drop_them(cli, home, tmp_path):
+    command = "predict", home / "model0", home / "a/simulated-001", "--out", tmp_path
+    assert [cli(*command, *more).status for more in ([], ["--probabilities"])] == [0, 0]
+    assert "probabilities beside" in cli(*command).err
+    assert (tmp_path / "simulated-001/sct_probabilities.nii.gz").exists()
+
+
 def test_the_header_names_the_map_and_its_origin_but_no_patient(cli, home, tmp_path):
     cli("predict", home / "model0", home / "a", "--out", tmp_path)
     first, second = (read_volume(tmp_path / f"simulated-00{n}/sct_sd.nii.gz").provenance for n in (1, 2))
@@ -112,4 +120,24 @@ def test_samples_follow_the_maps_beside_them_and_are_scored(cli, home, tmp_path)
     assert np.corrcoef(samples.mean(3)[body], mean[body])[0, 1] > 0.95
     run = cli("evaluate", tmp_path, home / "a/simulated-001", "--out", tmp_path / "scores")
     assert "bands on range from the samples" in run.out and "trained on every patient" in run.out
-    assert cli(*command).status == 0 and not list(tmp_path.glob("*/sct_samples*"))
+    assert cli(*command, "--overwrite").status == 0 and not list(tmp_path.glob("*/sct_samples*"))
+
+
+def test_a_training_patient_is_marked_and_left_out_of_the_means(cli, home, tmp_path):
+    for cohort, name in ("a", "seen"), ("b", "new"):
+        shutil.copytree(home / cohort / "simulated-001", tmp_path / "cohort" / name)
+    cli("predict", home / "model0", tmp_path / "cohort", "--out", tmp_path / "out")
+    run = cli("evaluate", tmp_path / "out", tmp_path / "cohort", "--out", tmp_path)
+    lines = {line.split()[0].lower(): line for line in run.out.splitlines() if line.strip()}
+    assert run.status == 0 and "trained" in lines["seen"] and "trained" not in lines["new"]
+    rows = csv.DictReader((tmp_path / "metrics.csv").read_text("utf-8-sig").splitlines())
+    assert {row["patient"]: row["trained_on"] for row in rows} == {"seen": "1", "new": "0"}
+    assert "trained on" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_pair_that_prepare_flagged_stops_fit_once_the_model_is_written(cli, home, tmp_path):
+    shutil.copytree(home / "a", tmp_path / "a")
+    (tmp_path / "a/simulated-002/prepare.json").write_text(json.dumps({"flags": ["the outlines are apart"]}))
+    options = "--method", "gmm", "--classes", 5, "--voxels", 4000, "--features", "raw"
+    run = cli("fit", tmp_path / "a", "--out", tmp_path / "model", *options)
+    assert run.status == 3 and "flagged: patient simulated-002" in run.err and (tmp_path / "model").exists()

@@ -59,6 +59,10 @@ def check_same_origin(path: Path, earlier: Mapping[str, Any], new: Mapping[str, 
     """Refuse to replace what another run wrote, by the provenance of the two."""
     kinds = earlier.get("map"), new.get("map", earlier.get("map"))
     if "run" in earlier and earlier["run"] == new.get("run") and kinds[0] == kinds[1]:
+        if lost := [extra for extra in earlier.get("extras", ()) if extra not in new.get("extras", ())]:
+            raise InputError(
+                f"the {lost[0]} beside {path} would be lost; ask for them again, or use --overwrite"
+            )
         return
     causes = {
         "mr": "was made from another MR, perhaps another patient's",
