@@ -98,7 +98,9 @@ class Views(NamedTuple):
     def peak(self, image: Float[np.ndarray, "r a s"]) -> tuple[int, ...]:
         """The chosen voxel about which an image is highest, on average over a few mm."""
         inside, spacing = np.where(self.voxels, image, 0), np.linalg.norm(self.affine[:3, :3], axis=0)
-        averaged = np.where(self.voxels, smooth(inside, _PEAK_MM, spacing), -np.inf)
+        rim = [(1, 1) if side > 1 else (0, 0) for side in inside.shape]  # or the edges would count double
+        averaged = smooth(np.pad(inside, rim), _PEAK_MM, spacing)[*(slice(at, -at or None) for at, _ in rim)]
+        averaged = np.where(self.voxels, averaged, -np.inf)
         return tuple(map(int, np.unravel_index(averaged.argmax(), averaged.shape)))
 
     def cut(self, plane: Plane, index: int) -> dict[str, Float[np.ndarray, "rows columns"]]:
