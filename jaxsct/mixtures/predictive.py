@@ -122,7 +122,9 @@ class Predictive(eqx.Module):
     @jax.jit
     def cdf(self, value: Float[ArrayLike, "#voxels"]) -> PerVoxel:
         """The probability of a value at or below this one."""
-        return self._average(self.laws.cdf(jnp.asarray(value)))
+        terms = self.probabilities * self.laws.cdf(jnp.asarray(value))
+        # XLA does not vectorise the error function inside a sum, which then takes eight times as long.
+        return jax.lax.scan(lambda total, term: (total + term, None), jnp.zeros_like(terms[0]), terms)[0]
 
     @jax.jit
     def log_prob(self, value: Float[ArrayLike, "#voxels"]) -> PerVoxel:

@@ -97,9 +97,9 @@ def _bands(angles: np.ndarray, widths: Float[np.ndarray, "angles 2"]) -> Picture
     axes.set_xticks(range(0, 360, 45))
     figure.legend(loc="upper center", ncols=2, frameon=False)
     caption = (
-        f"Parallel rays cover the whole body and run {RAY_MM:g} mm into it. The band is meant to hold a ray's true "
-        "water-equivalent length nine times in ten. 0° is from the front and 90° from the patient's left, as "
-        "for a patient who lies head first and supine."
+        f"Parallel rays cover the whole body and run {RAY_MM:g} mm into it. The band is meant to hold a "
+        "ray's true water-equivalent length nine times in ten. 0° is from the front and 90° from the "
+        "patient's left, as for a patient who lies head first and supine."
     )
     return Picture.of(figure, "The 90% band on range", caption)
 

@@ -55,6 +55,8 @@ class Report:
         self._budget_bytes = min(_PICTURE_BYTES // max(patients, 1), _PICTURE_BYTES_A_PATIENT)
         self._synthrad = synthrad
         self._entries: list[_Entry] = []
+        self.tables: Sequence[Table] = ()
+        """Those that `write` was given."""
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -120,7 +122,7 @@ class Report:
             [entry.name, *(entry.scores.get(name, math.nan) for name in names), int(entry.trained_on)]
             for entry in self._entries
         ]
-        html = self._render(title, settings or {}, tables)
+        html, self.tables = self._render(title, settings or {}, tables), tables
         write_csv(metrics, ["patient", *names, "trained_on"], rows)
         write_csv(by_hu, ["patient", "above_hu", "up_to_hu", "voxels", "mae", "me"], self._rows_by_hu())
         write_page(page, html)

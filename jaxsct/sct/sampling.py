@@ -4,6 +4,8 @@ A stationary Gaussian field with the errors' correlation gives each voxel a norm
 predictive distribution turns that into HU.
 """
 
+import functools
+import math
 from typing import Self
 
 import equinox as eqx
@@ -84,15 +86,15 @@ class Sampler(eqx.Module):
 
     @eqx.filter_jit
     def __call__(self, key: PRNGKeyArray) -> Float[Array, "i j k"]:
-        sizes = [len(self.sites), *(x.shape[1] * y.shape[1] * z.shape[1] for x, y, z in self.factors)]
-        white, *noises = jnp.split(jax.random.normal(key, (sum(sizes),), "float32"), np.cumsum(sizes[:-1]))
+        first, *keys = jax.random.split(key, len(self.factors) + 1)
+        product = functools.partial(jnp.matmul, precision="highest")
         planes = [
-            jnp.einsum("abc,jb,kc->ajk", noise.reshape(x.shape[1], y.shape[1], -1), y, z, precision="highest")
-            for noise, (x, y, z) in zip(noises, self.factors, strict=True)
+            product(y, product(_noise(each, (x.shape[1], y.shape[1], z.shape[1])), z.T))
+            for each, (x, y, z) in zip(keys, self.factors, strict=True)
         ]
         along_x = jnp.concatenate([x for x, _, _ in self.factors], 1)
         field = jnp.tensordot(along_x, jnp.concatenate(planes), 1, precision="highest")
-        hu = self._invert(field.ravel()[self.sites] + self.noise_sd * white)
+        hu = self._invert(field.ravel()[self.sites] + self.noise_sd * _noise(first, self.sites.shape))
         box = jnp.full(field.size, AIR_HU, hu.dtype).at[self.sites].set(hu, unique_indices=True)
         return jnp.pad(box.reshape(field.shape), self.margins, constant_values=AIR_HU)
 
@@ -117,6 +119,14 @@ class Sampler(eqx.Module):
         knot = jax.lax.scan(halve, jnp.zeros_like(self.sites), 2 ** jnp.arange(5, -1, -1, "int32"))[0]
         share = (steps - at(knot)) / (at(knot + 1) - at(knot))
         return jnp.asarray(KNOTS_HU)[knot] + share * jnp.diff(KNOTS_HU)[knot]
+
+
+def _noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
+    """Unit normal numbers from a byte each, which is several times faster. The field sums many of them."""
+    levels = ndtri((jnp.arange(256, dtype="float32") + 0.5) / 256)
+    words = jax.random.bits(key, (-(-math.prod(shape) // 4),), "uint32")
+    chosen = jax.lax.bitcast_convert_type(words, "uint8").ravel()[: math.prod(shape)]
+    return (levels / levels.std())[chosen].reshape(shape)
 
 
 def _root(side: int, width: float) -> Float[np.ndarray, "side rank"]:

@@ -47,6 +47,9 @@ def evaluate(
     table = report.table(brief=True)
     terminal.table(table.header, table.text)
     terminal.say("\n".join(report.conclusions()))
+    for further in report.tables:
+        terminal.say(f"\n{further.title}. {further.note}")
+        terminal.table(further.header, further.text)
     terminal.say(f"Every score is in the CSV files in {out}, and the images are in {page}")
     for name, cause in failures.items():
         terminal.error(f"{name} was not scored: {cause}")
