@@ -116,10 +116,10 @@ class Model(eqx.Module):
             collect(*pending.popleft())
 
         maps = volumes.reshape(-1, *scan.depth.shape)
-        if self.record is not None:  # version 1 predicts as it always did
-            air = self._false_tissue(scan, maps[0])
-            for index in set(range(len(maps))) - {1, 3}:  # the SD and the upper bound still show the doubt
-                maps[index, air] = outside[index]
+        # A model of version 1 predicts as it always did.
+        air = self._false_tissue(scan, maps[0]) if self.record else np.zeros(scan.depth.shape, bool)
+        for index in set(range(len(maps))) - {1, 3}:  # the SD and the upper bound still show the doubt
+            maps[index, air] = outside[index]
         below_skin = thinned(scan.depth) > 0
         sd_hu = sd_in_body(*(thinned(each)[below_skin] for each in maps[:2]))
         flags = (
@@ -135,8 +135,9 @@ class Model(eqx.Module):
         if not sampling:
             return synthetic, None
         columns, voxels = _predicted_voxels(scan, inputs, patient)
+        drawn = ~air.take(inputs.sites[columns])
         return synthetic, Sampler.of(
-            table[columns], voxels, Grid(sct.shape, patient.affine), self.correlation
+            table[columns[drawn]], voxels[:, drawn], Grid(sct.shape, patient.affine), self.correlation
         )
 
     def predictive(self, patient: Patient) -> tuple[Predictive, Int[np.ndarray, "3 voxels"]]:

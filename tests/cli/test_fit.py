@@ -96,6 +96,8 @@ def test_help_imports_nothing_heavy():
 def test_a_model_of_a_corrected_cohort_corrects_a_raw_patient(cli, cohort, tmp_path):
     prepared, model = tmp_path / "prepared", tmp_path / "model"
     cli("prepare", cohort, "--out", prepared, "--n4", "--no-register")
+    for record in prepared.glob("*/prepare.json"):  # as if only the volumes had been copied
+        record.unlink()
     cli("fit", prepared, "--out", model, "--method", "gmm", "--classes", 5, *QUICK)
     assert "corrected by N4" in cli("info", model).out
     for name, source in ("raw", cohort), ("corrected", prepared):
@@ -105,3 +107,14 @@ def test_a_model_of_a_corrected_cohort_corrects_a_raw_patient(cli, cohort, tmp_p
     )
     np.testing.assert_allclose(raw.get_fdata(), corrected.get_fdata(), atol=1)
     assert json.loads((tmp_path / "raw/simulated-001/sct.json").read_text())["trained_on"]
+
+
+@pytest.mark.parametrize(("short", "words"), [("mr_flip30_*", "has no data"), ("mr_flip10_*", "cuts off")])
+def test_a_series_that_covers_fewer_slices_is_stopped(cli, cohort, tmp_path, short, words):
+    cli("fit", cohort, "--out", tmp_path / "model", "--method", "gmm", "--classes", 5, *QUICK)
+    patient = shutil.copytree(cohort / "simulated-001", tmp_path / "new")
+    for path in patient.glob(short):
+        nibabel.save(nibabel.load(path, mmap=False).slicer[:, :, :17], path)
+    run = cli("predict", tmp_path / "model", patient, "--out", tmp_path / "out")
+    assert run.status == 3 and words in run.err
+    assert words in " ".join(json.loads((tmp_path / "out/new/sct.json").read_text())["flags"])

@@ -106,7 +106,9 @@ def test_a_gap_between_two_limbs_is_air(model, new):
     depth = Scan.of(pair).depth
     assert (depth[half : half + 2] > 10).any()
     assert (replace(model, record=None).predict(pair).estimate[half : half + 2] > 200).any()
-    estimate = model.predict(pair).estimate
+    synthetic = model.predict(pair, samples=1)
+    estimate, (sample,) = synthetic.estimate, synthetic.samples
+    assert (sample[estimate == -1000] < -900).all()
     assert estimate[half : half + 2][depth[half : half + 2] > 0].max() <= -200
     assert estimate[depth < -10].max() <= -200
 

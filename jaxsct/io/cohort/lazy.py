@@ -55,9 +55,7 @@ class Cohort(Sequence[Patient]):
         chosen = choose_channels(files.name, list_channels(files, self.channels), self.channels)
         ct = files.find("ct") if self.with_ct else None
         channels = dict(zip(self.channels, chosen, strict=True))
-        patient = load_patient(files, channels, ct, files.find("mask"), self.ct_offset)
-        source = read_record(files.folder).get("source", {}) if files.folder else {}
-        return replace(patient, bias_corrected=bool(source.get("correct_bias")))
+        return load_patient(files, channels, ct, files.find("mask"), self.ct_offset)
 
 
 def read_cohort(

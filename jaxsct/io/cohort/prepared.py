@@ -19,6 +19,7 @@ from jaxsct.io.limits import reading
 from jaxsct.sct.patient import Patient
 
 RECORD = "prepare.json"
+CORRECTED_MR = "n4"
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -87,8 +88,9 @@ def is_complete(folder: Path, source: Mapping[str, Any]) -> bool:
 
 def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any], picture: Path) -> None:
     """The folder appears with all its files or not at all, and the `picture` of the earlier one goes."""
+    provenance = {"map": CORRECTED_MR} if patient.bias_corrected else {}  # so that a copy is still known
     volumes = {
-        name: Volume(patient.mr[..., index], patient.affine, frame=patient.frame)
+        name: Volume(patient.mr[..., index], patient.affine, frame=patient.frame, provenance=provenance)
         for index, name in enumerate(patient.channels)
     }
     if patient.mask is not None:
