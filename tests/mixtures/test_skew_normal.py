@@ -67,7 +67,7 @@ def test_a_quantile_has_the_right_derivative(float64, gaussian):
     assert jax.grad(median)(at) == pytest.approx(
         float(median(at + 1e-4) - median(at - 1e-4)) / 2e-4, rel=1e-4
     )
-    with pytest.raises(InputError, match="between 0 and 1"):
+    with pytest.raises(InputError, match="level must lie"):
         model.regress(np.ones((4, 1))).quantile(95)
 
 

@@ -124,7 +124,8 @@ def write_structure_set(
 
 def _item(**values: Any) -> Dataset:
     item = Dataset()
-    item.update(values)
+    for keyword, value in values.items():
+        setattr(item, keyword, value)
     return item
 
 
