@@ -38,7 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # again and again and once more on exit, would take a quarter of a short command.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
-    app, flags = application(), []
+        _keep_programs()
+    app, flags = application(*arguments[:1]), []
 
     def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
         if issubclass(category, FlagWarning):
@@ -64,8 +65,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status or (FLAGGED if flags and arguments[0] in _STOPPED_BY_FLAGS else 0)
 
 
-def application() -> typer.Typer:
-    app = _group(commands)
+def application(wanted: str = "") -> typer.Typer:
+    """With only the command that is `wanted`, if there is one of that name, which starts sooner."""
+    app = _group(commands, wanted)
     app.callback(epilog=_epilog(EXAMPLES))(_root)
     return app
 
@@ -86,9 +88,10 @@ def _root(
     """Synthetic CT from MR, and sparse reconstruction. Research software, not a medical device."""
 
 
-def _group(package: ModuleType) -> typer.Typer:
+def _group(package: ModuleType, wanted: str = "") -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
-    for found in pkgutil.iter_modules(package.__path__):
+    every = list(pkgutil.iter_modules(package.__path__))
+    for found in [each for each in every if each.name == wanted.replace("-", "_")] or every:
         module = importlib.import_module(f"{package.__name__}.{found.name}")
         if found.ispkg:
             app.add_typer(_group(module), name=found.name, help=module.__doc__)
@@ -125,3 +128,9 @@ def _cache_compilations() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxsct"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def _keep_programs() -> None:
+    """Only in a process of its own, as a Python program that calls `main` may have patched jaxsct."""
+    if "://" not in (cache := os.environ["JAX_COMPILATION_CACHE_DIR"]) and cache:
+        os.environ.setdefault("JAXSCT_PROGRAM_CACHE_DIR", str(Path(cache) / "programs"))

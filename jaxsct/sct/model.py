@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.programs import kept
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.correlation import Correlation
@@ -215,7 +216,7 @@ def _on_patients_grid(
     return stack
 
 
-@jax.jit(static_argnums=(2, 3))
+@kept
 def _summarise(
     distribution: Predictive, tails: Tails, median: bool, tissues: bool
 ) -> Float[Array, "maps voxels"]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import equinox as eqx
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Array, Bool, Complex, Float
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.programs import kept
 from jaxsct.inverse.imaging import coils, partial_fourier
 from jaxsct.inverse.imaging.coils import Samples
 from jaxsct.inverse.imaging.espirit import CALIBRATION_SIZE, calibration_region
@@ -169,4 +169,9 @@ def _gridded_centre(samples: Samples, points: np.ndarray, shape: tuple[int, ...]
     near = np.all(np.abs(points) <= np.divide(small, 2), axis=1)
     sampling = Nufft(points[near], small, accuracy=_GRIDDING_ACCURACY)
     images = tikhonov(sampling, samples[:, near], 1e-2, max_steps=30).value
-    return _centre(np.asarray(eqx.filter_jit(Fourier(len(small)))(images)))
+    return _centre(np.asarray(_spectra(images)))
+
+
+@kept
+def _spectra(images: Array) -> Array:
+    return Fourier(images.ndim - 1)(images)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxsct.core.programs import kept
 from jaxsct.core.workers import side_by_side
 from jaxsct.inverse.arrays import energy, inner
 from jaxsct.inverse.imaging.priors import Prior, Solver
@@ -18,6 +19,7 @@ from jaxsct.inverse.imaging.problem import NOISE_FLOOR, Problem
 
 _OCTAVES = range(-12, 9)
 _NOISELESS_OCTAVE = -9
+_NEGLIGIBLE = 0.1
 _GAUSSIAN_FACTOR = 16.0
 _FIRST_RATIO, _HIGHEST_RATIO = 4.0, 64.0
 
@@ -54,7 +56,7 @@ def linked(problem: Problem, solver: Solver) -> Problem:
     return problem.with_temporal_ratio(ratio)
 
 
-@eqx.filter_jit
+@kept
 def _values(problem: Problem, prior: Prior, x: Array) -> Array:
     spatial, temporal = prior.terms(problem, 1.0)[:2]
     moving = x - jnp.mean(x, axis=-problem.ndim - 1, keepdims=True)
@@ -114,7 +116,14 @@ def _descend(run: Callable[[int], _Trial], seeds: tuple[int, ...], variance: flo
         noise = min(variance, *map(_noise_bound, trials.values()))
         risks = {octave: trial.misfit + 2 * noise * trial.freedom for octave, trial in trials.items()}
         best = min(risks, key=risks.__getitem__)
-        untried = [octave for octave in (best - 1, best + 1) if octave in _OCTAVES and octave not in trials]
+        # A lower weight can gain no more than the misfit that is left.
+        if best == min(trials) and trials[best].misfit < _NEGLIGIBLE * noise * trials[best].freedom:
+            return best
+        # A walk that keeps going down takes longer strides, as the solves get slower.
+        lower = max(2 * best, _OCTAVES[0]) if best == min(trials) <= -2 and len(seeds) == 1 else best - 1
+        untried = [
+            octave for octave in (lower, best - 1, best + 1) if octave in _OCTAVES and octave not in trials
+        ]
         if not untried:
             break
         trials[untried[0]] = run(untried[0])
@@ -133,7 +142,7 @@ def _noise_bound(trial: _Trial) -> float:
     return trial.misfit / (1 - trial.freedom) ** 1.5 if trial.freedom < 0.9 else math.inf
 
 
-@eqx.filter_jit
+@kept
 def _measure(problem: Problem, shaken: Problem, x: Array, moved: Array) -> Array:
     probe, fitted = shaken.data - problem.data, jax.vmap(problem.operator)(jnp.stack([x, moved - x]))
     # Not the sum of a broadcast, which XLA's threads get wrong at random on a CPU (JAX 0.10).

@@ -1,15 +1,13 @@
 """The centred FFT, the DCT and convolution."""
 
-import functools
-
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Complex
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
+from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal, cosine_transform, filtered
@@ -130,7 +128,7 @@ def _axes(x: Array, ndim: int | None) -> tuple[int, ...]:
     return tuple(range(-(ndim or x.ndim), 0))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@kept
 def _response(kernel: Array, grid: tuple[int, ...]) -> Array:
     padded = jnp.pad(kernel, [(0, n - k) for n, k in zip(grid, kernel.shape, strict=True)])
     return jnp.fft.fftn(jnp.roll(padded, [-(k // 2) for k in kernel.shape], range(kernel.ndim)))

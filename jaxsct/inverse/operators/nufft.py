@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import without_derivatives
+from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import by_rows, norm, power_iteration, ratio, root, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
@@ -101,12 +102,12 @@ def _check_axes(trajectory: Array, shape: tuple[int, ...]) -> None:
         )
 
 
-@eqx.filter_jit
+@kept
 def _density(trajectory: Array, shape: tuple[int, ...]) -> Array:
     return _plan(trajectory, jnp.ones(()), shape, 5e-4)[3]  # XLA drops the rest of the plan
 
 
-@eqx.filter_jit
+@kept
 def _plan(
     trajectory: Array, weights: Array, shape: tuple[int, ...], accuracy: float
 ) -> tuple[Gridding, Array, Array, Array, Array]:

@@ -10,7 +10,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +17,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import ndimage
 
 from jaxsct.core.blocks import bucket
+from jaxsct.core.programs import kept
 from jaxsct.core.workers import in_threads
 from jaxsct.sct.features.stencil import LEVELS_MM, SHAPE_LEVEL, Stencil, map_names
 from jaxsct.sct.scan import Scan
@@ -141,7 +141,7 @@ class Jitter(NamedTuple):
     position: float = 0.0
 
 
-@eqx.filter_jit
+@kept
 def context_features(
     context: Context,
     sites: Int[Array | np.ndarray, " voxels"],

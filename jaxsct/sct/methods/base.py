@@ -1,6 +1,7 @@
 """What every method does. Training, prediction, the model file and the commands know nothing else of one."""
 
 import abc
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
@@ -8,6 +9,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool
 
+from jaxsct.core.programs import kept
 from jaxsct.mixtures import Predictive, Voxels
 from jaxsct.sct.features.inputs import Chunk, Inputs, Rows, local_chunks
 from jaxsct.sct.features.local import local_features
@@ -62,4 +64,9 @@ class Method(eqx.Module):
 
     def distributions(self, inputs: Inputs) -> Iterator[Chunk]:
         """The distribution of the CT at `inputs.sites`, in their order and a chunk at a time."""
-        return inputs.map_chunks(eqx.filter_jit(self.regress), local_chunks(inputs))
+        return inputs.map_chunks(functools.partial(regressed, self), local_chunks(inputs))
+
+
+@kept
+def regressed(method: Method, features: Rows) -> Predictive:
+    return method.regress(features)

@@ -19,7 +19,7 @@ from jaxsct.sct.features.context import Context, Jitter, context_features
 from jaxsct.sct.features.inputs import Chunk, Inputs, Rows, context_chunks
 from jaxsct.sct.features.stencil import Stencil
 from jaxsct.sct.intervals import Tails, nominal_tails
-from jaxsct.sct.methods.base import Method
+from jaxsct.sct.methods.base import Method, regressed
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.training.pairs import Pair
@@ -103,7 +103,7 @@ class GatedPerceptron(Method):
         return self.mixture.regress(features)
 
     def distributions(self, inputs: Inputs) -> Iterator[Chunk]:
-        return inputs.map_chunks(eqx.filter_jit(self.regress), context_chunks(inputs, self.stencil))
+        return inputs.map_chunks(functools.partial(regressed, self), context_chunks(inputs, self.stencil))
 
 
 def _jitter_for(patients: int, stencil: Stencil) -> Jitter:
