@@ -87,6 +87,14 @@ def test_a_volume_that_ends_inside_the_body_is_flagged_where_training_was_whole(
     flag_with("head side", model.predict(cropped))
 
 
+def test_zeros_in_the_body_are_a_void_and_a_slice_of_them_is_a_cut(model, new):
+    cube, gap = new.mr.copy(), new.mr.copy()
+    cube[24:32, 24:32, 32:40] = gap[:, :, 35] = 0
+    assert not any("cuts off" in flag for flag in model.predict(replace(new, mr=cube)).flags)
+    flag_with("void", model.predict(replace(new, mr=cube)))
+    flag_with("cuts off", model.predict(replace(new, mr=gap)))
+
+
 def test_a_mask_of_part_of_the_body_is_flagged(model, new):
     front = positions(new.mask.shape, new.affine)[..., 1] > 50
     flag = flag_with("leaves out", model.predict(replace(new, mask=new.mask & ~front)))

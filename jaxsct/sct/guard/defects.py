@@ -70,15 +70,18 @@ def gaps(view: View) -> Iterator[Finding]:
 def cuts(view: View) -> Iterator[Finding]:
     """On each side, the width in mm of the largest flat face at which tissue meets the end of the data.
 
-    The data ends at the volume's edge, or where a smaller field of view was padded with zeros.
+    The data ends at the volume's edge, or where a smaller field of view was padded with zeros, or
+    at a slice that is missing.
     """
     scan, brightness = view.scan, view.scan.mr.max(0)
     tissue, empty = (brightness > _TISSUE_LEVEL) & (scan.depth > 0), brightness == 0
+    outside = empty & (scan.depth < 2 * scan.spacing.max())  # zeros deep in the body are a void
     for axis, end in itertools.product(range(3), range(2)):
-        faces = tissue.copy()
-        own, beyond = (np.moveaxis(each, axis, 0)[:: 1 - 2 * end] for each in (faces, empty))
+        others = tuple({0, 1, 2} - {axis})
+        faces, ended = tissue.copy(), outside | empty.all(others, keepdims=True)
+        own, beyond = (np.moveaxis(each, axis, 0)[:: 1 - 2 * end] for each in (faces, ended))
         own[1:] &= beyond[:-1]
-        index = np.count_nonzero(faces, tuple({0, 1, 2} - {axis})).argmax()
+        index = np.count_nonzero(faces, others).argmax()
         face = faces.take([index], axis)
         if faces.shape[axis] == 1 or not face.any():
             yield Finding(0.0, _SIDES[axis][end])
