@@ -24,6 +24,10 @@ CtOffset = Annotated[
 EstimateOption = Annotated[
     Estimate, typer.Option(help="The mean keeps more bone, as dose needs; the median has the lower MAE.")
 ]
+Align = Annotated[
+    bool,
+    typer.Option("--align", help="Also score against each true CT bent on to the sCT, which is optimistic."),
+]
 
 
 class Training(NamedTuple):
@@ -34,6 +38,9 @@ class Training(NamedTuple):
         int | None,
         typer.Option(help="Of training. By default 200 for EM; for gated, as many as suit the cohort."),
     ] = None
+    align_training: Annotated[
+        bool, typer.Option(help="Bend each training CT on to a first model's prediction of it.")
+    ] = Settings.align_training
     ct_offset: CtOffset = None
     cache_gb: Annotated[
         float,
@@ -43,9 +50,7 @@ class Training(NamedTuple):
     ] = 0.25
     context: Annotated[
         Reach,
-        typer.Option(
-            help="What gated and rgmm see of a voxel's surroundings; auto is wide from ten patients."
-        ),
+        typer.Option(help="What rgmm sees of a voxel's surroundings; auto is wide from ten patients."),
     ] = Settings.context
     features: Annotated[
         Features,

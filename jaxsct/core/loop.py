@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 from jaxsct.core.errors import InputError, NumericalError
+from jaxsct.core.programs import NETWORK_OPTIONS, kept
 from jaxsct.core.tracing import is_concrete
 
 State = TypeVar("State")
@@ -93,6 +94,7 @@ def drive(
     max_steps: int,
     tol: ScalarLike = 0,
     chunk: int = 1,
+    from_host: bool = False,
     callback: Callable[[Result[State]], None] | None = None,
     resume: Result[State] | None = None,
     name: str = "the iteration",
@@ -101,10 +103,18 @@ def drive(
 
     `source` gives the data of the next chunk from the result so far. `callback` sees that result after
     each chunk; passing it as `resume` continues the run exactly.
+
+    With `from_host`, `source` gives the data of each step of a chunk in turn, and each step is a call of its
+    own. A network needs that: on a CPU, a convolution's gradient is 30 times slower inside a compiled loop.
     """
     result = _begin(state, max_steps) if resume is None else resume
     while int(result.status) == Status.MAX_STEPS and (done := int(result.steps)) < max_steps:
-        result = _advance(step, result, source(result), *_limits(min(done + chunk, max_steps), tol))
+        until, limit = _limits(min(done + chunk, max_steps), tol)
+        if from_host:
+            for data in source(result):
+                result = _one_step(step, result, data, limit)
+        else:
+            result = _advance(step, result, source(result), until, limit)
         if callback is not None and int(result.status) != Status.NOT_FINITE:
             callback(result)
     return finish(result, name)
@@ -147,16 +157,22 @@ def _advance(
         return (arrays.status == Status.MAX_STEPS) & (arrays.steps < until)
 
     def take_step(arrays: Result[State]) -> Result[State]:
-        before = eqx.combine(arrays, static)
-        state, info = step(before.value, data)
-        objective, residual, done = Info(*info)
-        if residual is None:
-            previous = jnp.where(before.steps > 0, before.history[before.steps - 1], jnp.inf)
-            residual = jnp.abs(objective - previous) if done is None else jnp.inf
-        converged = (residual < tol) | (False if done is None else done)
-        status = jnp.where(converged, Status.CONVERGED, Status.MAX_STEPS)
-        status = jnp.where(jnp.isfinite(objective) & ~jnp.isnan(residual), status, Status.NOT_FINITE)
-        history = before.history.at[before.steps].set(objective)
-        return eqx.filter(Result(state, status.astype(jnp.int32), before.steps + 1, history), eqx.is_array)
+        return eqx.filter(_take_step(step, eqx.combine(arrays, static), data, tol), eqx.is_array)
 
     return eqx.combine(jax.lax.while_loop(unfinished, take_step, arrays), static)
+
+
+def _take_step(step: Step[State], before: Result[State], data: Any, tol: Float[Array, ""]) -> Result[State]:
+    state, info = step(before.value, data)
+    objective, residual, done = Info(*info)
+    if residual is None:
+        previous = jnp.where(before.steps > 0, before.history[before.steps - 1], jnp.inf)
+        residual = jnp.abs(objective - previous) if done is None else jnp.inf
+    converged = (residual < tol) | (False if done is None else done)
+    status = jnp.where(converged, Status.CONVERGED, Status.MAX_STEPS)
+    status = jnp.where(jnp.isfinite(objective) & ~jnp.isnan(residual), status, Status.NOT_FINITE)
+    history = before.history.at[before.steps].set(objective)
+    return Result(state, status.astype(jnp.int32), before.steps + 1, history)
+
+
+_one_step = kept(_take_step, NETWORK_OPTIONS)

@@ -29,6 +29,11 @@ from jaxsct.core.tracing import is_concrete
 Function = TypeVar("Function", bound=Callable)
 
 FOLDER_VARIABLE = "JAXSCT_PROGRAM_CACHE_DIR"
+NETWORK_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # in that library, a U-Net's step takes 1.7 times as long
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # which would remove the barriers before they act
+}
+"""The `cpu_options` that suit a convolutional network."""
 _LIBRARIES = ("jax", "jaxlib", "equinox", "numpy")
 _LEAST_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 _NO_EFFECT = ("jax_default_device", "jax_compilation_cache_dir", _LEAST_SECONDS)

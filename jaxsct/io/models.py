@@ -26,7 +26,7 @@ from jaxsct.sct import guard
 from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.methods import METHODS, method_named
-from jaxsct.sct.methods.gated import GatedPerceptron
+from jaxsct.sct.methods.perceptron import GatedPerceptron
 from jaxsct.sct.model import Model
 from jaxsct.sct.record import Record
 from jaxsct.sct.settings import Settings
@@ -95,7 +95,7 @@ def read_model(path: str | os.PathLike[str], *classes: type) -> Model:
             raise InputError(f"{path} is damaged: its contents do not match their checksum")
         layout = json.loads(metadata["layout"])
         if version == "1":
-            _upgrade_version_1(layout)
+            _upgrade_version_1(layout, tensors)
         return _build(
             layout, tensors, _Classes(path, [GatedPerceptron, *map(method_named, METHODS), *classes])
         )
@@ -120,9 +120,11 @@ def _kind(part: type) -> str:
     )
 
 
-def _upgrade_version_1(layout: dict[str, Any]) -> None:
-    """Version 1 had one kind of estimator for several methods, and other names for their parts."""
-    estimator = layout["estimator"]
+def _upgrade_version_1(layout: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+    """Version 1 had one estimator for several methods, other names for parts, and no tail for bone."""
+    tails = layout["tails"]["tensor"]
+    tensors[tails] = np.pad(tensors[tails], [(0, 1), (0, 0)], constant_values=1)
+    estimator, layout["settings"]["align_training"] = layout["estimator"], False
     if estimator["kind"] == "gated estimator":
         mixture, classes = estimator["mixture"], layout["settings"]["classes"]
         mixture["prior"] = {"kind": "gated prior", "gate": mixture.pop("gate"), "outputs": classes}

@@ -21,11 +21,12 @@ def comparison_files(folder: Path) -> list[Path]:
 
 def comparison_table(comparison: Comparison) -> Table:
     """The mean scores, with the conclusion as the note."""
+    shown = [name for name in (*_SHOWN, "optimistic_mae") if name in comparison.scores[0][0]]
     rows = [
-        [settings.label, *cells(summarise(scores)[0], _SHOWN)]
+        [settings.label, *cells(summarise(scores)[0], shown)]
         for settings, scores in zip(comparison.candidates, comparison.scores, strict=True)
     ]
-    return Table("Methods on left-out patients", ["Method", *labels(_SHOWN)], rows, _conclusion(comparison))
+    return Table("Methods on left-out patients", ["Method", *labels(shown)], rows, _conclusion(comparison))
 
 
 def _others(comparison: Comparison) -> dict[str, int]:

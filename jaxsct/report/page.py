@@ -10,10 +10,11 @@ from jaxsct.core.errors import InputError
 from jaxsct.report import charts
 from jaxsct.report.planes import Views
 from jaxsct.report.rendering import render, write_page
-from jaxsct.report.scores import ERRORS, OTHERS, cells, conclusions, labels
+from jaxsct.report.scores import ERRORS, OTHERS, aligned_table, cells, conclusions, labels
 from jaxsct.report.slices import encode_slices, palettes
 from jaxsct.report.tables import Table, format_cell, write_csv
 from jaxsct.sct.metrics import TISSUES, add_up, ceiling_hu, evaluate, summarise
+from jaxsct.sct.metrics.aligned import aligned_scores
 from jaxsct.sct.metrics.scores import baseline_scores
 from jaxsct.sct.metrics.similarity import FLOOR_HU
 from jaxsct.sct.metrics.voxel_sums import HU_EDGES, Errors, Spread
@@ -67,10 +68,20 @@ class Report:
         return [Path(folder, name) for name in ("metrics.csv", "error_by_hu.csv", "report.html")]
 
     def add(
-        self, synthetic: SyntheticCT, patient: Patient, *, registration: Sequence[str] = ()
+        self,
+        synthetic: SyntheticCT,
+        patient: Patient,
+        *,
+        registration: Sequence[str] = (),
+        align: bool = False,
     ) -> dict[str, float]:
-        """Score and picture one patient, and return the scores. `registration` holds any doubts about it."""
+        """Score and picture one patient, and return the scores. `registration` holds any doubts about it.
+
+        `align` adds the optimistic scores against the CT bent on to the synthetic one.
+        """
         found = evaluate(synthetic, patient, synthrad=self._synthrad)
+        if align:
+            found.scores.update(aligned_scores(synthetic, patient))
         warnings = {
             "trained on": ["The model was trained on this patient."] if synthetic.trained_on else [],
             "flagged": synthetic.flags,
@@ -94,6 +105,11 @@ class Report:
     def table(self, *, brief: bool = False) -> Table:
         """The main scores as text: patients, worst first, then mean and SD. `brief` suits a terminal."""
         return self._table("Patients, worst first", _BRIEF if brief else (*ERRORS, *OTHERS))
+
+    def aligned_tables(self) -> list[Table]:
+        """The table of the optimistic scores, if any were asked for."""
+        rows = {entry.name: entry.scores for entry in self._entries if "moved_mm" in entry.scores}
+        return [aligned_table("Patient", rows | {"Mean of the patients": self._summary()[0]})] if rows else []
 
     def conclusions(self) -> list[str]:
         """What the scores say, in a few sentences: how large the errors are, and if the intervals hold."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from jaxsct.report.tables import format_cell
+from jaxsct.report.tables import Table, format_cell
+from jaxsct.sct.metrics.aligned import OPTIMISTIC
 
 _COLUMNS = {
     "mae": ("MAE", 1),
@@ -25,6 +26,10 @@ _COLUMNS = {
     "range_coverage": ("Range coverage", 3),
     "range_width_mm": ("Range band (mm)", 1),
     "volume_cm3": ("Volume (cm³)", 1),
+    "optimistic_mae": ("Optimistic MAE", 1),
+    "optimistic_mae_bone": ("Optimistic MAE bone", 1),
+    "optimistic_dice_bone": ("Optimistic Dice bone", 3),
+    "moved_mm": ("CT moved (mm)", 1),
 }
 ERRORS, OTHERS = tuple(_COLUMNS)[:9], tuple(_COLUMNS)[9:18]
 """Each fits across a printed page."""
@@ -40,6 +45,15 @@ def labels(names: Sequence[str]) -> list[str]:
 
 def cells(scores: Mapping[str, float], names: Sequence[str]) -> list[str]:
     return [format_cell(scores.get(name, math.nan), _COLUMNS[name][1]) for name in names]
+
+
+def aligned_table(first: str, rows: Mapping[str, Mapping[str, float]]) -> Table:
+    note = (
+        "These scores are optimistic. Each true CT was bent on to the sCT, which removes the error of its "
+        "registration and also some of the model's."
+    )
+    shown = [[name, *cells(scores, OPTIMISTIC)] for name, scores in rows.items()]
+    return Table("Against the bent CT", [first, *labels(OPTIMISTIC)], shown, note)
 
 
 def conclusions(

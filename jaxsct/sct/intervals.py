@@ -6,16 +6,20 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsct.mixtures import Predictive
+from jaxsct.sct.patient import BONE_HU
 
 TAIL = 0.05
 _BAND_EDGES_HU = (-900.0, -500.0, -200.0, -30.0, 80.0, 200.0, 700.0)
 
-Tails = Float[np.ndarray | Array, "bands 2"]
-"""The probability that the model's distribution has below the lower bound, and above the upper."""
+Tails = Float[np.ndarray | Array, "bands+1 2"]
+"""The probability that the model's distribution has below the lower bound, and above the upper.
+
+The last row is for bone: where that is likelier than the row's upper tail, the interval reaches into it.
+"""
 
 
 def nominal_tails() -> Tails:
-    return np.full((len(_BAND_EDGES_HU) + 1, 2), TAIL, np.float32)
+    return np.array([[TAIL, TAIL]] * (len(_BAND_EDGES_HU) + 1) + [[1, 1]], np.float32)
 
 
 def band(mean: Float[Array, " voxels"]) -> Int[Array, " voxels"]:
@@ -26,6 +30,7 @@ def interval(distribution: Predictive, tails: Tails, bisections: int) -> Float[A
     """The bounds, widened where need be to hold the mean."""
     mean = distribution.mean()
     below, above = jnp.asarray(tails)[band(mean)].T
+    above = jnp.where(1 - distribution.cdf(BONE_HU) > tails[-1, 1], jnp.minimum(above, tails[-1, 1]), above)
     levels = jnp.stack([below, 1 - above])
     lower, upper = jax.lax.map(lambda level: distribution.quantile(level, bisections), levels)
     return jnp.stack([jnp.minimum(lower, mean), jnp.maximum(upper, mean)])

@@ -1,6 +1,7 @@
 """A trained model of CT given MR, and what it predicts for a patient."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,8 @@ from jaxsct.sct.features.inputs import Inputs
 from jaxsct.sct.guard import Guard, View, sd_in_body
 from jaxsct.sct.intervals import Tails, interval
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
-from jaxsct.sct.patient import AIR_HU, BONE_HU, Patient
+from jaxsct.sct.network.batch import Batch, Moments
+from jaxsct.sct.patient import AIR_HU, BONE_HU, OUTPUT_RANGE_HU, Patient
 from jaxsct.sct.record import Record
 from jaxsct.sct.sampling import KNOTS_HU, Sampler, tabulate
 from jaxsct.sct.scan import Scan
@@ -32,8 +34,6 @@ from jaxsct.volumes.outline import ways_out
 if TYPE_CHECKING:
     from jaxsct.sct.methods.base import Method
 
-_OUTPUT_RANGE_HU = (-1024.0, 3071.0)
-"""What a 12-bit CT can hold."""
 _BISECTIONS = 8
 """With the Newton step after them, these find a quantile to well under 1 HU."""
 _RIM_MM = 3.0
@@ -158,6 +158,22 @@ class Model(eqx.Module):
 
         return jax.device_put(jax.tree.map(join, *distributions)), voxels
 
+    def inputs(self, patients: Sequence[Patient]) -> Batch:
+        """What `apply` needs of some patients, as one pytree with the patients along its first axis."""
+        if not len(patients):
+            raise InputError("a batch needs at least one patient")
+        scans, regions, _ = zip(*(self._read(self._prepared(each), each) for each in patients), strict=True)
+        return self.estimator.batch(scans, regions)
+
+    def apply(self, patient: Batch) -> Moments:
+        """The mean and SD of one patient of `inputs`, as a pure function. Use `jax.vmap` for all of them.
+
+        Only the default method has it. No guard checks the patient.
+        """
+        if patient.mask.ndim != 3:
+            raise InputError("apply takes one patient of a batch; use jax.vmap(model.apply) for all of them")
+        return self.estimator.apply(patient)
+
     def _prepared(self, patient: Patient) -> Patient:
         """With the channels, the voxels and the bias correction of the training cohort."""
         if missing := [name for name in self.channels if name not in patient.channels]:
@@ -222,7 +238,7 @@ def _summarise(
 ) -> Float[Array, "maps voxels"]:
     estimate = distribution.quantile(0.5, _BISECTIONS) if median else distribution.mean()
     lower, upper = interval(distribution, tails, _BISECTIONS)
-    estimate, lower, upper = (jnp.clip(each, *_OUTPUT_RANGE_HU) for each in (estimate, lower, upper))
+    estimate, lower, upper = (jnp.clip(each, *OUTPUT_RANGE_HU) for each in (estimate, lower, upper))
     maps = [estimate, distribution.sd(), jnp.minimum(lower, estimate), jnp.maximum(upper, estimate)]
     if tissues:
         air, not_bone = jnp.clip(distribution.cdf(CAVITY_HU), 0, 1), jnp.clip(distribution.cdf(BONE_HU), 0, 1)

@@ -16,6 +16,8 @@ BONE_HU = 200.0
 """Scores count CT above this as bone."""
 CT_RANGE_HU = (-1024.0, 3000.0)
 """Training clips CT to this range, so that scanner padding is air and metal is the densest bone."""
+OUTPUT_RANGE_HU = (-1024.0, 3071.0)
+"""What a 12-bit CT can hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,21 +67,22 @@ def stack_patients(patients: Sequence[Patient]) -> Patient:
     _register_pytree()
     if len({(patient.channels, patient.ct is None) for patient in patients}) != 1:
         raise InputError("to be stacked, patients need the same channels, and a CT for all or none")
-    shape = np.max([patient.mr.shape[:3] for patient in patients], axis=0)
-
-    def stack(volumes: Sequence[np.ndarray], fill: float) -> np.ndarray:
-        stacked = np.full((len(volumes), *shape, *volumes[0].shape[3:]), fill, volumes[0].dtype)
-        for padded, volume in zip(stacked, volumes, strict=True):
-            padded[tuple(map(slice, volume.shape))] = volume
-        return stacked
-
     cts = [patient.ct for patient in patients if patient.ct is not None]
     masks = [np.ones(each.mr.shape[:3], bool) if each.mask is None else each.mask for each in patients]
     return Patient(
-        mr=stack([patient.mr for patient in patients], 0),
+        mr=stack_volumes([patient.mr for patient in patients], 0),
         affine=np.stack([patient.affine for patient in patients]),
         channels=patients[0].channels,
-        ct=stack(cts, AIR_HU) if cts else None,
-        mask=stack(masks, False),
+        ct=stack_volumes(cts, AIR_HU) if cts else None,
+        mask=stack_volumes(masks, False),
         name="stack",
     )
+
+
+def stack_volumes(volumes: Sequence[np.ndarray], fill: float) -> np.ndarray:
+    """Along a new first axis, each padded at its ends to the shape of the largest."""
+    shape = np.max([volume.shape for volume in volumes], axis=0)
+    stacked = np.full((len(volumes), *shape), fill, volumes[0].dtype)
+    for padded, volume in zip(stacked, volumes, strict=True):
+        padded[tuple(map(slice, volume.shape))] = volume
+    return stacked

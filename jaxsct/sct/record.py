@@ -39,12 +39,15 @@ class Record:
         scores: Float[np.ndarray, "scored scores"],
         left_out: bool,
         salt: str,
+        earlier: "Record | None" = None,
     ) -> "Record":
+        """A model that was adapted also knows the patients of the `earlier` one."""
+        salt, inherited = (earlier.salt, earlier.digests) if earlier else (salt, ())
         known = np.isfinite(scores)
         with np.errstate(invalid="ignore"):
             means = np.where(known, scores, 0).sum(0) / known.sum(0)
         ranges = np.percentile(tissues, [0, 50, 100], axis=0).T.round(1).tolist()
-        digests = sorted(_salted(digest, salt) for digest in mr_digests)
+        digests = sorted({*inherited, *(_salted(digest, salt) for digest in mr_digests)})
         return cls(
             version("jaxsct"),
             tuple(means.tolist()),

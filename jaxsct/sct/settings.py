@@ -16,7 +16,7 @@ Reach = Literal["auto", "local", "wide"]
 Routing = Literal["soft", "hard"]
 Estimate = Literal["mean", "median"]
 
-_OF_EVERY_METHOD = "method", "classes", "seed", "max_steps", "bright_percentile"
+_OF_EVERY_METHOD = "method", "classes", "seed", "max_steps", "align_training", "bright_percentile"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +31,14 @@ class Settings:
     features: Features = "local"
     """`local` adds each channel's local mean and SD, and the depth, to the `raw` channels of the thesis."""
     context: Reach = "auto"
-    """What the gate and the trees see: the MR around a voxel, or (from ten patients) the body's shape too."""
+    """What the trees of `rgmm` see: the MR around a voxel, or (from ten patients) the body's shape too."""
     seed: int = 0
     voxels: int = 2**21
     """A mixture is fitted to a sample of this many, drawn equally from all patients."""
     max_steps: int | None = None
     """By default 200 steps of EM, or for the gate a number that suits the cohort."""
+    align_training: bool = True
+    """Whether each training CT is bent on to a first model's prediction of it."""
 
     routing: Routing = "soft"
     """`hard` sends each voxel to one part, as in the thesis; `soft` weights the parts by probability."""

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize
 
 from jaxsct.volumes.grids import Volume
+from jaxsct.volumes.interpolation import interpolate
 
 BINS = 32
 _LEVER_MM = 60.0
@@ -32,7 +33,7 @@ class Samples(NamedTuple):
 
 class Lookup(NamedTuple):
     values: Float[np.ndarray, "x y z"]
-    """A CT in units of bins, with its last voxel along each axis repeated."""
+    """A CT in units of bins."""
     to_index: Float[np.ndarray, "3 4"]
 
 
@@ -55,8 +56,8 @@ class Match(NamedTuple):
 def lookup(ct: Volume) -> Lookup:
     """Soft tissue gets most of the bins: fat and muscle differ little, but their borders are everywhere."""
     knots = np.array([-1000, -200, 200, 1200]), (BINS - 4) * np.array([0, 0.1, 0.55, 1]) + 1.5
-    values = np.interp(ct.data, *knots).astype(np.float32)
-    return Lookup(np.pad(values, (0, 1), "edge"), np.linalg.inv(ct.affine)[:3])
+    values = np.interp(ct.data, *knots).astype(np.float32, "C")
+    return Lookup(values, np.linalg.inv(ct.affine)[:3])
 
 
 def maximise(
@@ -99,10 +100,11 @@ def match_and_slope(
     motion[:3, :3], motion[:3, 3] = inverse @ (np.eye(3) + cross), step[:3]
     to_index = (ct.to_index @ motion).astype(np.float32)
     index = to_index[:, :3] @ samples.points + to_index[:, 3:]
-    last = np.array(ct.values.shape, np.float32)[:, None] - 2
-    (values, value_slopes), (weights, weight_slopes) = _interpolate(ct, index, last), _fade(index, last)
+    last = np.array(ct.values.shape, np.float32)[:, None] - 1
+    (values,), value_slopes = interpolate(ct.values[None], index, slopes=True)
+    weights, weight_slopes = _fade(index, last)
     shared, by_value, by_weight = _shared(samples.values, values, weights)
-    by_index = by_value * value_slopes + by_weight * weight_slopes
+    by_index = by_value * value_slopes[:, 0] + by_weight * weight_slopes
     by_turn, by_shift = (
         ct.to_index[:, :3].T @ each for each in (by_index @ samples.points.T, by_index.sum(1))
     )
@@ -132,19 +134,6 @@ def _window(position: Values) -> tuple[Int[np.ndarray, " n"], Vectors, Vectors]:
     before, after = offset - 0.5, offset + 0.5
     shares = np.stack([0.5 * before**2, 0.75 - offset**2, 0.5 * after**2])
     return nearest.astype(np.intp), shares, np.stack([before, -2 * offset, after])
-
-
-def _interpolate(ct: Lookup, index: Vectors, last: Float[np.ndarray, "3 1"]) -> tuple[Values, Vectors]:
-    """Trilinear values, level beyond the edges, and their slope along each axis."""
-    within = np.minimum(np.maximum(index, 0), last)
-    below = np.floor(within)
-    (x, y, z), (_, rows, columns) = below.astype(np.intp), ct.values.shape
-    corners = np.tensordot([rows * columns, columns, 1], np.indices((2, 2, 2)), 1)
-    values, slopes = ct.values.take(corners[..., None] + ((x * rows + y) * columns + z)), []
-    for share in within - below:
-        slopes = [*(each[0] + share * (each[1] - each[0]) for each in slopes), values[1] - values[0]]
-        values = values[0] + share * slopes[-1]
-    return values, np.stack(slopes) * (within == index)
 
 
 def _fade(index: Vectors, last: Float[np.ndarray, "3 1"]) -> tuple[Values, Vectors]:

@@ -29,6 +29,7 @@ def compare_methods(
     *,
     folds: int | None = None,
     estimate: Estimate = "mean",
+    align: bool = False,
     ct_offset: float | None = None,
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
     progress: Progress = silently,
@@ -38,7 +39,13 @@ def compare_methods(
     patients, model = read_cohort(cohort, ct_offset=ct_offset), out / "model.safetensors"
     check_outputs([model, *comparison_files(out)], patients.files)
     comparison = cross_validate(
-        patients, candidates, folds=folds, estimate=estimate, progress=progress, cache_bytes=cache_bytes
+        patients,
+        candidates,
+        folds=folds,
+        estimate=estimate,
+        align=align,
+        progress=progress,
+        cache_bytes=cache_bytes,
     )
     assert comparison.refitted is not None
     write_model(model, comparison.refitted)

@@ -43,6 +43,7 @@ def report_predictions(
     title: str = "Synthetic CT against true CT",
     structures: str | os.PathLike[str] | None = None,
     dose: Literal["photon", "proton"] | None = None,
+    align: bool = False,
     progress: Progress = silently,
 ) -> Outcome:
     """Score each patient's synthetic CT and write the report. One bad patient does not stop the others.
@@ -50,6 +51,7 @@ def report_predictions(
     Args:
         structures: One patient's RTSTRUCT, or a folder with a file or a subfolder named after each patient.
         dose: Also plan simple beams on each true CT, and recompute them on the synthetic one.
+        align: Also score against each true CT bent on to the synthetic one, which is optimistic.
     """
     out, (found, failures) = Path(out), _find_all(predictions, cohort.names)
     check_one_model(found.values())
@@ -78,7 +80,10 @@ def report_predictions(
             if doses:
                 doses.add(synthetic, patient, masks)
             report.add(
-                synthetic, patient, registration=read_record(folder).get("flags", ()) if folder else ()
+                synthetic,
+                patient,
+                registration=read_record(folder).get("flags", ()) if folder else (),
+                align=align,
             )
             by_structure |= {
                 (name, each): structure_scores(synthetic, patient, masks[each]) for each in masks
@@ -96,6 +101,7 @@ def report_predictions(
     # The causes stay out of the page: they quote paths, and those can hold people's names.
     note = "These patients' files are missing or unusable, and the means below leave them out."
     tables = [Table("Not scored", ["Patient"], [[name] for name in failures], note)] if failures else []
+    tables += report.aligned_tables()
     tables += doses.write() if doses else []
     tables += [_write_structures(out / "structures.csv", by_structure)] if by_structure else []
     return Outcome(report, report.write(out, title=title, settings=shown, tables=tables), failures)

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -17,7 +19,9 @@ from jaxsct.sct import METHODS, Method, Patient, Settings, cross_validate, quick
 
 
 def settings_for(method):
-    return Settings(method, classes=6, bone_classes=6, voxels=12_000, max_steps=64, rounds=4)
+    return Settings(
+        method, classes=6, bone_classes=6, voxels=12_000, max_steps=64, rounds=4, align_training=False
+    )
 
 
 @functools.cache
@@ -80,6 +84,74 @@ def test_patients_of_any_size_share_compiled_code(method, count_compilations):
     assert len(compiled) <= 1
 
 
+def test_apply_gives_what_predict_does_for_patients_of_any_shape_and_axes():
+    model = fitted("gated")
+    cut = dataclasses.replace(NEW, mr=NEW.mr[3:, :, :27], mask=NEW.mask[3:, :, :27], ct=None)
+    batch = model.inputs([stored_otherwise(NEW), cut])
+    maps = jax.jit(jax.vmap(model.apply))(batch)
+    assert maps.mean.shape == maps.sd.shape == batch.mask.shape == batch.mr.shape[:4]
+    for mean, sd, patient in zip(*maps, [stored_otherwise(NEW), cut], strict=True):
+        distribution, voxels = model.predictive(patient)
+        np.testing.assert_allclose(mean[*voxels], np.clip(distribution.mean(), -1024, 3071), atol=0.1)
+        np.testing.assert_allclose(sd[*voxels], distribution.sd(), atol=0.1)
+    assert (np.asarray(maps.mean)[~batch.mask] == -1000).all()
+    with pytest.raises(InputError, match="no pure prediction"):
+        fitted("gmm").inputs([NEW])
+
+
+def test_the_gradient_of_apply_is_that_of_finite_differences():
+    model, small = fitted("gated"), np.s_[:, :, 14:18]
+    batch = model.inputs([dataclasses.replace(NEW, mr=NEW.mr[small], mask=NEW.mask[small], ct=None)])
+    patient = jax.tree.map(lambda leaf: leaf[0], batch)
+    total = jax.jit(jax.value_and_grad(lambda mr: model.apply(dataclasses.replace(patient, mr=mr)).sd.mean()))
+    direction = patient.mr * np.arange(4, dtype=np.float32)
+    above, below = (total(patient.mr + step * direction)[0] for step in (1e-3, -1e-3))
+    assert np.vdot(total(patient.mr)[1], direction) == pytest.approx(float(above - below) / 2e-3, rel=0.03)
+
+
+def test_slices_are_predicted_alike_in_any_company():
+    region = NEW.mask & (np.arange(32) % 5 == 2)
+    few, whole = (fitted("gated").predict(each).sd for each in (dataclasses.replace(NEW, mask=region), NEW))
+    np.testing.assert_allclose(few[region], whole[region], atol=0.05)
+
+
+def test_a_model_adapts_to_another_scanner_and_still_knows_its_first_patients():
+    def other_scanner(patient):
+        return dataclasses.replace(patient, mr=patient.mr[..., [1, 0, 3, 2]])
+
+    first, new, found = fitted("gated"), other_scanner(NEW), []
+    settings = dataclasses.replace(settings_for("gated"), max_steps=40, classes=24, align_training=True)
+    adapted = train([*map(other_scanner, TRAINING[:2])], settings, start=first, on_alignment=found.extend)
+    before, after = (quick_score(model.predict(new), new) for model in (first, adapted))
+    assert after["mae"] < 0.8 * before["mae"] and 0.8 < after["coverage"] < 0.97
+    assert len(found) == 2 and adapted.settings.classes == 6 and adapted.was_trained_on(TRAINING[2])
+    assert len(adapted.predict(new).flags) < len(first.predict(new).flags)
+    with pytest.raises(InputError, match="cannot be adapted"):
+        train(TRAINING, settings, start=fitted("gmm"))
+
+
+class Window(eqx.Module):
+    """A user's gate: one convolution."""
+
+    layer: eqx.nn.Conv2d
+
+    def __init__(self, features, key):
+        self.layer = eqx.nn.Conv2d(features, 8, 3, padding=1, key=key)
+
+    def __call__(self, image, inside):
+        return jax.nn.relu(self.layer(image.T).T) * inside
+
+
+def test_a_users_gate_is_trained_and_keeps_in_a_file(tmp_path):
+    model = train(TRAINING, settings_for("gated"), gate=Window)
+    assert quick_score(model.predict(NEW), NEW)["mae"] < 0.75 * np.abs(NEW.ct[NEW.mask]).mean()
+    begun = Window(20, jax.random.key(0)).layer.weight
+    assert np.abs(model.estimator.network.trunk.layer.weight - begun).mean() > 0.005
+    write_model(tmp_path / "model", model)
+    again = read_model(tmp_path / "model", Window, eqx.nn.Conv2d)
+    np.testing.assert_array_equal(again.predict(NEW).upper, model.predict(NEW).upper)
+
+
 class Level(Method):
     """A user's method, which predicts the mean of all the CT that it is given."""
 
@@ -137,7 +209,7 @@ def test_an_interrupted_fit_resumes_to_the_same_model_with_its_cohort_on_disk(tm
     resumed = train(
         TRAINING, settings, progress=lambda *report: seen.append(report), checkpoint=checkpoint, cache_bytes=0
     )
-    assert ("Training", 32, 64) in seen and ("Training", 0, 64) not in seen
+    assert ("Training", 20, 64) in seen and ("Training", 0, 64) not in seen
     np.testing.assert_array_equal(resumed.predict(NEW).upper, fitted("gated").predict(NEW).upper)
 
     with pytest.warns(UserWarning, match="another fit"):

@@ -21,7 +21,7 @@ def scene():
         - 1
         - ndimage.map_coordinates(ct, to_index[:, :3] @ points + to_index[:, 3:], order=1, mode="nearest")
     )
-    return ct, Samples(points, mr), Lookup(np.pad(ct, (0, 1), "edge"), to_index)
+    return ct, Samples(points, mr), Lookup(ct, to_index)
 
 
 def definition(step, ct, samples, table):

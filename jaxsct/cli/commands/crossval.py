@@ -34,6 +34,7 @@ def crossval(
         typer.Option(help="By default up to ten patients are left out one by one, and more in five folds."),
     ] = None,
     estimate: options.EstimateOption = "mean",
+    align: options.Align = False,
     *,
     training: options.Training,
 ) -> None:
@@ -49,6 +50,7 @@ def crossval(
             candidates,
             folds=folds,
             estimate=estimate,
+            align=align,
             ct_offset=training.ct_offset,
             cache_bytes=int(training.cache_gb * 1e9),
             progress=progress,

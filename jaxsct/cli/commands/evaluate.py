@@ -33,6 +33,7 @@ def evaluate(
         Literal["photon", "proton"] | None,
         typer.Option(help="Also compare the dose of simple beams on both images. This needs pyRadPlan."),
     ] = None,
+    align: options.Align = False,
     ct_offset: options.CtOffset = None,
 ) -> None:
     """Score synthetic CTs against the true ones, and write a report with images."""
@@ -42,7 +43,14 @@ def evaluate(
     patients = read_cohort(cohort, ct_offset=ct_offset)
     with terminal.progress() as progress:
         report, page, failures = report_predictions(
-            predictions, patients, out, synthrad=synthrad, structures=structures, dose=dose, progress=progress
+            predictions,
+            patients,
+            out,
+            synthrad=synthrad,
+            structures=structures,
+            dose=dose,
+            align=align,
+            progress=progress,
         )
     table = report.table(brief=True)
     terminal.table(table.header, table.text)

@@ -1,15 +1,20 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxsct.cli import cluster, options, terminal
+from jaxsct.core.errors import InputError
 from jaxsct.sct.methods import METHODS, MethodName
+
+if TYPE_CHECKING:
+    from jaxsct.sct.training.alignment import Alignment
 
 EXAMPLES = (
     "jaxsct fit cohort --out head.safetensors",
     "jaxsct fit cohort --out head.safetensors --method hmrf --features raw --classes 8",
     "jaxsct fit cohort --out head.safetensors --method rgmm --classes auto",
+    "jaxsct fit new-scanner --start head.safetensors --out adapted.safetensors",
 )
 
 
@@ -23,6 +28,9 @@ def fit(
         str | None,
         typer.Option(help="A number (24); two for non-bone and bone (24+12); or auto, by cross-validation."),
     ] = None,
+    start: Annotated[
+        Path | None, typer.Option(help="A gated model to adapt to this cohort, such as a new scanner's.")
+    ] = None,
     *,
     training: options.Training,
     coordinator: cluster.Coordinator = None,
@@ -31,22 +39,40 @@ def fit(
 ) -> None:
     """Learn CT from MR on paired patients. An interrupted fit resumes when it is run again."""
     settings = training.settings(method)
+    if start and classes:
+        raise InputError("a model that is adapted keeps its classes, so --start takes no --classes")
     if classes not in (None, "auto"):
         settings = settings.with_classes(classes)
 
     with cluster.joined(coordinator, processes, process_id) as first:
         from jaxsct.workflows.fit import fit_cohort
 
+        alignments = []
         with terminal.progress() as progress:
             model = fit_cohort(
                 cohort,
                 out,
                 settings,
+                start=start,
                 auto_classes=classes == "auto",
                 ct_offset=training.ct_offset,
                 cache_bytes=int(training.cache_gb * 1e9),
                 progress=progress,
+                on_alignment=alignments.extend,
             )
         if first:
+            _show(alignments)
             counted = f"{model.patients} patient{'s' * (model.patients > 1)}"
             terminal.say(f"Fitted {model.settings.label} to {counted} ({', '.join(model.channels)}): {out}")
+
+
+def _show(alignments: "list[Alignment]") -> None:
+    changed = [each for each in alignments if each.moved_mm or each.left_out]
+    if changed:
+        rows = (
+            [name, "left out" if left_out else f"{moved_mm:.1f}", f"{before:.2f}", f"{after:.2f}"]
+            for name, moved_mm, before, after, left_out in changed
+        )
+        terminal.table(["Patient", "CT moved (mm)", "Match before", "Match after"], rows)
+    if kept := len(alignments) - len(changed):
+        terminal.say(f"{kept} of {len(alignments)} CTs were used as given, since bending gained little.")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 from scipy import ndimage
 
 from jaxsct.core.blocks import bucket
@@ -131,61 +131,28 @@ def _position(depth: Image, spacing: Spacing) -> Float[np.ndarray, "3 x y z"]:
     return np.moveaxis(offsets * spacing / 60, -1, 0)
 
 
-class Jitter(NamedTuple):
-    """The SDs of the random changes to each voxel's view in training."""
-
-    turn: float = 0.0
-    """In radians, about the head-foot axis; about the others, it is at most 0.15."""
-    zoom: float = 0.0
-    brightness: float = 0.0
-    position: float = 0.0
-
-
 @kept
 def context_features(
-    context: Context,
-    sites: Int[Array | np.ndarray, " voxels"],
-    stencil: Stencil,
-    key: PRNGKeyArray | None = None,
-    jitter: Jitter = Jitter(),  # noqa: B008
+    context: Context, sites: Int[Array | np.ndarray, " voxels"], stencil: Stencil
 ) -> Float[Array, "voxels features"]:
-    """The features at flat indices of the scan. With a key, each voxel gets a random view."""
+    """The features at flat indices of the scan."""
     columns, context = stencil.columns(), jax.tree.map(jnp.asarray, context)
     indices = jnp.stack(jnp.unravel_index(sites, tuple(context.scan_shape)))[context.axes]
     centres = (indices * context.cell_mm[0, :, None] - context.corner_mm[:, None])[..., None]
-    noise = jnp.zeros((10, 1, 1)) if key is None else jax.random.normal(key, (10, len(sites), 1))
-    side = jnp.where(noise[0] < 0, -1.0, 1.0)
-    zoom = jnp.exp(jitter.zoom * noise[1])
-
-    tilt = 0 if stencil.planar else min(jitter.turn, 0.15)
-    turn = jnp.stack([tilt * noise[2], tilt * noise[3], jitter.turn * noise[4]])
-    axes = [_rotate(axis[:, None, None], turn) * zoom for axis in jnp.eye(3)]
-    axes[0] *= side
     inward = _read(context, stencil.normal_maps(), centres).T[..., None]
     across, along = _skin_frame(inward * np.array([1, 1, not stencil.planar])[:, None, None])
     frame = jnp.stack(
-        jnp.broadcast_arrays(
-            *axes, across * zoom, along * zoom * side, jnp.cross(across, along, axis=0) * zoom
-        )
+        jnp.broadcast_arrays(*jnp.eye(3)[..., None, None], across, along, jnp.cross(across, along, axis=0))
     )
     # Without the barrier, XLA computes a voxel's frame again for each of its features.
-    frame, centres, noise, side = jax.lax.optimization_barrier((frame, centres, noise, side))
+    frame, centres = jax.lax.optimization_barrier((frame, centres))
     used = [axis for axis in range(6) if columns.offsets[axis].any()]
     values = _read(
         context,
         columns.maps,
         [centres[i] + sum(frame[a, i] * columns.offsets[a] for a in used) for i in range(3)],
     )
-
-    values = jnp.where(columns.lateral, side * values, values)
-    if not stencil.wide:
-        values = jnp.where(columns.depth, jnp.minimum(values, _NEAR_SKIN), values)
-    if key is None:
-        return values
-    root = values / 3 + 0.7
-    brightened = values + 3 * root * jitter.brightness * (noise[5] / 2 + noise[6] * (root - 1))
-    shift = sum(noise[7 + axis] * (columns.position == axis) for axis in range(3))
-    return jnp.where(columns.mr, brightened, values + jitter.position * shift)
+    return values if stencil.wide else jnp.where(columns.depth, jnp.minimum(values, _NEAR_SKIN), values)
 
 
 def _read(context: Context, maps: Int[np.ndarray, " columns"], points_mm: Array | list[Array]) -> Array:
@@ -197,13 +164,6 @@ def _read(context: Context, maps: Int[np.ndarray, " columns"], points_mm: Array 
         flat = flat * length + jnp.clip(cell, 0, length - 1).astype(jnp.int32)
     chosen = jnp.asarray(context.values).at[flat + context.firsts[maps]]
     return chosen.get(mode="promise_in_bounds", wrap_negative_indices=False).astype(jnp.float32)
-
-
-def _rotate(vector: Float[Array, "3 ..."], turn: Float[Array, "3 ..."]) -> Float[Array, "3 ..."]:
-    """Rodrigues's formula, for a turn whose length is its angle."""
-    angle = jnp.sqrt((turn**2).sum(0) + 1e-12)
-    once = jnp.cross(turn / angle, vector, axis=0)
-    return vector + jnp.sin(angle) * once + (1 - jnp.cos(angle)) * jnp.cross(turn / angle, once, axis=0)
 
 
 def _skin_frame(inward: Float[Array, "3 ..."]) -> tuple[Float[Array, "3 ..."], Float[Array, "3 ..."]]:

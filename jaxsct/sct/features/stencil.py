@@ -35,12 +35,7 @@ class Columns(NamedTuple):
     maps: Int[np.ndarray, " features"]
     offsets: Float[np.ndarray, "6 features"]
     """In mm: along the scan's three axes, then across the skin and in two directions along it."""
-    mr: Bool[np.ndarray, " features"]
     depth: Bool[np.ndarray, " features"]
-    lateral: Bool[np.ndarray, " features"]
-    """Those that change sign in a mirror."""
-    position: Int[np.ndarray, " features"]
-    """The axis of those that are positions, and otherwise -1."""
 
 
 def map_names(channels: int) -> list[tuple[str, int]]:
@@ -72,10 +67,7 @@ class Stencil:
         return Columns(
             np.array([stored.index(pair) for pair in zip(names, levels, strict=True)]),
             np.array(offsets, np.float32).T,
-            np.char.startswith(names, "mr"),
             np.char.equal(names, "depth"),
-            np.isin(names, ["normalx", "positionx"]),
-            np.array(["xyz".index(name[-1]) if name.startswith("position") else -1 for name in names]),
         )
 
     def _points(self) -> Iterator[tuple[str, int, tuple[float, ...]]]:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jaxsct.sct.methods.base import Method
 
 _TABLE = {
-    "gated": "gated:GatedPerceptron",
+    "gated": "gated:GatedNetwork",
     "gmm": "gmm:GMM",
     "sgmm": "sgmm:SGMM",
     "hmm": "hmm:HMM",

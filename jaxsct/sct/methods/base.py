@@ -2,18 +2,20 @@
 
 import abc
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Bool
 
+from jaxsct.core.errors import InputError
 from jaxsct.core.programs import kept
 from jaxsct.mixtures import Predictive, Voxels
 from jaxsct.sct.features.inputs import Chunk, Inputs, Rows, local_chunks
 from jaxsct.sct.features.local import local_features
 from jaxsct.sct.intervals import Tails
+from jaxsct.sct.network.batch import Batch, Moments
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.training.pairs import Pair
@@ -35,6 +37,10 @@ class Method(eqx.Module):
     """Settings for a quick, rough fit."""
     parts: ClassVar[tuple[type, ...]] = ()
     """The classes of its fields that a model file must rebuild, besides those of mixtures and boosting."""
+    aligns_itself: ClassVar[bool] = False
+    """Whether `train` calls `cohort.aligned`. If not, it is given CTs that were aligned to a brief fit."""
+    adapts: ClassVar[bool] = False
+    """Whether `train` heeds `cohort.start` and `cohort.gate`."""
 
     @classmethod
     def inputs(cls, scan: Scan, region: Bool[np.ndarray, "x y z"], settings: Settings) -> Inputs:
@@ -65,6 +71,13 @@ class Method(eqx.Module):
     def distributions(self, inputs: Inputs) -> Iterator[Chunk]:
         """The distribution of the CT at `inputs.sites`, in their order and a chunk at a time."""
         return inputs.map_chunks(functools.partial(regressed, self), local_chunks(inputs))
+
+    def batch(self, scans: Sequence[Scan], regions: Sequence[Bool[np.ndarray, "x y z"]]) -> Batch:
+        """What `apply` takes, for a method that predicts whole patients as a pure function."""
+        raise InputError(f"this {self.name} model has no pure prediction of whole patients; use predict")
+
+    def apply(self, patient: Batch) -> Moments:
+        raise InputError(f"this {self.name} model has no pure prediction of whole patients; use predict")
 
 
 @kept

@@ -3,6 +3,9 @@
 A model's own 5% and 95% quantiles are too wide where its variance floor holds, and too narrow where it
 has overfitted. For each band of the predicted mean, the two levels are moved to where 5% of the
 calibration voxels fall below and 5% above.
+
+Bone is so rare that all of it could fall in those tails. So the upper bound also reaches into bone wherever
+that is likely enough for 80% of the true bone to be covered.
 """
 
 from typing import TYPE_CHECKING
@@ -17,6 +20,7 @@ from jaxsct.sct.guard import sd_in_body
 from jaxsct.sct.intervals import TAIL, Tails, band, nominal_tails
 from jaxsct.sct.metrics.scores import error_scores
 from jaxsct.sct.metrics.voxel_sums import Errors
+from jaxsct.sct.patient import BONE_HU
 from jaxsct.sct.record import SCORES
 from jaxsct.sct.training.samples import Sample
 
@@ -28,10 +32,12 @@ _PRIOR_VOXELS = 500
 _PRIOR_PATIENTS = 0.1
 _VOXELS_A_PATIENT = 2**15
 _VOXELS = 2**20
+_BONE_COVERAGE = 0.8
+_BONE_TAILS = 1.0, 0.05, 0.03, 0.02, 0.012, 0.007, 0.004, 0.002, 0.001
 
-Observed = Float[np.ndarray | Array, "voxels 6"]
-"""Each voxel's band, the largest tail on either side with which the interval would hold its CT, that CT,
-and the predicted mean and SD."""
+Observed = Float[np.ndarray | Array, "voxels 7"]
+"""Each voxel's band, the largest tail on either side with which the interval would hold its CT, the
+probability of bone, that CT, and the predicted mean and SD."""
 
 
 def observe(fitted: "Method", sample: Sample, patients: int) -> np.ndarray:
@@ -49,18 +55,27 @@ def observe(fitted: "Method", sample: Sample, patients: int) -> np.ndarray:
 
 
 def choose_tails(observed: Observed, patients: int) -> Tails:
+    """With the largest tail for bone at which the intervals hold enough of the true bone."""
+    bands, below, above, likely_bone, ct = np.asarray(observed).T[:5]
+    members = [np.flatnonzero(bands == index) for index in range(len(nominal_tails()) - 1)]
+    bone = ct > BONE_HU
     # Patients differ far more than voxels do, so a few patients move the levels only part of the way.
-    tails, trust = np.array(nominal_tails()), patients / (patients + _PRIOR_PATIENTS)
-    for index, tail in enumerate(tails):
-        if len(members := observed[observed[:, 0] == index, 1:3]):
-            wanted = np.clip(np.quantile(members, TAIL, axis=0), 1e-4, 0.45)
-            tail += (wanted - TAIL) * trust * len(members) / (len(members) + _PRIOR_VOXELS)
+    tails, trust = nominal_tails(), patients / (patients + _PRIOR_PATIENTS)
+    for for_bone in _BONE_TAILS:
+        room = np.stack([below, np.where((likely_bone > for_bone) & (above >= for_bone), 1, above)], 1)
+        for tail, own in zip(tails, members, strict=False):
+            if len(own):
+                wanted = np.clip(np.quantile(room[own], TAIL, axis=0), 1e-4, 0.45)
+                tail[:] = TAIL + (wanted - TAIL) * trust * len(own) / (len(own) + _PRIOR_VOXELS)
+        tails[-1, 1] = for_bone
+        if (room[bone] >= tails[bands[bone].astype(int)]).all(1).sum() >= _BONE_COVERAGE * bone.sum():
+            break
     return tails
 
 
 def assess(observed: Observed) -> list[float]:
     """One patient's `record.SCORES`, and then their mean predicted SD in the body."""
-    ct, mean, sd = np.asarray(observed[:, 3:]).T
+    ct, mean, sd = np.asarray(observed[:, 4:]).T
     scores = error_scores(Errors.of(ct, mean, np.inf))
     return [*(scores[name] for name in SCORES), sd_in_body(mean, sd)]
 
@@ -69,4 +84,4 @@ def assess(observed: Observed) -> list[float]:
 def _tail_probabilities(distribution: Predictive, ct: Float[np.ndarray, " voxels"]) -> Observed:
     mean, below = distribution.mean(), distribution.cdf(ct)
     tails = jnp.where(ct < mean, below, 1), jnp.where(ct > mean, 1 - below, 1)
-    return jnp.stack([band(mean), *tails, ct, mean, distribution.sd()], 1)
+    return jnp.stack([band(mean), *tails, 1 - distribution.cdf(BONE_HU), ct, mean, distribution.sd()], 1)

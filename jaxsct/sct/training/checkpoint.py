@@ -1,7 +1,7 @@
 """What an unfinished fit has done so far, so that it can go on after an interruption."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any, Protocol, TypeVar
 
@@ -48,6 +48,15 @@ class Checkpointer:
             return None
         leaves = [self._arrays[f"{stage} {index}"] for index in range(structure.num_leaves)]
         return jax.tree.unflatten(structure, jax.device_put(leaves))
+
+    def remember(self, stage: str, work: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
+        """The arrays of a stage that is done in one piece. They are saved with the next `record`."""
+        if f"{stage} 0" not in self._arrays:
+            self._arrays |= {
+                f"{stage} {index}": np.asarray(each, order="C") for index, each in enumerate(work())
+            }
+        count = sum(name.rpartition(" ")[0] == stage for name in self._arrays)
+        return [self._arrays[f"{stage} {index}"] for index in range(count)]
 
     def record(self, stage: str, result: Result) -> None:
         if self._checkpoint is not None:

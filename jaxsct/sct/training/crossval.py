@@ -13,6 +13,7 @@ from jaxsct.core.cluster import gather, is_mine
 from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress, silently
 from jaxsct.sct.metrics import quick_score
+from jaxsct.sct.metrics.aligned import aligned_scores
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate, Settings
@@ -78,13 +79,15 @@ def cross_validate(
     folds: int | None = None,
     estimate: Estimate = "mean",
     refit: bool = True,
+    align: bool = False,
     progress: Progress = silently,
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
 ) -> Comparison:
     """Fit every candidate without each fold, and score it on that fold's patients.
 
     By default up to ten patients are left out one at a time, and more in five folds. Patient i is in
-    fold i mod `folds`, which spreads each centre of a sorted cohort over all folds.
+    fold i mod `folds`, which spreads each centre of a sorted cohort over all folds. `align` adds the
+    optimistic scores against each CT bent on to its prediction.
     """
     if len(cohort) < 2 or not candidates:
         raise InputError("cross-validation needs at least two patients and one method")
@@ -99,13 +102,17 @@ def cross_validate(
     for done, (candidate, fold) in enumerate(np.ndindex(len(candidates), folds)):
         progress("Folds", done, len(candidates) * folds)
         kept = [patient for patient, own in zip(patients, fold_of, strict=True) if own != fold]
-        models[candidate].append(train_on(kept, candidates[candidate], progress))
+        models[candidate].append(train_on(kept, candidates[candidate], progress, cache_bytes=cache_bytes))
     progress("Folds", len(candidates) * folds, len(candidates) * folds)
 
     own = {}
     for index in filter(is_mine, range(len(cohort))):
         patient, folded = cohort[index], [fitted[fold_of[index]] for fitted in models]
-        found = [quick_score(model.predict(patient, estimate=estimate), patient) for model in folded]
+        predictions = (model.predict(patient, estimate=estimate) for model in folded)
+        found = [
+            quick_score(each, patient) | (aligned_scores(each, patient) if align else {})
+            for each in predictions
+        ]
         own[index] = [patient.name, list(found[0]), [list(each.values()) for each in found]]
         progress("Scoring", index + 1, len(cohort))
     scored = gather(own)
@@ -115,7 +122,7 @@ def cross_validate(
         for candidate in range(len(candidates))
     ]
     best = min(range(len(candidates)), key=lambda candidate: sum(each["mae"] for each in scores[candidate]))
-    refitted = train_on(patients, candidates[best], progress) if refit else None
+    refitted = train_on(patients, candidates[best], progress, cache_bytes=cache_bytes) if refit else None
     return Comparison(candidates, names, fold_of, models, scores, best, refitted)
 
 

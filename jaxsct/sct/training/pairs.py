@@ -1,7 +1,8 @@
 """The first steps of a fit: each patient is read, and becomes a normalised MR with a CT on the same axes."""
 
+import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from jaxsct.sct.patient import CT_RANGE_HU, Patient
 from jaxsct.sct.record import mr_digest
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.spill_cache import SpillCache
 
 DEFAULT_MARGIN_MM = 3.0
 
@@ -35,6 +37,7 @@ class Pair(NamedTuple):
     number: int
     """The patient's place in the cohort, from 0."""
     cohort_size: int
+    name: str
     acquired: Float[np.ndarray, "5"]
     """What `acquisition.describe` says of the patient."""
     mr_digest: str
@@ -59,6 +62,7 @@ class Pair(NamedTuple):
             patient.kvp,
             number,
             cohort_size,
+            patient.name,
             describe(patient),
             mr_digest(patient, patient.channels),
         )
@@ -66,6 +70,32 @@ class Pair(NamedTuple):
     def share(self, settings: Settings) -> int:
         """This patient's equal share of `settings.voxels`."""
         return max(settings.voxels // self.cohort_size, 1)
+
+    def air_outside(self) -> Bool[np.ndarray, "x y z"]:
+        """The voxels beyond the mask in which both scans show air. An MR of exactly 0 has been blanked."""
+        return ~self.mask & (self.scan.depth < 0) & (self.ct < -900) & self.scan.mr.any(0)
+
+    def some_slices(self, count: int) -> Bool[np.ndarray, "x y z"]:
+        """The usable voxels of about so many axial slices, evenly spread; all those of a single plane."""
+        if 1 in self.usable.shape:
+            return self.usable
+        kept, stride = (
+            np.zeros(self.usable.shape[2], bool),
+            max(round(self.usable.shape[2] / max(count, 1)), 1),
+        )
+        kept[np.flatnonzero(self.usable.any((0, 1)))[::stride]] = True
+        return self.usable & kept
+
+    def keep(self, cache: SpillCache) -> Callable[[], "Pair"]:
+        """Put the volumes in the cache, and return the function that fetches the pair."""
+        fetch = cache.put((self.scan.mr, self.scan.depth, self.ct, self.mask, self.usable))
+        scan, rest = dataclasses.replace(self.scan, mr=np.empty(0), depth=np.empty(0)), self[4:]
+
+        def pair() -> Pair:
+            mr, depth, *volumes = fetch()
+            return Pair._make([dataclasses.replace(scan, mr=mr, depth=depth), *volumes, *rest])
+
+        return pair
 
     def draw(self, count: int, seed: int, *, in_tiles: bool = False) -> Bool[np.ndarray, "x y z"]:
         """At most `count` random usable voxels; in whole tiles for a model that learns from neighbours."""

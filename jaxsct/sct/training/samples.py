@@ -43,8 +43,9 @@ class Sample(NamedTuple):
 
 
 class TrainingPatient(NamedTuple):
-    """A summary that every process holds, and the samples. It has no name."""
+    """A summary that every process holds, and the samples."""
 
+    name: np.ndarray
     channels: np.ndarray
     planar: np.ndarray
     kvp: np.ndarray
@@ -59,12 +60,18 @@ class TrainingPatient(NamedTuple):
     digest: UInt8[np.ndarray, "32"]
     samples: dict[Hashable, Callable[[], Sample]]
     """By `sample_key`. Empty for a patient whom another process has read."""
+    pair: Callable[[], Pair] | None = None
+    """For aligning the CT."""
+    aligned: Callable[[], Sample] | None = None
+    """The sample with the CT aligned, where that moved it."""
 
 
 def sample_key(settings: Settings) -> Hashable:
     """The same for candidates that can share a sample."""
     method = settings.method_class
-    rest = dataclasses.replace(settings, method=Settings.method, classes=1, bone_classes=1)
+    rest = dataclasses.replace(
+        settings, method=Settings.method, classes=1, bone_classes=1, max_steps=None, rounds=1
+    )
     return method.sample.__func__, method.inputs.__func__, rest  # pyright: ignore[reportFunctionMemberAccess]
 
 
@@ -73,7 +80,7 @@ def extract_samples(
 ) -> list[TrainingPatient]:
     """Every process's patients. Each depends on its own pair alone, so folds share them without a leak."""
     distinct = {sample_key(settings): settings for settings in candidates}
-    summaries, samples = {}, {}
+    summaries, samples, kept, on_disk = {}, {}, {}, SpillCache(0)
     for pair in pairs:
         samples[pair.number], digest = {}, hashlib.sha256()
         for key, settings in distinct.items():
@@ -82,10 +89,14 @@ def extract_samples(
                 digest.update(leaf.ravel()[:: max(leaf.size // 2**20, 1)].tobytes())
             samples[pair.number][key] = cache.put(sample)
             del sample
+        if any(settings.align_training for settings in candidates):
+            kept[pair.number] = pair.keep(on_disk)
         summaries[pair.number] = *_summary(pair), np.frombuffer(digest.digest(), np.uint8)
         del pair  # before the next one is made
-    gathered = enumerate(gather(summaries))
-    return [TrainingPatient._make([*summary, samples.get(number, {})]) for number, summary in gathered]
+    return [
+        TrainingPatient._make([*summary, samples.get(number, {}), kept.get(number), None])
+        for number, summary in enumerate(gather(summaries))
+    ]
 
 
 def margin_mm(patients: Sequence[TrainingPatient]) -> float:
@@ -105,6 +116,7 @@ def _summary(pair: Pair) -> tuple:
     guarded = signature(scan), measure(View.of(scan, pair.channels, pair.mask))
     tissues = list(tissue_ml(pair.ct, scan.depth, pair.usable, scan.spacing).values())
     return (
+        pair.name,
         pair.channels,
         planar,
         pair.kvp or 0,

@@ -1,12 +1,16 @@
 """From a cohort to a model: read and prepare the pairs, extract their samples, train and calibrate."""
 
-from collections.abc import Sequence
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from jaxsct.core.cluster import gather
-from jaxsct.core.errors import InputError
+from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.core.progress import Progress, silently
 from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.guard import fit_guard
@@ -14,11 +18,17 @@ from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.record import SCORES, Record
 from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.checkpoint import Checkpoint, Checkpointer
 from jaxsct.sct.training.pairs import read_pairs
 from jaxsct.sct.training.samples import TrainingPatient, extract_samples, margin_mm
 from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES, SpillCache
 from jaxsct.sct.training.training_set import TrainingSet
+
+if TYPE_CHECKING:
+    from jaxsct.sct.methods.base import Method
+
+_PILOT_STEPS = 12
 
 
 def train(
@@ -28,10 +38,53 @@ def train(
     progress: Progress = silently,
     checkpoint: Checkpoint | None = None,
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
+    start: Model | None = None,
+    gate: Callable[[int, PRNGKeyArray], Any] | None = None,
+    on_alignment: Callable[[list[Alignment]], None] = lambda _: None,
 ) -> Model:
-    """Fit a model of CT given MR. Each patient is read once; past `cache_bytes`, their data waits on disk."""
+    """Fit a model of CT given MR. Each patient is read once; past `cache_bytes`, their data waits on disk.
+
+    `start` is a model of the default method to adapt to this cohort. `gate(features, key)` makes a network
+    of your own for that method. `on_alignment` is told how far each CT was moved. A pair that cannot be
+    aligned is left out, with a warning.
+    """
     settings = settings or Settings()
-    return train_on(read_samples(cohort, [settings], progress, cache_bytes), settings, progress, checkpoint)
+    if (start or gate) and not settings.method_class.adapts:
+        raise InputError(f"the {settings.method_class.name} method takes no model to start from, and no gate")
+    if start is not None:
+        settings = _adapting(start, settings, cohort)
+        cohort = _Corrected(cohort) if start.acquisition.bias_corrected else cohort
+    patients = read_samples(cohort, [settings], progress, cache_bytes)
+    options = {"gate": gate, "on_alignment": on_alignment, "cache_bytes": cache_bytes}
+    return train_on(patients, settings, progress, checkpoint, start=start, **options)
+
+
+def _adapting(start: Model, settings: Settings, cohort: Sequence[Patient]) -> Settings:
+    """The settings, with those that the model to start from has fixed."""
+    if not isinstance(start.estimator, settings.method_class):
+        old = " in version 1 of the format" * (start.settings.method == settings.method)
+        raise InputError(f"the model to start from is {start.estimator.name}{old}, which cannot be adapted")
+    if len(cohort) and (channels := cohort[0].channels) != start.channels:
+        raise InputError(
+            f"the model to start from has the channels {start.channels}, and the cohort {channels}"
+        )
+    fixed = {name: getattr(start.settings, name) for name in ("classes", "bright_percentile")}
+    return dataclasses.replace(settings, **fixed)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Corrected(Sequence[Patient]):
+    """A cohort whose bias fields are corrected as each patient is read."""
+
+    cohort: Sequence[Patient]
+
+    def __len__(self) -> int:
+        return len(self.cohort)
+
+    def __getitem__(self, index: Any) -> Any:
+        patient = self.cohort[index]
+        corrected = Acquisition(bias_corrected=True).imitate(dataclasses.replace(patient, ct=None))
+        return dataclasses.replace(corrected, ct=patient.ct, kvp=patient.kvp)
 
 
 def read_samples(
@@ -54,10 +107,19 @@ def train_on(
     settings: Settings,
     progress: Progress = silently,
     checkpoint: Checkpoint | None = None,
+    start: Model | None = None,
+    **options: Any,
 ) -> Model:
-    """Everything that learns does so here, from these patients alone."""
-    checkpointer = Checkpointer(checkpoint, settings, [patient.digest.tobytes() for patient in patients])
-    fitted, tails = settings.method_class.train(TrainingSet(patients, settings, progress, checkpointer))
+    """Everything that learns does so here, from these patients alone. The `options` are a `TrainingSet`'s."""
+    begun = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(start)]
+    checkpointer = Checkpointer(
+        checkpoint, settings, [patient.digest.tobytes() for patient in patients] + begun
+    )
+    cohort = TrainingSet(patients, settings, progress, checkpointer, start and start.estimator, **options)
+    method = settings.method_class
+    if settings.align_training and not method.aligns_itself:
+        cohort = _aligned_to_a_pilot(cohort)
+    fitted, tails = method.train(cohort)
     assessed = checkpointer["assessed"]
     assessed = np.empty((0, len(SCORES) + 1)) if assessed is None else assessed
     each = TrainingPatient._make(zip(*patients, strict=True))  # each field, over the patients
@@ -71,8 +133,26 @@ def train_on(
         assessed[:, :-1],
         left_out,
         checkpointer.fingerprint,
+        start and start.record,
     )
     acquisition = Acquisition.of(np.array(each.acquired))
     return Model(
         fitted, tails, guard, settings, channels, margin_mm(patients), len(patients), kvp, acquisition, record
     )
+
+
+def _aligned_to_a_pilot(cohort: TrainingSet) -> TrainingSet:
+    """The pairs that can be aligned to a brief fit by the same method."""
+    settings = cohort.settings
+    steps, rounds = (
+        min(count, _PILOT_STEPS) for count in (settings.max_steps or _PILOT_STEPS, settings.rounds)
+    )
+    brief = dataclasses.replace(settings, max_steps=steps, rounds=rounds)
+    pilot = TrainingSet(cohort.patients, brief, cohort.progress, Checkpointer(None, brief, []))
+
+    def fit_pilot() -> "Method":
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # it is not meant to converge
+            return settings.method_class.train(pilot)[0]
+
+    cohort = cohort.aligned(fit_pilot)
+    return cohort.subset(index for index in range(len(cohort)) if index not in cohort.left_out)

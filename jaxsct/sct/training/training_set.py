@@ -1,20 +1,26 @@
 """The patients of one fit, as a method sees them."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.cluster import gather
+from jaxsct.core.errors import FlagWarning
 from jaxsct.core.progress import Progress
+from jaxsct.core.workers import one_ahead
 from jaxsct.sct.features.stencil import Stencil
 from jaxsct.sct.intervals import Tails
 from jaxsct.sct.settings import Settings
-from jaxsct.sct.training import calibration
+from jaxsct.sct.training import alignment, calibration
+from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.checkpoint import Checkpointer
+from jaxsct.sct.training.pairs import Pair
 from jaxsct.sct.training.samples import Sample, TrainingPatient, sample_key
+from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES, SpillCache
 
 if TYPE_CHECKING:
     from jaxsct.sct.methods.base import Method
@@ -33,6 +39,16 @@ class TrainingSet:
     settings: Settings
     progress: Progress
     checkpoint: Checkpointer
+    start: "Method | None" = None
+    """A fitted method to adapt."""
+    gate: Callable[..., Any] | None = None
+    """A user's own trunk for the convolutional gate."""
+    on_alignment: Callable[[list[Alignment]], None] = lambda _: None
+    cache_bytes: int = DEFAULT_BUDGET_BYTES
+    left_out: frozenset[int] = frozenset()
+    """The patients whose CT could not be aligned."""
+    alignments: Sequence[np.ndarray] = ()
+    """The figures of the last alignment, and then each patient's knots."""
 
     def __len__(self) -> int:
         return len(self.patients)
@@ -43,8 +59,9 @@ class TrainingSet:
         return [index for index, patient in enumerate(self.patients) if patient.samples]
 
     def sample(self, index: int) -> Sample:
-        """What `Method.sample` made of one of this process's patients."""
-        return self.patients[index].samples[sample_key(self.settings)]()
+        """What `Method.sample` made of one of this process's patients, with the CT aligned."""
+        patient = self.patients[index]
+        return (patient.aligned or patient.samples[sample_key(self.settings)])()
 
     def collect(self, work: Work) -> list[list[np.ndarray]]:
         """The arrays of `work(index, sample)` for every patient, each made by the process that holds them."""
@@ -60,13 +77,75 @@ class TrainingSet:
 
     def subset(self, indices: Iterable[int]) -> Self:
         """The same fit, with only these patients."""
-        return dataclasses.replace(self, patients=[self.patients[index] for index in indices])
+        return dataclasses.replace(
+            self, patients=[self.patients[index] for index in indices], left_out=frozenset()
+        )
 
-    def hold_out(self) -> tuple[Self, Self]:
+    def split(self) -> tuple[list[int], list[int]]:
         """The patients to train on, and about an eighth to calibrate on. A single patient does both."""
         order = np.random.default_rng(self.settings.seed).permutation(len(self)).tolist()
         count = min(-(-len(self) // 8), 12)
-        return self.subset(order[count:] or order), self.subset(order[:count])
+        training, held_out = (
+            [each for each in part if each not in self.left_out] for part in (order[count:], order[:count])
+        )
+        return training or held_out, held_out or training[:1]
+
+    def hold_out(self) -> tuple[Self, Self]:
+        """The two parts of `split`."""
+        training, held_out = map(self.subset, self.split())
+        return training, held_out
+
+    def aligned(self, pilot: Callable[[], "Method"], stage: int = 0, *, last: bool = True) -> Self:
+        """The same fit, with each CT bent on to its prediction by the fitted method that `pilot` gives.
+
+        The deformations are kept in the checkpoint. The `last` stage of a fit reports them.
+        """
+        arrays = self.checkpoint.remember(f"Alignment {stage}", lambda: self._register(pilot()))
+        figures, *knots = arrays
+        cache, patients = (
+            SpillCache(self.cache_bytes),
+            [each._replace(aligned=None) for each in self.patients],
+        )
+
+        def resample(index: int) -> Sample:
+            return self.settings.method_class.sample(
+                alignment.bend(self._pair(index), knots[index]), self.settings
+            )
+
+        moved = [index for index in self.own if figures[index, 0]]
+        for index, sample in zip(moved, one_ahead(resample, moved), strict=True):
+            patients[index] = patients[index]._replace(aligned=cache.put(sample.result()))
+        found = alignment.reports([str(each.name) for each in patients], figures)
+        if last:
+            for each in found:
+                if each.left_out:
+                    warnings.warn(each.complaint(), FlagWarning, stacklevel=2)
+            self.on_alignment(found)
+        left_out = frozenset(index for index, each in enumerate(found) if each.left_out)
+        return dataclasses.replace(self, patients=patients, left_out=left_out, alignments=arrays)
+
+    def _pair(self, index: int) -> Pair:
+        fetch = self.patients[index].pair
+        assert fetch is not None
+        return fetch()
+
+    def _register(self, fitted: "Method") -> list[np.ndarray]:
+        def register(task: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+            return alignment.register(task[1], self._pair(task[0]))
+
+        earlier = self.alignments
+        settled = [index for index in self.own if earlier and alignment.is_settled(earlier[0][index])]
+        found = {index: (earlier[0][index], earlier[1 + index]) for index in settled}
+        own = [index for index in self.own if index not in found]
+        estimates = (
+            (index, alignment.expected_tissues(fitted, self._pair(index), self.settings)) for index in own
+        )
+        for index, registering in zip(own, one_ahead(register, estimates), strict=True):
+            self.progress("Aligning", len(found), len(self.own))
+            found[index] = registering.result()
+        self.progress("Aligning", len(found), len(found))
+        figures, knots = zip(*gather(found), strict=True)
+        return [np.stack(figures), *knots]
 
     def stencil(self) -> Stencil:
         """Where to read the context features, which depends on the number of patients."""
@@ -75,13 +154,14 @@ class TrainingSet:
         return Stencil(len(self.patients[0].channels), all(each.planar for each in self.patients), wide)
 
     def calibrate(self, fitted: "Method") -> Tails:
-        """The levels at which a fitted method's 90% intervals cover 90% of these patients' voxels.
+        """The levels at which a fitted method's 90% intervals cover 90% of these patients' CTs as given.
 
         The model keeps the scores of the last patients that it was calibrated on.
         """
+        given = dataclasses.replace(self, patients=[each._replace(aligned=None) for each in self.patients])
         found = [
             each
-            for (each,) in self.collect(lambda _, sample: [calibration.observe(fitted, sample, len(self))])
+            for (each,) in given.collect(lambda _, sample: [calibration.observe(fitted, sample, len(self))])
         ]
         self.checkpoint["assessed"] = np.array([calibration.assess(observed) for observed in found])
         return calibration.choose_tails(np.concatenate(found), len(self))

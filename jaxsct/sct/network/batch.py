@@ -1,0 +1,83 @@
+"""The network's prediction of whole patients as one pure function, for `jit`, `vmap` and `grad`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxsct.core.blocks import from_blocks, to_blocks
+from jaxsct.sct.features.inputs import chunk_size
+from jaxsct.sct.network.gate import Network
+from jaxsct.sct.network.prediction import frame_shape, read_slab, scan_slab
+from jaxsct.sct.network.views import Slices
+from jaxsct.sct.patient import AIR_HU, OUTPUT_RANGE_HU, stack_volumes
+from jaxsct.sct.scan import Scan
+
+
+class Batch(eqx.Module):
+    """What `Model.inputs` makes of some patients. Each keeps its own axes, and is padded at their ends."""
+
+    mr: Float[Array | np.ndarray, "*patients i j k channels"]
+    """Normalised."""
+    mask: Bool[Array | np.ndarray, "*patients i j k"]
+    """The voxels to predict."""
+    axes: Int[Array | np.ndarray, "*patients 3 4"]
+    """From a slice, row and column to the indices i, j and k."""
+    size: Int[Array | np.ndarray, "*patients 3"]
+    spacing: Float[Array | np.ndarray, "*patients 3"]
+    """The number of slices, rows and columns, and their distances in mm."""
+    largest: tuple[int, ...] = eqx.field(static=True)
+    frame: tuple[int, int] = eqx.field(static=True)
+
+
+class Moments(NamedTuple):
+    """The mean and the SD of the CT in HU. Outside the mask they are -1000 and 0."""
+
+    mean: Float[Array, "i j k"]
+    sd: Float[Array, "i j k"]
+
+
+def make_batch(network: Network, scans: Sequence[Scan], regions: Sequence[np.ndarray]) -> Batch:
+    rows = []
+    for scan, region in zip(scans, regions, strict=True):
+        slices, mask = Slices.of(scan), scan.to_file(region)
+        axis = int(slices.axis)
+        mr = scan.to_file(np.moveaxis(slices.mr, (0, 1), (axis, 3))).astype(np.float32)
+        axes = np.rint(np.linalg.solve(scan.file_affine, scan.affine))[
+            :3, [axis, *np.delete(range(3), axis), 3]
+        ]
+        rows.append((mr, mask, axes.astype(np.int32), np.int32(slices.mr[:, 0].shape), slices.spacing))
+    mr, mask, axes, size, spacing = zip(*rows, strict=True)
+    frame = np.max([frame_shape(network.view, n[1:], mm[1:]) for n, mm in zip(size, spacing, strict=True)], 0)
+    volumes, largest = (stack_volumes(mr, 0), stack_volumes(mask, False)), np.max(size, 0)
+    return Batch(
+        *volumes, *map(np.stack, (axes, size, spacing)), tuple(largest.tolist()), tuple(frame.tolist())
+    )
+
+
+def predict_moments(network: Network, patient: Batch) -> Moments:
+    turn, origin, size, spacing = (
+        jnp.asarray(each) for each in (patient.axes[:, :3], patient.axes[:, 3], patient.size, patient.spacing)
+    )
+    seen = network.view.neighbours(jnp.arange(patient.largest[0]), size[0], spacing[0])
+    z, (x, y) = seen[..., None, None], np.indices(patient.largest[1:], np.int32, sparse=True)
+    source = (row[0] * z + row[1] * x + row[2] * y + shift for row, shift in zip(turn, origin, strict=True))
+    mr = jnp.asarray(patient.mr).at[tuple(source)].get(mode="clip", wrap_negative_indices=False)
+    slab = scan_slab(network, jnp.moveaxis(mr, -1, 2), size[1:], spacing[1:], patient.frame)
+
+    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    def moments(voxels: Int[Array, " voxels"]) -> Float[Array, "2 voxels"]:
+        index = jnp.stack(jnp.unravel_index(voxels, patient.mask.shape), 1) - origin
+        predictive = read_slab(network, slab, jnp.clip(index @ turn, 0, size - 1))
+        return jnp.stack([jnp.clip(predictive.mean(), *OUTPUT_RANGE_HU), predictive.sd()])
+
+    voxels = jnp.arange(patient.mask.size)
+    found = from_blocks(jax.lax.map(moments, to_blocks(voxels, min(chunk_size(), len(voxels)))))[
+        : len(voxels)
+    ]
+    mean, sd = found.T.reshape(2, *patient.mask.shape)
+    return Moments(jnp.where(patient.mask, mean, AIR_HU), jnp.where(patient.mask, sd, 0))

@@ -1,0 +1,107 @@
+"""Bending a training CT on to a model's prediction of it.
+
+A few mm between the MR and the CT teach any model to blur thin bone away. A first model's synthetic CT
+lies where the MR does, and registering two CTs is far easier than registering a CT to an MR.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsct.core.programs import kept
+from jaxsct.mixtures import Predictive
+from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.pairs import Pair
+from jaxsct.volumes.deformable import Deformation, Knots, register_deformable, tissue_shares
+from jaxsct.volumes.filters import Image
+
+if TYPE_CHECKING:
+    from jaxsct.sct.methods.base import Method
+
+_COMPARED_SLICE_MM = 3.0
+_SKIN_MM = 3.0
+_NEAR_SKIN_MM = 15.0
+_LEAST_GAIN = 0.2
+"""A CT stays as it was given unless bending explains this share of what its tissues' match left open."""
+_POOR_MATCH, _GOOD_MATCH = 0.4, 0.88
+
+Tissues = Float[np.ndarray, "2 x y z"]
+"""The shares of soft tissue and of bone."""
+
+
+class Alignment(NamedTuple):
+    """What a fit did with one patient's CT."""
+
+    patient: str
+    moved_mm: float
+    """The mean distance over the body; 0 for a CT that was used as it was given."""
+    before: float
+    after: float
+    """The match with the model's prediction: the correlations of soft tissue and of bone, weighted 2 to 1."""
+    left_out: bool
+
+    def complaint(self) -> str:
+        return (
+            f"patient {self.patient} was left out: the CT could not be aligned to the MR (their match is "
+            f"{self.after:.2f}). It may be flipped, far out of place, or another patient's"
+        )
+
+
+def expected_tissues(fitted: "Method", pair: Pair, settings: Settings) -> Tissues:
+    """In slices about 3 mm apart, with air where both scans show air; elsewhere NaN."""
+    region = pair.some_slices(round(pair.ct.shape[2] * pair.scan.spacing[2] / _COMPARED_SLICE_MM))
+    inputs, shares = fitted.inputs(pair.scan, region, settings), np.full((2, region.size), np.nan, np.float32)
+    shares[:, (pair.air_outside() & region.any((0, 1))).ravel()] = 0
+    for rows, found in [(rows, _mean_shares(each)) for rows, each in fitted.distributions(inputs)]:
+        sites = inputs.sites[rows]
+        shares[:, sites] = np.asarray(found)[:, : len(sites)]
+    return shares.reshape(2, *region.shape)
+
+
+@kept
+def _mean_shares(predictive: Predictive) -> Float[Array, "2 voxels"]:
+    """Each class counts as two points, one SD to either side of its mean."""
+    means, variances = predictive.laws.moments()
+    low, high = (jnp.stack(tissue_shares(means + side * jnp.sqrt(variances))) for side in (-1, 1))
+    return (predictive.probabilities * (low + high) / 2).sum(1)
+
+
+def register(expected: Tissues, pair: Pair) -> tuple[Float[np.ndarray, "3"], Knots]:
+    """The distance moved and the match before and after; and the deformation's knots."""
+    deformation, moved_mm, *matches = register_deformable(
+        list(expected), _trusted_ct(pair), pair.scan.spacing
+    )
+    open_before, open_after = np.sqrt(np.prod(1.1 - np.maximum(matches, 0) ** 2, 1))
+    before, after = np.average(matches, 1, [2, 1])
+    if open_after < (1 - _LEAST_GAIN) * open_before:
+        return np.array([moved_mm, before, after]), deformation.knots
+    return np.array([0, before, before]), 0 * deformation.knots
+
+
+def bend(pair: Pair, knots: Knots) -> Pair:
+    """The pair with its CT moved. Air from beyond the mask may come as far as the MR's skin."""
+    deformation = Deformation(knots, pair.ct.shape, pair.scan.spacing)
+    ct, from_mask = deformation.warp([_trusted_ct(pair), pair.usable])
+    usable = pair.mask & np.isfinite(ct) & ((from_mask > 0.5) | (pair.scan.depth < _SKIN_MM))
+    return pair._replace(ct=np.nan_to_num(ct), usable=usable) if usable.any() else pair
+
+
+def reports(names: Sequence[str], figures: Float[np.ndarray, "patients 3"]) -> list[Alignment]:
+    """A pair is left out if it matches poorly, and far worse than most."""
+    moved_mm, before, after = figures.T
+    poor = (after < _POOR_MATCH) & (1 - after > 2 * np.median(1 - after))
+    columns = (each.tolist() for each in (moved_mm, before, after, poor))
+    return [Alignment(*row) for row in zip(names, *columns, strict=True)]
+
+
+def is_settled(figures: Float[np.ndarray, "3"]) -> bool:
+    """Whether a CT fitted so well as it was given that a better model need not look at it again."""
+    return not figures[0] and figures[2] > _GOOD_MATCH
+
+
+def _trusted_ct(pair: Pair) -> Image:
+    """Beyond the mask only air near the skin counts, since a CT may be blanked there."""
+    return np.where(pair.usable | ((pair.ct < -500) & (pair.scan.depth < _NEAR_SKIN_MM)), pair.ct, np.nan)
