@@ -141,8 +141,36 @@ def lattices() -> Rows:
         yield f"{side}³", order.best, measure(lambda ball=ball: jaxsct.lattice.build_lattice(ball), 1).best
 
 
+def coverage(fields: int = 100, side: int = 20) -> Rows:
+    """How often an HMRF's 95% intervals hold the true parameters, each field fitted from its own start."""
+    covariances = [[[1, 0.5], [0.5, 1]], [[0.6, -0.2], [-0.2, 1.2]], [[1.5, 0], [0, 0.4]]]
+    emission = jaxsct.Gaussian([[-2, 0], [0, 2], [2, -0.5]], covariances)
+    truth = Mixture(emission, jaxsct.Potts([0, 0.3, -0.2], [0.45, 0.3, 0.5]))
+    lattice, upper = jaxsct.lattice.build_lattice(np.ones((side,) * 3, bool)), np.triu_indices(2)
+
+    def numbers(model: Any) -> dict[str, np.ndarray]:
+        emission, prior = jax.device_get((model.emission, model.prior))
+        found = emission.means, emission.covariances[:, *upper], prior.trend[1:], prior.dependence
+        return dict(zip(("Means", "Covariances", "Trends", "Dependences"), found, strict=True))
+
+    scores = []
+    for seed in range(fields):
+        keys = jax.random.split(jax.random.key(seed), 4)
+        data = jaxsct.Voxels(truth.sample(keys[0], lattice)[0], None, lattice)
+        fitted: Any = jax.device_get(jaxsct.fit(jaxsct.hmrf(data, 3, key=keys[1]), data, key=keys[2]).value)
+        order = np.argsort(fitted.emission.means[:, 0])
+        fitted = jax.tree.map(lambda leaf, order=order: leaf[order] if len(leaf) == 3 else leaf, fitted)
+        fitted.prior.trend[:] -= fitted.prior.trend[0]
+        found, errors = numbers(fitted), numbers(jaxsct.standard_errors(fitted, data, key=keys[3]))
+        scores.append({name: (found[name] - true) / errors[name] for name, true in numbers(truth).items()})
+    for name in scores[0]:
+        each = np.array([score[name].ravel() for score in scores])
+        covered = 100 * (np.abs(each) < 1.96).mean(0)
+        yield name, covered.mean(), covered.min(), covered.max(), np.sqrt(np.mean(each**2))
+
+
 def main() -> None:
-    chosen = options(__doc__, ["gmm", "sweep", "whole", "spatial", "lattice"]).sections
+    chosen = options(__doc__, ["gmm", "sweep", "whole", "spatial", "lattice", "coverage"]).sections
     warnings.filterwarnings("ignore", ".*did not converge")
     header = ["Voxels", "Channels", "Classes", "jaxsct", "scikit-learn", "gmmx", "Ratio", "Compile, s"]
     sizes = [(VOXELS, CHANNELS, CLASSES)] * ("gmm" in chosen)
@@ -157,6 +185,15 @@ def main() -> None:
     if "spatial" in chosen:
         header = ["Step", "jaxsct", "Against", "Its speed", "Ratio", "Compile, s"]
         print_table("The other mixtures, million voxels a second", header, spatial())
+    if "coverage" in chosen:
+        header = [
+            "Parameters",
+            "Covered, %",
+            "The least covered",
+            "The most",
+            "RMS of error / standard error",
+        ]
+        print_table("An HMRF's 95% intervals, on 100 fields of 20³ voxels", header, coverage())
     if "lattice" in chosen:
         print_table(
             "A ball's voxels, seconds", ["Grid", "Hilbert order", "With chains and neighbours"], lattices()

@@ -42,6 +42,7 @@ MACHINERY = """
     GatedMixture.trainable GatedMixture.with_trainable Gaussian.origin Gaussian.whitening Gaussian.moments
     Gaussian.updated Gaussian.regression LinearGaussian.conditional LinearGaussian.unconstrained
     LinearGaussian.with_unconstrained Mixture.conform Result.with_value SkewNormal.from_moments
+    Potts.field Potts.layout Gaussian.pairs Mixture.density Lattice.sequence
     Lattice.codings Lattice.padded Lattice.subset
     Tree.leaf Ensemble.logits Settings.is_partitioned Nufft.levelling
     Pointwise.search Pointwise.magnitude Solver.first_stage Derivative.far_field

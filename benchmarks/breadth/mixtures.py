@@ -18,6 +18,7 @@ FEATURES = Table()
 PASSIVE = (
     *("FlagWarning", "InputError", "InputWarning", "NumericalError", "Info", "Result", "Status"),
     *("mixtures.Density", "mixtures.Emission", "mixtures.LabelPrior", "mixtures.Posterior"),
+    *("mixtures.Blocks", "mixtures.ClassDistributions", "mixtures.Expectation"),
     *("lattice.Lattice", "lattice.Order", "boosting.CRITERIA", "boosting.Rows", "boosting.Boosting"),
 )
 CHANNELS, CLASSES, STEPS = 4, 6, 10
@@ -131,7 +132,7 @@ def inference(large: bool, _: Path) -> Job:
     )
 
 
-@FEATURES.row("`regress`, with its mean, SD and a quantile", "Predictive")
+@FEATURES.row("`regress`, with its mean, SD and a quantile", "Predictive", "mixtures.Normal")
 def regress(large: bool, _: Path) -> Job:
     size, data = voxels(large, 1_000_000)
     model = jaxsct.gmm(data, CLASSES, key=key())

@@ -158,11 +158,16 @@ def smoteboost(
 def checked_rows(
     features: Float[ArrayLike, "rows features"], labels: Int[ArrayLike, " rows"]
 ) -> tuple[Float[np.ndarray, "rows features"], Int[np.ndarray, " rows"]]:
+    """Rows with a masked entry are left out."""
+    hidden = [np.ma.getmaskarray(each) for each in (features, labels) if np.ma.is_masked(each)]
     features, labels = np.asarray(features, np.float32), np.asarray(labels)
     if features.ndim != 2 or not features.size or labels.shape != features.shape[:1]:
         raise InputError(
             f"features must be [rows, features] and labels [rows], not {features.shape} and {labels.shape}"
         )
+    if hidden:
+        kept = ~np.column_stack(hidden).any(1)
+        return checked_rows(features[kept], labels[kept])
     if not np.isfinite([features.min(), features.max()]).all():
         row, column = np.argwhere(~np.isfinite(features))[0]
         raise InputError(f"features hold NaN or infinity, first in row {row}, column {column}")

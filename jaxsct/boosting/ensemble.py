@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsct.boosting.tree import Tree
 from jaxsct.core.blocks import matmul
+from jaxsct.core.checks import floats
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 
@@ -32,7 +33,7 @@ class Ensemble(eqx.Module):
         """
         if np.ndim(features) != 2 or np.shape(features)[1] != self.features:
             raise InputError(f"features must have shape [rows, {self.features}], not {np.shape(features)}")
-        votes = _votes(self.trees, self.say, jnp.asarray(features, self.trees.threshold.dtype))
+        votes = _votes(self.trees, self.say, jnp.asarray(floats(features), self.trees.threshold.dtype))
         if is_concrete(votes) and (missing := np.isnan(np.asarray(votes)[:, 0])).any():
             raise InputError(f"features hold NaN, first in row {missing.argmax()}")
         return votes

@@ -34,8 +34,8 @@ def block_size(voxels: int, floats_per_voxel: int) -> int:
     return min(fitting, bucket(voxels))
 
 
-def pad_rows(rows: Shaped[Array, "rows *rest"], count: int, fill: Any = 0) -> Shaped[Array, "count *rest"]:
-    return jnp.pad(rows, [(0, count - len(rows))] + [(0, 0)] * (rows.ndim - 1), constant_values=fill)
+def pad_rows(rows: Shaped[Array, "rows *rest"], count: int) -> Shaped[Array, "count *rest"]:
+    return jnp.pad(rows, [(0, count - len(rows))] + [(0, 0)] * (rows.ndim - 1))
 
 
 def to_blocks(rows: Shaped[Array, "voxels *rest"], size: int) -> Shaped[Array, "blocks *rest size"]:

@@ -9,7 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.tracing import is_concrete
+from jaxsct.core.tracing import array_module, is_concrete
+
+_ALIGNMENT = 64
 
 
 def floats(values: Any) -> Any:
@@ -17,7 +19,9 @@ def floats(values: Any) -> Any:
 
     Data on the host stays in NumPy, where a new shape compiles nothing.
     """
-    array = values if isinstance(values, jax.Array) else (np if is_concrete(values) else jnp).asarray(values)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise InputError("this argument cannot have masked entries; fill them in or leave them out")
+    array = values if isinstance(values, jax.Array) else array_module(values).asarray(values)
     kind = jax.dtypes.canonicalize_dtype(array.dtype.char if array.dtype.char in "fdFD" else float)
     return array if array.dtype == kind else array.astype(kind)
 
@@ -27,7 +31,17 @@ def inexact(values: Any) -> Inexact[Array, "..."]:
     if type(values) in (int, float, complex):
         return jnp.asarray(values * 1.0)
     array = floats(values)
-    return array if isinstance(array, jax.Array) else jax.device_put(np.array(array, order="C"))
+    if isinstance(array, jax.Array):
+        return array
+    copy = aligned_zeros(array.size, array.dtype).reshape(array.shape)
+    copy[...] = array
+    return jax.device_put(copy)
+
+
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+    """Memory that JAX uses in place on a CPU. Its own copy of a large array takes four times as long."""
+    room = np.zeros(size * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][: len(room) - _ALIGNMENT].view(dtype)
 
 
 def real_array(values: Any) -> Float[Array, "..."]:

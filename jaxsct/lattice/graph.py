@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.tracing import is_concrete
+from jaxsct.core.tracing import array_module, is_concrete
 from jaxsct.lattice.curves import Order, curve
 
 NO_NEIGHBOUR = -1
@@ -29,6 +28,17 @@ class Lattice(eqx.Module):
     """Positions in this list; -1 where the neighbour is outside the mask."""
     coding: Int[Array | np.ndarray, " voxels"]
     """No two voxels of one coding are neighbours."""
+
+    @classmethod
+    def sequence(cls, length: int) -> "Lattice":
+        """One chain that lies in no volume, so that its voxels have no neighbours."""
+        places = np.arange(length, dtype=np.int32)
+        return cls(places, places == 0, np.zeros((length, 0), np.int32), np.zeros(length, np.int8))
+
+    @property
+    def spatial(self) -> bool:
+        """Whether the voxels come from a volume, and not from plain sequences."""
+        return self.neighbours.shape[-1] > 0
 
     @property
     def codings(self) -> int:
@@ -54,16 +64,19 @@ class Lattice(eqx.Module):
     @staticmethod
     def concatenate(lattices: Sequence["Lattice"]) -> "Lattice":
         """One lattice in which no chain and no neighbourhood crosses from one part to another."""
+        xp, sides = array_module(lattices), {part.neighbours.shape[-1] for part in lattices}
+        if len(sides - {0}) > 1:
+            raise InputError("lattices with 6 and with 26 neighbours cannot be joined")
         firsts = itertools.accumulate((len(part.sites) for part in lattices), initial=0)
         shifted = [
-            np.where(part.neighbours == NO_NEIGHBOUR, NO_NEIGHBOUR, part.neighbours + first)
+            xp.where(part.neighbours == NO_NEIGHBOUR, NO_NEIGHBOUR, part.neighbours + first)[:, : min(sides)]
             for part, first in zip(lattices, firsts, strict=False)
         ]
         return Lattice(
-            np.concatenate([part.sites for part in lattices]),
-            np.concatenate([part.starts for part in lattices]),
-            np.concatenate(shifted),
-            np.concatenate([part.coding for part in lattices]),
+            xp.concatenate([part.sites for part in lattices]),
+            xp.concatenate([part.starts for part in lattices]),
+            xp.concatenate(shifted),
+            xp.concatenate([part.coding for part in lattices]),
         )
 
 
@@ -76,8 +89,7 @@ def build_lattice(
     """
     if neighbourhood not in _CODINGS:
         raise InputError(f"a neighbourhood has 6 or 26 voxels, not {neighbourhood}")
-    concrete = is_concrete(mask)
-    xp: Any = np if concrete else jnp
+    concrete, xp = is_concrete(mask), array_module(mask)
     flat_mask, sites = xp.asarray(mask).reshape(-1), xp.asarray(curve(mask.shape, order))
     sites = sites[flat_mask[sites]] if concrete else sites[jnp.argsort(~flat_mask[sites], stable=True)]
     positions = xp.arange(len(sites), dtype=np.int32)

@@ -14,7 +14,11 @@ from .fisher import standard_errors as standard_errors
 from .gated import GatedMixture as GatedMixture
 from .gated import fit_gated as fit_gated
 from .mixture import Mixture as Mixture
+from .predictive import ClassDistributions as ClassDistributions
+from .predictive import Normal as Normal
 from .predictive import Predictive as Predictive
+from .priors.base import Blocks as Blocks
+from .priors.base import Expectation as Expectation
 from .priors.base import LabelPrior as LabelPrior
 from .priors.gated import Gated as Gated
 from .priors.gated import ResidualGate as ResidualGate

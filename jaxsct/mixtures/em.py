@@ -1,5 +1,6 @@
 """Expectation-maximisation for every mixture (thesis 6.1 and 6.2)."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.errors import InputError, warn
+from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
 from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.emissions.gaussian import has_voxels
@@ -18,6 +20,12 @@ from jaxsct.mixtures.priors.gated import Gated
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
 _TREND_STEPS = 10
+_MOST_TANGENT_STEPS = 2000
+
+
+class Arranged(NamedTuple):
+    blocks: Blocks
+    missing: bool
 
 
 class State(NamedTuple):
@@ -62,9 +70,38 @@ def fit(
     """Run EM until the mean log-likelihood a voxel gains less than `tol` a step.
 
     A random field needs a `key`; it stops when its gain is lost in the Monte Carlo noise.
+
+    The derivatives of the model, and of the last entry of the history, are those of EM's fixed point, by the
+    implicit function theorem. They are as exact as the fit has converged. A random field has none.
     """
-    state, blocks = _begin(model, *checked(model, data, key))
-    return reported(iterate(_step, state, blocks, max_steps=max_steps, tol=tol, name="EM"))
+    state, arranged = _begin(model, *checked(model, data, key))
+    run = functools.partial(iterate, _step, max_steps=max_steps, tol=tol, name="EM")
+    if is_concrete(state, arranged):
+        return reported(run(state, arranged))
+    result = reported(run(*without_derivatives((state, arranged))))
+    last, precision = result.steps - 1, jnp.finfo(arranged.blocks.values.dtype)
+    model, objective = differentiable_fixed_point(
+        _plain_step,
+        (result.value, result.history[last].astype(precision.dtype)),
+        (state.model, arranged),
+        max_steps=_MOST_TANGENT_STEPS,
+        tol=jnp.asarray(precision.eps ** (2 / 3)),
+    )
+    return Result(model, result.status, result.steps, result.history.at[last].set(objective))
+
+
+def _plain_step(point: tuple[Mixture, Array], given: tuple[Mixture, Arranged]) -> tuple[Mixture, Array]:
+    """A step without restarts. What it leaves as it is, such as the floor, comes from the given start."""
+    (model, _), (start, (blocks, missing)) = point, given
+    if model.prior.samples:
+        raise InputError("the fit of a random field draws samples, so it has no derivative")
+    density = model.density(missing)
+    expectation, _ = model.prior.expect(
+        density, blocks, model.prior.start(density, blocks), jax.random.key(0)
+    )
+    new = Mixture(model.emission.maximise(expectation.emission), model.prior.maximise(expectation))
+    new = jax.tree.map(lambda new, old, first: first if new is old else new, new, model, start)
+    return new, expectation.log_likelihood / expectation.emission[:, 0].sum()
 
 
 def reported(result: Result[State]) -> Result[Mixture]:
@@ -84,12 +121,12 @@ def checked(model: Mixture, data: Data, key: PRNGKeyArray | None) -> tuple[Voxel
 
 
 @eqx.filter_jit
-def _begin(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> tuple[State, Blocks]:
+def _begin(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> tuple[State, Arranged]:
     blocks = model.prior.arrange(model.conform(voxels))
     model = jax.tree.map(lambda leaf: leaf.astype(blocks.values.dtype), model)
-    warm = model.prior.start(model.emission.density(), blocks)
+    warm = model.prior.start(model.density(voxels.missing), blocks)
     key_data = jax.random.key_data(jax.random.key(0) if key is None else key)
-    return State.after(model, np.zeros(0))._replace(warm=warm, key=key_data), blocks
+    return State.after(model, np.zeros(0))._replace(warm=warm, key=key_data), Arranged(blocks, voxels.missing)
 
 
 @eqx.filter_jit
@@ -98,9 +135,9 @@ def _one_step(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> tuple
     return state.model, info.objective
 
 
-def _step(state: State, blocks: Blocks) -> tuple[State, Info]:
+def _step(state: State, data: Arranged) -> tuple[State, Info]:
     model, key = state.model, jax.random.fold_in(jax.random.wrap_key_data(state.key), state.steps)
-    expectation, warm = model.prior.expect(model.emission.density(), blocks, state.warm, key)
+    expectation, warm = model.prior.expect(model.density(data.missing), data.blocks, state.warm, key)
     return conclude(state._replace(warm=warm), expectation)
 
 

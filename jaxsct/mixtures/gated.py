@@ -11,11 +11,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import matmul
 from jaxsct.core.checks import check_count
-from jaxsct.core.loop import Info, Result, iterate
+from jaxsct.core.errors import InputError
+from jaxsct.core.loop import Info, Result, Status, iterate
 from jaxsct.mixtures.emissions.base import Emission
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.predictive import Predictive
@@ -24,6 +25,8 @@ from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
 if TYPE_CHECKING:
     import optax
+
+_FEWEST_STEPS_TO_JUDGE = 20
 
 
 class GatedMixture(Mixture):
@@ -93,17 +96,35 @@ def fit_gated(
     key: PRNGKeyArray,
     steps: int = 1000,
     batch: int = 1024,
+    tol: float = 1e-3,
 ) -> Result[GatedMixture]:
-    """Maximise the likelihood of the data's first channel, given the others, on shuffled batches."""
+    """Maximise the likelihood of the data's first channel, given the others, on shuffled batches.
+
+    It takes all the steps, as a schedule of the learning rate expects. It has converged if the last quarter
+    of them changed the mean log-likelihood by less than `tol`, beyond the noise of the batches.
+    """
     voxels: Voxels = as_voxels(data)
+    if voxels.missing:
+        raise InputError("a gate needs every channel of a voxel, so none may be missing")
     check_count("batch", batch)
     count, batch = len(voxels.values), min(batch, len(voxels.values))
     rows = _shuffled(key, count, batch, steps)
     weights = jnp.asarray(voxels.weights)[rows]
     values = jnp.where(weights[..., None] > 0, jnp.asarray(voxels.values)[rows], 0)
     step, batches = GradientStep(optimiser), Batches(values[..., 0], values[..., 1:], weights)
-    result = iterate(step, step.begin(model), batches, max_steps=steps, tol=0, name="training the gate")
-    return result.with_value(result.value.model)
+    result = iterate(step, step.begin(model), batches, max_steps=steps, name="training the gate")
+    status = jnp.where(_has_settled(result.history, tol), jnp.int32(Status.CONVERGED), result.status)
+    return Result(result.value.model, status, result.steps, result.history)
+
+
+@jax.jit
+def _has_settled(history: Float[Array, " steps"], tol: float) -> Bool[Array, ""]:
+    quarter = len(history) // 4
+    if quarter < _FEWEST_STEPS_TO_JUDGE:
+        return jnp.array(False)
+    before, after = history[-2 * quarter :].reshape(2, quarter)
+    error = jnp.diff(after).std() / quarter**0.5  # of the change between the two means
+    return jnp.abs(after.mean() - before.mean()) < tol + 3 * error
 
 
 @jax.jit(static_argnums=(1, 2, 3))

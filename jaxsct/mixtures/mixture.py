@@ -5,12 +5,13 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.errors import InputError
 from jaxsct.lattice import Lattice
-from jaxsct.mixtures.emissions.base import Emission
+from jaxsct.mixtures.emissions.base import Density, Emission
 from jaxsct.mixtures.predictive import Predictive
 from jaxsct.mixtures.priors.base import LabelPrior
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
@@ -44,6 +45,10 @@ class Mixture(eqx.Module):
         """Each voxel's class probabilities, given all the data."""
         return _posterior(self, as_voxels(data, self.channels), key)
 
+    def viterbi(self, data: Data) -> Int[Array, " voxels"]:
+        """The most probable labels of all the voxels together. A random field has no such method."""
+        return _viterbi(self, as_voxels(data, self.channels))
+
     def marginal(self) -> Self:
         """The model of all channels but the first."""
         self._features()
@@ -55,7 +60,12 @@ class Mixture(eqx.Module):
         return self.channels - 1
 
     def regress(self, features: Data, *, key: PRNGKeyArray | None = None) -> Predictive:
-        """The distribution of each voxel's first channel (the CT), given the others of all voxels."""
+        """The distribution of each voxel's first channel (the CT), given the others of all voxels.
+
+        For an HMM or HMRF of a volume, give `Voxels`, such as `data.features`, so that the lattice is kept.
+        """
+        if isinstance(features, np.ma.MaskedArray) and np.ma.is_masked(features):
+            features = Voxels(features, missing=True)  # a voxel with no features still gets a prediction
         return _regress(self, as_voxels(features, self._features()), key)
 
     def sample(
@@ -65,9 +75,10 @@ class Mixture(eqx.Module):
         return _sample(self, key, where)
 
     def bic(self, data: Data) -> Float[Array, ""]:
-        """Schwarz's criterion, -2 log L + parameters · log voxels; lower is better."""
+        """Schwarz's criterion, -2 log L + free parameters · log voxels; lower is better."""
         count = jnp.sum(as_voxels(data).weights)
-        return self.parameters().size * jnp.log(count) - 2 * self.log_likelihood(data)
+        free = ravel_pytree(self.emission.unconstrained())[0].size + self.prior.degrees_of_freedom()
+        return free * jnp.log(count) - 2 * self.log_likelihood(data)
 
     def trainable(self) -> tuple[Any, Any]:
         """The free parameters of the emission and of the label prior, unconstrained, for an optimiser."""
@@ -86,28 +97,39 @@ class Mixture(eqx.Module):
         """The model with these values of `parameters()`."""
         return self.with_trainable(ravel_pytree(self.trainable())[1](parameters))
 
+    def density(self, missing: bool = False) -> Density:
+        """What the label prior sees of the emission, for data with or without `missing` channels."""
+        return self.prior.density(self.emission.incomplete() if missing else self.emission)
+
     def conform(self, voxels: Voxels) -> Voxels:
         """The voxels in the model's precision, with harmless values where the weight is 0."""
         dtype = jax.tree.leaves(self.emission)[0].dtype
         values, weights = jnp.asarray(voxels.values, dtype), jnp.asarray(voxels.weights, dtype)
-        return Voxels(jnp.where(weights[:, None] > 0, values, 0), weights, voxels.lattice)
+        values = jnp.where(weights[:, None] > 0, values, jnp.nan if voxels.missing else 0)
+        return Voxels(values, weights, voxels.lattice, voxels.missing)
 
 
 @eqx.filter_jit
 def _log_likelihood(model: Mixture, voxels: Voxels) -> Float[Array, ""]:
-    return model.prior.log_likelihood(model.prior.density(model.emission), model.conform(voxels))
+    return model.prior.log_likelihood(model.density(voxels.missing), model.conform(voxels))
 
 
 @eqx.filter_jit
 def _posterior(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> Float[Array, "voxels classes"]:
-    return model.prior.posterior(model.prior.density(model.emission), model.conform(voxels), key)
+    return model.prior.posterior(model.density(voxels.missing), model.conform(voxels), key)
+
+
+@eqx.filter_jit
+def _viterbi(model: Mixture, voxels: Voxels) -> Int[Array, " voxels"]:
+    return model.prior.viterbi(model.density(voxels.missing), model.conform(voxels))
 
 
 @eqx.filter_jit
 def _regress(model: Mixture, features: Voxels, key: PRNGKeyArray | None) -> Predictive:
     features = model.conform(features)
-    in_each_class = model.emission.conditional(jnp.transpose(features.values))
-    return Predictive(model.prior.predict(model.emission, features, key), in_each_class)
+    emission = model.emission.incomplete() if features.missing else model.emission
+    in_each_class = emission.conditional(jnp.transpose(features.values))
+    return Predictive(model.prior.predict(emission, features, key), in_each_class)
 
 
 @eqx.filter_jit

@@ -26,10 +26,12 @@ class ClassDistributions(eqx.Module):
         """The means and the variances."""
 
     @abc.abstractmethod
-    def cdf(self, value: Float[Array, "#voxels"]) -> PerClass: ...
+    def cdf(self, value: Float[Array, "#voxels"]) -> PerClass:
+        """The probability of a value at or below this one, as `[classes, voxels]`."""
 
     @abc.abstractmethod
-    def log_prob(self, value: Float[Array, "#voxels"]) -> PerClass: ...
+    def log_prob(self, value: Float[Array, "#voxels"]) -> PerClass:
+        """The logarithm of the density at this value, as `[classes, voxels]`."""
 
 
 class Normal(ClassDistributions):

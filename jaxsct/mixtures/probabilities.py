@@ -1,30 +1,36 @@
 """Arithmetic on class probabilities and their logarithms."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxsct.core.blocks import matmul
 from jaxsct.core.errors import InputError
-from jaxsct.core.tracing import is_concrete
+from jaxsct.core.tracing import array_module, is_concrete
 
 IMPOSSIBLE = -1e30
 """Stands for log 0, which would put NaN into differences and gradients."""
 
 
+def largest(logits: Float[Array, "classes voxels"]) -> Float[Array, " voxels"]:
+    """The maximum over the classes, with no derivative. On a CPU, `max` can take eight times as long."""
+    least = np.array(-np.inf, logits.dtype)
+    return jax.lax.reduce(jax.lax.stop_gradient(logits), least, lambda a, b: jnp.where(a > b, a, b), (0,))
+
+
 def normalise(logits: Float[Array, "classes voxels"]) -> tuple[Float[Array, "classes voxels"], Array]:
     """Softmax over the classes, and the logarithm of its denominator."""
-    largest = jax.lax.stop_gradient(logits.max(0))
-    scaled = jnp.exp(logits - largest)
+    peak = largest(logits)
+    scaled = jnp.exp(logits - peak)
     total = scaled.sum(0)
-    return scaled * (1 / total), largest + jnp.log(total)
+    return scaled * (1 / total), peak + jnp.log(total)
 
 
 def safe_log(probabilities: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    possible = probabilities != 0
-    return jnp.where(possible, jnp.log(jnp.where(possible, probabilities, 1)), IMPOSSIBLE)
+    xp = array_module(probabilities)
+    possible = xp.asarray(probabilities) != 0
+    return xp.where(possible, xp.log(xp.where(possible, probabilities, 1)), IMPOSSIBLE)
 
 
 def to_logits(probabilities: Float[Array, "*rows classes"]) -> Float[Array, "*rows classes-1"]:
@@ -37,12 +43,13 @@ def from_logits(logits: Float[Array, "*rows classes-1"]) -> Float[Array, "*rows 
     return jax.nn.softmax(jnp.insert(logits, 0, 0, axis=-1), axis=-1)
 
 
-def draw(probabilities: Float[Array, "classes voxels"], uniform: Float[Array, " voxels"]) -> Array:
-    """A class for each voxel, by inverting its cumulative distribution at one uniform number."""
-    # Row by row, this is one fused loop; as a cumulative sum and a count it is several times slower.
-    cumulative = list(itertools.accumulate(probabilities))
-    threshold = uniform * cumulative[-1]
-    return sum((below <= threshold for below in cumulative[:-1]), jnp.zeros(uniform.shape, jnp.int32))
+def draw(logits: Float[Array, "classes voxels"], uniform: Float[Array, " voxels"]) -> tuple[Array, Array]:
+    """A class for each voxel, by inverting its distribution at one uniform number; and the probabilities."""
+    scaled = jnp.exp(logits - largest(logits))
+    # On a CPU, `cumsum` and `sum` are several times slower.
+    cumulative = matmul(jnp.tri(len(scaled), dtype=scaled.dtype), scaled)
+    passed = (cumulative[:-1] <= uniform * cumulative[-1]).astype(jnp.int32)
+    return jax.lax.reduce(passed, np.int32(0), lambda a, b: a + b, (0,)), scaled * (1 / cumulative[-1])
 
 
 def halve(probabilities: Float[Array, "*rows classes"], donor: Int[Array, ""], to: Int[Array, ""]) -> Array:

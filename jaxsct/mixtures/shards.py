@@ -24,7 +24,7 @@ from jaxsct.core.workers import one_ahead
 from jaxsct.mixtures.em import State, checked, conclude, reported
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.priors.base import Blocks, Expectation
-from jaxsct.mixtures.voxels import Voxels
+from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
 Keep = Callable[[Any], Callable[[], Any]]
 """Stores a pytree of NumPy arrays, perhaps on disk, and returns the function that fetches it."""
@@ -33,7 +33,7 @@ _SPLIT = PartitionSpec(AXIS)
 
 def fit_shards(
     model: Mixture,
-    parts: Sequence[Voxels],
+    parts: Sequence[Data],
     *,
     max_steps: int = 100,
     tol: float = 1e-5,
@@ -70,14 +70,17 @@ class _Rounds:
     """The data in rounds, each of one shard for every device, and what a sampler keeps of each round."""
 
     def __init__(
-        self, model: Mixture, parts: Sequence[Voxels], key: PRNGKeyArray | None, shard_voxels: int, keep: Keep
+        self, model: Mixture, parts: Sequence[Data], key: PRNGKeyArray | None, shard_voxels: int, keep: Keep
     ) -> None:
         devices = jax.local_device_count()
-        lengths = [len(checked(model, part, key)[0].values) for part in parts]
+        found = (checked(model, part, key)[0] for part in parts)
+        outlines = [(len(voxels.values), voxels.missing) for voxels in found]
+        lengths = [length for length, _ in outlines]
+        self._missing = bool(largest(any(missing for _, missing in outlines)))
         if largest(not lengths):
             raise InputError("each process needs at least one part of the data")
         rounds = largest(-(-sum(lengths) // (devices * shard_voxels)))
-        shards = (_arrange(model, shard) for shard in _pack(parts, lengths, rounds * devices))
+        shards = (_arrange(model, shard) for shard in _pack(parts, lengths, rounds * devices, self._missing))
         if rounds == 1:
             resident = join_shards(list(shards))
             self._fetch = [lambda: resident]
@@ -92,23 +95,25 @@ class _Rounds:
         for index, loading in enumerate(one_ahead(operator.call, self._fetch)):
             blocks = loading.result()
             if self._warm[index] is None and model.prior.samples:
-                self._warm[index] = _start(mesh, model, blocks)
+                self._warm[index] = _start(mesh, self._missing, model, blocks)
             place = np.array(step * len(self._warm) + index, np.int32)
-            expectation, self._warm[index] = _expect(mesh, model, blocks, self._warm[index], self._key, place)
+            expectation, self._warm[index] = _expect(
+                mesh, self._missing, model, blocks, self._warm[index], self._key, place
+            )
             sums.append(jax.device_get(expectation))
         return jax.tree.map(lambda *terms: np.asarray(np.sum(terms, 0, float), terms[0].dtype), *sums)
 
 
-def _pack(parts: Sequence[Voxels], lengths: Sequence[int], count: int) -> Iterator[Voxels]:
+def _pack(parts: Sequence[Data], lengths: Sequence[int], count: int, missing: bool) -> Iterator[Voxels]:
     """So many shards of one size, with the parts in their order."""
     places = ((np.cumsum(lengths) - np.divide(lengths, 2)) * count / sum(lengths)).astype(int)
     size = bucket(largest(int(np.bincount(places, lengths).max())), 4)
     for place in range(count):
-        if members := [parts[index] for index in np.flatnonzero(places == place).tolist()]:
-            yield Voxels.concatenate(members).padded(size)
-        else:
-            first = parts[0].subset(np.arange(lengths[0]) == 0)
-            yield Voxels(first.values, np.zeros(1), first.lattice).padded(size)
+        members = [parts[index] for index in np.flatnonzero(places == place).tolist()]
+        shard = (
+            Voxels.concatenate(members) if members else as_voxels(parts[0]).subset(np.arange(lengths[0]) == 0)
+        )
+        yield Voxels(shard.values, shard.weights * bool(members), shard.lattice, missing).padded(size)
 
 
 @eqx.filter_jit
@@ -116,20 +121,20 @@ def _arrange(model: Mixture, voxels: Voxels) -> Blocks:
     return model.prior.arrange(model.conform(voxels))
 
 
-@jax.jit(static_argnums=0)
-def _start(mesh: Mesh, model: Mixture, blocks: Blocks) -> Any:
-    start = functools.partial(model.prior.start, model.emission.density())
+@jax.jit(static_argnums=(0, 1))
+def _start(mesh: Mesh, missing: bool, model: Mixture, blocks: Blocks) -> Any:
+    start = functools.partial(model.prior.start, model.density(missing))
     return jax.shard_map(start, mesh=mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False)(blocks)
 
 
-@jax.jit(static_argnums=0)
+@jax.jit(static_argnums=(0, 1))
 def _expect(
-    mesh: Mesh, model: Mixture, blocks: Blocks, warm: Any, key: Array, place: Int[Array, ""]
+    mesh: Mesh, missing: bool, model: Mixture, blocks: Blocks, warm: Any, key: Array, place: Int[Array, ""]
 ) -> tuple[Expectation, Any]:
     @jax.shard_map(mesh=mesh, in_specs=_SPLIT, out_specs=(PartitionSpec(), _SPLIT), check_vma=False)
     def on_each(blocks: Blocks, warm: Any) -> tuple[Expectation, Any]:
         own = jax.random.fold_in(jax.random.wrap_key_data(key), place * mesh.size + jax.lax.axis_index(AXIS))
-        expectation, warm = model.prior.expect(model.emission.density(), blocks, warm, own)
+        expectation, warm = model.prior.expect(model.density(missing), blocks, warm, own)
         return jax.lax.psum(expectation, AXIS), warm
 
     return on_each(blocks, warm)

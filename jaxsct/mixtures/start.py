@@ -18,7 +18,7 @@ from jaxsct.core.limits import MAX_CLASSES
 from jaxsct.core.loop import Result, finish
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.em import fit
-from jaxsct.mixtures.emissions.gaussian import Gaussian
+from jaxsct.mixtures.emissions.gaussian import CovarianceType, Gaussian
 from jaxsct.mixtures.emissions.skew_normal import SkewNormal
 from jaxsct.mixtures.kmeans import kmeans
 from jaxsct.mixtures.mixture import Mixture
@@ -32,24 +32,48 @@ _RELATIVE_FLOOR = 1e-5
 Floor = Float[ArrayLike, "#channels"] | None
 
 
-def gmm(data: Data, classes: int, *, key: PRNGKeyArray, floor: Floor = None) -> Mixture:
+def gmm(
+    data: Data,
+    classes: int,
+    *,
+    key: PRNGKeyArray,
+    floor: Floor = None,
+    covariance_type: CovarianceType = "full",
+) -> Mixture:
     """A Gaussian mixture, ready for `fit`.
 
     `floor` is the smallest variance that a class may have in each channel, in the data's own units.
-    By default it is 1e-5 of the channel's variance.
+    By default it is 1e-5 of the channel's variance. `covariance_type` is `full`, `diag` or `tied`.
     """
-    return _start(data, classes, key, floor, skew=False, settle=False)
+    return _start(data, classes, key, floor, covariance_type, skew=False, settle=False)
 
 
-def sgmm(data: Data, classes: int, *, key: PRNGKeyArray, floor: Floor = None) -> Mixture:
+def sgmm(
+    data: Data,
+    classes: int,
+    *,
+    key: PRNGKeyArray,
+    floor: Floor = None,
+    covariance_type: CovarianceType = "full",
+) -> Mixture:
     """A skew-normal mixture, started from a Gaussian mixture and its classes' sample skewness."""
-    return _start(data, classes, key, floor, skew=True, settle=True)
+    return _start(data, classes, key, floor, covariance_type, skew=True, settle=True)
 
 
-def hmm(data: Data, classes: int, *, key: PRNGKeyArray, floor: Floor = None, skew: bool = False) -> Mixture:
+def hmm(
+    data: Data,
+    classes: int,
+    *,
+    key: PRNGKeyArray,
+    floor: Floor = None,
+    skew: bool = False,
+    covariance_type: CovarianceType = "full",
+) -> Mixture:
     """A hidden Markov model along the data's chains, with Gaussian or skew-normal classes."""
-    model = _start(data, classes, key, floor, skew=skew, settle=skew)
-    return Mixture(model.emission, eqx.filter_jit(Markov.from_weights)(model.prior.weights))
+    model = _start(data, classes, key, floor, covariance_type, skew=skew, settle=skew)
+    chain = eqx.filter_jit(Markov.from_weights)(model.prior.weights)
+    spatial = isinstance(data, Voxels) and data.spatial
+    return Mixture(model.emission, dataclasses.replace(chain, spatial=spatial))
 
 
 def hmrf(
@@ -60,14 +84,15 @@ def hmrf(
     floor: Floor = None,
     skew: bool = False,
     strongest: float = STRONGEST_FIELD,
+    covariance_type: CovarianceType = "full",
 ) -> Mixture:
     """A hidden Markov random field on the data's lattice, started from a fitted Gaussian mixture.
 
     A fit keeps each dependence, times the size of the neighbourhood, below `strongest`.
     """
-    if as_voxels(data).lattice is None:
+    if not as_voxels(data).spatial:
         raise InputError("a random field needs to know each voxel's neighbours: use Voxels.from_volume")
-    model = _start(data, classes, key, floor, skew=skew, settle=True)
+    model = _start(data, classes, key, floor, covariance_type, skew=skew, settle=True)
     field = eqx.filter_jit(Potts.from_weights)(model.prior.weights)
     return Mixture(model.emission, dataclasses.replace(field, strongest=float(strongest)))
 
@@ -97,7 +122,16 @@ def fit_best(
     return finish(jax.tree.map(lambda leaf: leaf[best], results), "EM")
 
 
-def _start(data: Data, classes: int, key: PRNGKeyArray, floor: Floor, *, skew: bool, settle: bool) -> Any:
+def _start(
+    data: Data,
+    classes: int,
+    key: PRNGKeyArray,
+    floor: Floor,
+    covariance_type: CovarianceType,
+    *,
+    skew: bool,
+    settle: bool,
+) -> Any:
     voxels = as_voxels(data)
     if not isinstance(classes, numbers.Integral) or not 1 <= classes <= MAX_CLASSES:
         raise InputError(
@@ -109,13 +143,16 @@ def _start(data: Data, classes: int, key: PRNGKeyArray, floor: Floor, *, skew: b
             raise InputError("the variance floor must be one positive number, or one for each channel")
     if is_concrete(voxels):
         voxels = _host_sample(voxels, int(classes))
-    return _from_sample(Voxels(voxels.values, voxels.weights), int(classes), key, floor, skew, settle)
+    sample = Voxels(voxels.values, voxels.weights, missing=voxels.missing)
+    return _from_sample(sample, int(classes), key, floor, covariance_type, skew, settle)
 
 
 def _host_sample(voxels: Voxels, classes: int) -> Voxels:
     """A sample of one size, so that the start compiles once. It holds `classes` distinct values."""
     values, weights = np.asarray(voxels.values), np.asarray(voxels.weights)
     counted = np.flatnonzero(weights)
+    if voxels.missing and (unseen := np.isnan(values[counted]).all(0)).any():
+        raise InputError(f"channel {unseen.argmax()} is missing in every voxel")
     chosen = counted[_spread_out(len(counted))]
     if len(np.unique(values[chosen[:: max(len(chosen) // 1024, 1)]], axis=0)) < classes:
         _, firsts = np.unique(values[counted], axis=0, return_index=True)
@@ -123,7 +160,7 @@ def _host_sample(voxels: Voxels, classes: int) -> Voxels:
             raise InputError(f"cannot fit {classes} classes to data with only {len(firsts)} distinct values")
         rare = counted[firsts[:classes]]
         chosen = np.concatenate([rare, np.setdiff1d(chosen, rare)])[:_SAMPLE]
-    return Voxels(values[chosen], weights[chosen]).padded(bucket(len(chosen)))
+    return Voxels(values[chosen], weights[chosen], missing=voxels.missing).padded(bucket(len(chosen)))
 
 
 def _spread_out(count: int) -> np.ndarray:
@@ -134,11 +171,21 @@ def _spread_out(count: int) -> np.ndarray:
 
 @eqx.filter_jit
 def _from_sample(
-    voxels: Voxels, classes: int, key: PRNGKeyArray, floor: Floor, skew: bool, settle: bool
+    voxels: Voxels,
+    classes: int,
+    key: PRNGKeyArray,
+    floor: Floor,
+    covariance_type: CovarianceType,
+    skew: bool,
+    settle: bool,
 ) -> Mixture:
     values, weights = jax.lax.stop_gradient((jnp.asarray(voxels.values), jnp.asarray(voxels.weights)))
     if len(values) > _SAMPLE:
         values, weights = values[_spread_out(len(values))], weights[_spread_out(len(values))]
+    if voxels.missing:  # a gap takes its channel's mean, and then its voxel hardly counts
+        seen = ~jnp.isnan(values) & (weights[:, None] > 0)
+        values = jnp.where(seen, values, jnp.nan_to_num(jnp.mean(values, 0, where=seen)))
+        weights *= jnp.where(seen.all(1), 1, 1e-2)
     weights = (weights / weights.sum()).astype(values.dtype)
     # Measured from one of the voxels, a constant channel is exactly zero.
     anchor = values[weights.argmax()]
@@ -152,6 +199,7 @@ def _from_sample(
         anchor + centre.T + centres * jnp.sqrt(variances),
         jnp.broadcast_to(jnp.diag(variances), (classes, len(variances), len(variances))),
         _RELATIVE_FLOOR * variances if floor is None else floor,
+        covariance_type,
     )
     sample = Voxels(points.T + anchor, weights)
     gaussian = rough.maximise(rough.density().statistics(jnp.transpose(sample.values), members))

@@ -115,6 +115,14 @@ def test_progress_changes_nothing_and_compiles_nothing(ensemble, count_compilati
     assert not compiled
 
 
+def test_masked_rows_are_left_out(ensemble):
+    features, labels = skewed(0)
+    masked = np.ma.concatenate([features, np.ma.array(np.full((50, 3), 9.0), mask=np.tile([0, 1, 0], 50))])
+    assert eqx.tree_equal(
+        rusboost(masked, np.append(labels, [False] * 50), key=KEY, **OPTIONS).value, ensemble
+    )
+
+
 def test_an_undersample_is_balanced_distinct_and_fair():
     labels = np.repeat([0, 1, 2], [15, 10, 37])
     rows = jax.device_put(Rows(np.arange(62, dtype=np.uint8)[:, None], labels, np.arange(62.0)))

@@ -22,9 +22,12 @@ def test_any_module_is_a_gate_and_known_parameters_are_recovered(key):
     start = GatedMixture(
         LinearGaussian.spanning(jnp.array([-3.0, 3.0]), 2, 0.2), eqx.nn.Linear(2, 2, key=key)
     )
-    model = jaxsct.fit_gated(
+    result = jaxsct.fit_gated(
         start, data, optax.adam(optax.cosine_decay_schedule(0.1, 800)), key=key, steps=800
-    ).value
+    )
+    model = result.value
+    assert result.converged
+    assert not jaxsct.fit_gated(start, data, optax.adam(1e-3), key=key, steps=100).converged
     np.testing.assert_allclose(model.emission.intercepts, [-5, 5], atol=0.06)
     np.testing.assert_allclose(model.emission.slopes, [[0, 1], [0, -2]], atol=0.06)
     np.testing.assert_allclose(model.emission.sds, [0.5, 1], atol=0.04)

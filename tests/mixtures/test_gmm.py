@@ -53,6 +53,24 @@ def test_twenty_steps_agree_with_scikit_learn(float64, truth, key):
     assert model.bic(data) == pytest.approx(peer.bic(data), rel=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("kind", ["diag", "tied"])
+def test_covariance_types_agree_with_scikit_learn(kind, float64, truth, key):
+    data = draw(truth())
+    start = jaxsct.gmm(data, 3, key=key, covariance_type=kind)
+
+    def packed(matrices):
+        return np.diagonal(matrices, 0, 1, 2) if kind == "diag" else matrices[0]
+
+    given = {"weights_init": start.prior.weights, "means_init": start.emission.means}
+    given["precisions_init"] = packed(np.linalg.inv(start.emission.covariances))
+    peer = GaussianMixture(3, covariance_type=kind, max_iter=10, tol=0, reg_covar=0, **given).fit(data)
+    model = jaxsct.fit(start, data, max_steps=10, tol=0).value
+    np.testing.assert_allclose(model.emission.means, peer.means_, rtol=1e-8)
+    np.testing.assert_allclose(packed(np.asarray(model.emission.covariances)), peer.covariances_, rtol=1e-8)
+    assert model.bic(data) == pytest.approx(peer.bic(data), rel=1e-12)
+
+
 def test_known_parameters_are_recovered_by_the_best_of_several_starts(truth, key):
     result = jaxsct.fit_best(jaxsct.gmm, draw(truth()), 3, key=key, restarts=3)
     order = np.argsort(result.value.emission.means[:, 0])
@@ -183,6 +201,8 @@ def test_bad_settings_are_refused(truth, key):
     data = draw(truth())
     with pytest.raises(InputError, match="from 1 to 127, not 0"):
         jaxsct.gmm(data, 0, key=key)
+    with pytest.raises(InputError, match="one of full, diag, tied, not 'diagonal'"):
+        jaxsct.gmm(data, 3, key=key, covariance_type="diagonal")
     with pytest.raises(InputError, match="floor"):
         jaxsct.gmm(data, 3, key=key, floor=0)
     with pytest.raises(InputError, match="weights must be finite and not negative"):

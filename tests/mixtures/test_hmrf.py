@@ -83,3 +83,25 @@ def test_a_bounded_field_fits_its_trend_to_the_bound(field, key):
     np.testing.assert_allclose(result.value.prior.dependence, 1.2 / 6, rtol=1e-4)
     seen, drawn = result.value.posterior(field).mean(0), sample(result.value.prior, key, field.lattice, 30)
     np.testing.assert_allclose(np.bincount(drawn) / len(drawn), seen, atol=0.03)
+
+
+def test_standard_errors_match_the_spread_of_fits_to_simulated_fields(field, gaussian, key):
+    """The benchmark `mixtures --only coverage` does this with 100 fields."""
+    truth, scores = Mixture(gaussian(), Potts(TREND, DEPENDENCE)), []
+    for seed in range(4):
+        labels = sample(truth.prior, jax.random.key(seed), field.lattice, 30)
+        values = eqx.filter_jit(truth.emission.sample)(jax.random.key(10 + seed), labels)
+        data = Voxels(np.asarray(values), None, field.lattice)
+        fitted = jaxsct.fit(truth, data, key=key).value
+        if not scores:
+            errors = jaxsct.standard_errors(fitted, data, key=key)
+        found, true, sizes = (
+            np.r_[np.ravel(model.emission.means), model.prior.trend[1:], model.prior.dependence]
+            for model in jax.device_get((fitted, truth, errors))
+        )
+        scores.append((found - true) / sizes)
+    assert 0.7 < np.sqrt(np.mean(np.square(scores))) < 1.5
+    with pytest.raises(InputError, match="key="):
+        jaxsct.standard_errors(fitted, data)
+    with pytest.raises(InputError, match="no derivative"):
+        jax.eval_shape(jax.grad(lambda start: jaxsct.fit(start, data, key=key).value.prior.trend[1]), truth)

@@ -3,31 +3,46 @@
 The sequence is cut into lanes, whatever its chains' lengths. Each lane needs the message that the
 lane before it ends with. A Markov chain forgets its past, so a short run over the end of each lane
 nearly always finds that message; full passes repeat until every lane began with the very message that
-its neighbour ended with. After j passes the first j lanes are right, so the result is always exact.
+its neighbour ended with. A chain that does not forget gets its messages from one run along all of it.
 """
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree, Shaped
+from jaxtyping import Array, Int, PyTree, Shaped
 
-from jaxsct.core.blocks import BlockStep, RunningSum, pad_rows, scan_blocks, step_shapes
+from jaxsct.core.blocks import BlockStep, RunningSum, pad_rows, scan_blocks
+from jaxsct.core.implicit import differentiable_fixed_point
 from jaxsct.core.loop import Info, iterate
 
 _SHORTEST_LANE = 256
 _WARM_UP_STEPS = 96
+_MOST_PASSES = 18
+"""One run along the whole sequence costs about as much."""
+
+
+class InOrder(NamedTuple):
+    """An input that is read where it lies. For a single pass, that is quicker than `to_lanes`."""
+
+    rows: Shaped[Array, "voxels *rest"]
 
 
 def lane_count(voxels: int, most: int) -> int:
     return min(most, 1 << max(voxels // _SHORTEST_LANE, 1).bit_length() - 1)
 
 
-def to_lanes(
-    rows: Shaped[Array, "voxels *rest"], lanes: int, fill: Any = 0
-) -> Shaped[Array, "steps *rest lanes"]:
+def lane_places(voxels: int, lanes: int) -> Int[Array, "steps lanes"]:
+    """Where in the sequence each step of each lane is. Those from `voxels` on are padding."""
+    steps = -(-voxels // lanes)
+    return jnp.arange(steps, dtype=jnp.int32)[:, None] + steps * jnp.arange(lanes, dtype=jnp.int32)
+
+
+def to_lanes(rows: Shaped[Array, "voxels *rest"], lanes: int) -> Shaped[Array, "steps *rest lanes"]:
     steps = -(-len(rows) // lanes)
-    return jnp.moveaxis(pad_rows(rows, lanes * steps, fill).reshape(lanes, steps, *rows.shape[1:]), 0, -1)
+    return jnp.moveaxis(pad_rows(rows, lanes * steps).reshape(lanes, steps, *rows.shape[1:]), 0, -1)
 
 
 def from_lanes(array: Shaped[Array, "steps *rest lanes"], voxels: int) -> Shaped[Array, "voxels *rest"]:
@@ -35,33 +50,155 @@ def from_lanes(array: Shaped[Array, "steps *rest lanes"], voxels: int) -> Shaped
 
 
 def scan_lanes(
-    step: BlockStep, guess: Shaped[Array, "*message lanes"], inputs: PyTree, *, reverse: bool = False
+    step: BlockStep,
+    guess: Shaped[Array, "*message lanes"],
+    inputs: PyTree,
+    *,
+    reverse: bool = False,
+    rows: int | None = None,
 ) -> tuple[PyTree, PyTree]:
     """`scan_blocks` as if the lanes ran one after another: the sum of the terms, and the outputs.
 
-    `step` must ignore its message at the first voxel (or in reverse, the last) of the sequence.
+    `step` must ignore its message at the first voxel (or in reverse, the last) of the sequence, and is
+    handed arbitrary values for the padding of an `InOrder`. The outputs are in lanes, or are so many `rows`.
     """
-    steps, lanes = len(jax.tree.leaves(inputs)[0]), guess.shape[-1]
+    lanes = guess.shape[-1]
     if lanes == 1:
-        return scan_blocks(step, guess, inputs, reverse=reverse)[1:]
-    _, term, output = step_shapes(step, guess, inputs)
-    outputs = jax.tree.map(lambda like: jnp.zeros((steps, *like.shape), like.dtype), output)
+        return _one_pass(step, guess, inputs, reverse, rows)[1:]
 
-    def advance(done: Array, state: tuple[Array, RunningSum, PyTree]) -> tuple[Array, RunningSum, PyTree]:
-        index = steps - 1 - done if reverse else done
-        message, term, output = step(state[0], jax.tree.map(lambda array: array[index], inputs))
-        outputs = jax.tree.map(lambda old, new: old.at[index].set(new), state[2], output)
-        return message, state[1].add(term), outputs
+    def converted(width: int) -> Any:
+        example = jax.eval_shape(lambda: (guess[..., :width], _read(inputs, 0, 0, width)))
+        return eqx.filter_closure_convert(step, *example)
 
-    def one_pass(state: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Info]:
-        first, incoming, _, outputs = state
-        outgoing, running, outputs = jax.lax.fori_loop(first, steps, advance, (incoming, zero, outputs))
+    alone = converted(1) if lanes >= _MOST_PASSES else None
+    return _settled((converted(lanes), inputs), alone, guess, reverse=reverse, rows=rows)[1:]
+
+
+def _is_in_order(node: Any) -> bool:
+    return isinstance(node, InOrder)
+
+
+def _steps(inputs: PyTree) -> int:
+    return next(len(leaf) for leaf in jax.tree.leaves(inputs, _is_in_order) if not _is_in_order(leaf))
+
+
+def _read(inputs: PyTree, index: Array | int, first_lane: Array | int, width: int) -> PyTree:
+    places = (first_lane + jnp.arange(width)) * _steps(inputs) + index
+
+    def read(leaf: Any) -> Array:
+        if _is_in_order(leaf):
+            return jnp.moveaxis(leaf.rows.at[places].get(mode="clip"), 0, -1)
+        return jax.lax.dynamic_slice_in_dim(leaf[index], first_lane, width, -1)
+
+    return jax.tree.map(read, inputs, is_leaf=_is_in_order)
+
+
+def _one_pass(
+    step: BlockStep, incoming: Array, inputs: PyTree, reverse: bool, rows: int | None
+) -> tuple[Array, PyTree, PyTree]:
+    """A pass that JAX can differentiate: what each lane is handed by its neighbour, the sum, the outputs."""
+    lanes = incoming.shape[-1]
+    inputs = jax.tree.map(
+        lambda x: to_lanes(x.rows, lanes) if _is_in_order(x) else x, inputs, is_leaf=_is_in_order
+    )
+    outgoing, total, outputs = scan_blocks(step, incoming, inputs, reverse=reverse)
+    outputs = outputs if rows is None else jax.tree.map(lambda each: from_lanes(each, rows), outputs)
+    return jnp.roll(outgoing, -1 if reverse else 1, axis=-1), total, outputs
+
+
+@eqx.filter_custom_jvp
+def _settled(
+    recursion: tuple[BlockStep, PyTree],
+    alone: BlockStep | None,
+    guess: Array,
+    *,
+    reverse: bool,
+    rows: int | None,
+) -> tuple[Array, PyTree, PyTree]:
+    """The messages with which the lanes begin, the sum and the outputs. `alone` is the step of one lane."""
+    step, inputs = recursion
+    steps, lanes = _steps(inputs), guess.shape[-1]
+    _, term, output = jax.eval_shape(lambda: step(guess, _read(inputs, 0, 0, lanes)))
+
+    def empty(like: Any) -> Array:
+        return jnp.zeros((steps, *like.shape) if rows is None else (rows, *like.shape[:-1]), like.dtype)
+
+    def write(index: Array, whole: Array, part: Array) -> Array:
+        if rows is None:
+            return whole.at[index].set(part)
+        places = whole.at[jnp.arange(lanes) * steps + index]
+        return places.set(
+            jnp.moveaxis(part, -1, 0), mode="drop", unique_indices=True, wrap_negative_indices=False
+        )
+
+    def index(done: Array) -> Array:
+        return steps - 1 - done if reverse else done
+
+    # An `InOrder` is read a step ahead, and kept flat. XLA would else spread its layout, and not vectorise.
+    def fetch(done: Array) -> PyTree:
+        return jax.tree.map(jnp.ravel, _read(inputs, index(done), 0, lanes))
+
+    def advance(done: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+        message, running, outputs, fetched = state
+
+        def choose(given: Any, flat: Array, now: Array) -> Array:
+            return flat.reshape(now.shape) if _is_in_order(given) else now
+
+        now = jax.tree.map(
+            choose, inputs, fetched, _read(inputs, index(done), 0, lanes), is_leaf=_is_in_order
+        )
+        message, term, output = step(message, now)
+        outputs = jax.tree.map(functools.partial(write, index(done)), outputs, output)
+        return message, running.add(term), outputs, fetch(done + 1)
+
+    def next_pass(state: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Info]:
+        passes, incoming, _, outputs = state
+        first = jnp.where(passes == 0, steps - _WARM_UP_STEPS, 0)
+        if alone is not None:
+            incoming = _in_turn(alone, incoming, inputs, passes == _MOST_PASSES, reverse)
+        begun = incoming, zero, outputs, fetch(first)
+        outgoing, running, outputs, _ = jax.lax.fori_loop(first, steps, advance, begun)
         handed = jnp.roll(outgoing, -1 if reverse else 1, axis=-1)
         change = (jnp.abs(handed - incoming) / (1 + jnp.abs(handed))).max()
-        settled = (first == 0) & (change < 100 * jnp.finfo(change.dtype).eps)
-        return (jnp.zeros_like(first), handed, running, outputs), Info(change, done=settled)
+        settled = (passes > 0) & (change < 100 * jnp.finfo(change.dtype).eps)
+        return (passes + 1, handed, running, outputs), Info(change, done=settled)
 
     zero = RunningSum.zeros_like(term)
-    start = jnp.array(steps - _WARM_UP_STEPS), guess, zero, outputs
-    _, _, running, outputs = iterate(one_pass, start, None, max_steps=lanes + 2).value
-    return running.total, outputs
+    start = jnp.zeros((), jnp.int32), guess, zero, jax.tree.map(empty, output)
+    _, incoming, running, outputs = iterate(next_pass, start, None, max_steps=_MOST_PASSES + 1).value
+    return incoming, running.total, outputs
+
+
+def _in_turn(step: BlockStep, incoming: Array, inputs: PyTree, wanted: Array, reverse: bool) -> Array:
+    """If `wanted`, the exact messages, by running one lane after another."""
+    steps, lanes = _steps(inputs), incoming.shape[-1]
+
+    def run_lane(done: Array, incoming: Array) -> Array:
+        lane = lanes - 1 - done if reverse else done
+
+        def advance(done: Array, message: Array) -> Array:
+            return step(message, _read(inputs, steps - 1 - done if reverse else done, lane, 1))[0]
+
+        message = jax.lax.fori_loop(0, steps, advance, incoming[..., lane, None])
+        return incoming.at[..., lane + (-1 if reverse else 1)].set(message[..., 0])
+
+    # Not a `cond`, which under `vmap` would always run.
+    return jax.lax.fori_loop(0, wanted * (lanes - 1), run_lane, incoming)
+
+
+@_settled.def_jvp
+def _settled_tangent(primals: Any, tangents: Any, *, reverse: bool, rows: int | None) -> tuple[Any, Any]:
+    """The messages are a fixed point of a pass, so the implicit function theorem gives their derivative."""
+    messages = _settled(*primals, reverse=reverse, rows=rows)[0]
+
+    def handed(incoming: Array, recursion: tuple[BlockStep, PyTree]) -> Array:
+        return _one_pass(recursion[0], incoming, recursion[1], reverse, None)[0]
+
+    def last_pass(recursion: tuple[BlockStep, PyTree]) -> tuple[Array, PyTree, PyTree]:
+        tol = jnp.asarray(100 * jnp.finfo(messages.dtype).eps)
+        incoming = differentiable_fixed_point(
+            handed, messages, recursion, max_steps=messages.shape[-1], tol=tol
+        )
+        return incoming, *_one_pass(recursion[0], incoming, recursion[1], reverse, rows)[1:]
+
+    return eqx.filter_jvp(last_pass, primals[:1], tangents[:1])

@@ -5,7 +5,7 @@ backward pass needs only those, because the posterior of a voxel and of the tran
 next voxel's posterior pulled back through the prediction step: one vector-Jacobian product.
 """
 
-import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,45 +15,64 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxsct.core.blocks import matmul
-from jaxsct.mixtures.chains.lanes import scan_lanes, to_lanes
-from jaxsct.mixtures.probabilities import IMPOSSIBLE, normalise
+from jaxsct.core.tracing import array_module, is_concrete
+from jaxsct.mixtures.chains.lanes import InOrder, lane_places, scan_lanes, to_lanes
+from jaxsct.mixtures.probabilities import IMPOSSIBLE, largest, safe_log
 
 Message = Float[Array, "classes lanes"]
 Lanes = Float[Array, "steps classes lanes"]
+Prediction = Callable[[Float[Array, "classes classes"], Message], Message]
+"""From the log-transition and a voxel's log-probabilities, those of the next voxel."""
 SMALLEST_TRANSITION = 1e-12
 """From this up, a class whose scaled probability underflows is refilled at the next step."""
 
 
 class Links(NamedTuple):
-    """Where each voxel stands in its chain."""
+    """Where each voxel stands in its chain. The padding after the last is made of chains of one."""
 
     starts: Bool[Array, "steps lanes"]
     ends: Bool[Array, "steps lanes"]
+    real: Bool[Array, "steps lanes"]
     places: Int[Array, "steps lanes"]
 
     @classmethod
-    def build(cls, starts: Bool[Array, " voxels"], lanes: int) -> "Links":
-        starts = starts.at[0].set(True)
-        places = to_lanes(jnp.arange(len(starts)), lanes)
-        return cls(to_lanes(starts, lanes, True), to_lanes(jnp.roll(starts, -1), lanes, True), places)
+    def build(cls, voxels: int, lanes: int, starts: Bool[Array, " voxels"] | None) -> "Links":
+        places = lane_places(voxels, lanes)
+        first, last = (places == 0) | (places >= voxels), places >= voxels - 1
+        if starts is not None:
+            first, last = first | to_lanes(starts, lanes), last | to_lanes(jnp.roll(starts, -1), lanes)
+        return cls(first, last, places < voxels, places)
 
 
 class Chain(eqx.Module):
-    """A chain's parameters in logarithms, and its prediction step in scaled probabilities."""
+    """A chain's parameters, in logarithms."""
 
     log_initial: Float[Array, " classes"]
     log_transition: Float[Array, "classes classes"]
-
-    def predict(self, filtered: Message, places: Int[Array, " lanes"]) -> Message:
-        """The log-probabilities of the next voxel's classes, from this one's."""
-        return jnp.log(matmul(jnp.exp(self.log_transition).T, jnp.exp(filtered)))
-
-
-class SparseChain(Chain):
+    sparse: bool | Bool[Array, ""]
     """With zero transitions a class may fall below 1e-38 and matter later, so sums stay in logarithms."""
 
-    def predict(self, filtered: Message, places: Int[Array, " lanes"]) -> Message:
-        return jax.nn.logsumexp(filtered[:, None] + self.log_transition[..., None], axis=0)
+    @classmethod
+    def of(cls, initial: Array, transition: Array, sparse: bool | None = None) -> "Chain":
+        if sparse is None:
+            small = array_module(transition).asarray(transition).min() < SMALLEST_TRANSITION / 2
+            return cls(safe_log(initial), safe_log(transition), bool(small) if is_concrete(small) else small)
+        return cls(safe_log(initial), safe_log(transition), sparse)
+
+    def with_prediction(self, use: Callable[[Prediction], Any], places: Int[Array, " lanes"]) -> Any:
+        """`use` of the prediction step that suits this chain."""
+        if isinstance(self.sparse, bool):
+            return use(_predict_in_logarithms if self.sparse else _predict_scaled)
+        return jax.lax.cond(self.sparse, lambda: use(_predict_in_logarithms), lambda: use(_predict_scaled))
+
+
+def _predict_scaled(log_transition: Array, filtered: Message) -> Message:
+    transition = jnp.exp(jnp.maximum(log_transition, 1.5 * math.log(SMALLEST_TRANSITION)))
+    return jnp.log(matmul(transition.T, jnp.exp(filtered)))
+
+
+def _predict_in_logarithms(log_transition: Array, filtered: Message) -> Message:
+    return jax.nn.logsumexp(filtered[:, None] + log_transition[..., None], axis=0)
 
 
 class MappedChain(Chain):
@@ -61,23 +80,39 @@ class MappedChain(Chain):
 
     carry: Callable[[Array, Array], Array]
 
-    def predict(self, filtered: Message, places: Int[Array, " lanes"]) -> Message:
-        carried = self.carry(jnp.exp(filtered[:, 0]), places[0] + 1)
-        return jnp.log(jnp.maximum(carried, 1e-30))[:, None]
+    def with_prediction(self, use: Callable[[Prediction], Any], places: Int[Array, " lanes"]) -> Any:
+        def predict(_: Array, filtered: Message) -> Message:
+            return jnp.log(jnp.maximum(self.carry(jnp.exp(filtered[:, 0]), places[0] + 1), 1e-30))[:, None]
+
+        return use(predict)
+
+
+def observe(chain: Chain, predicted: Message, given: Message, link: Links) -> tuple[Message, Array]:
+    """The prediction times the likelihoods, in logarithms shifted to a peak of 0; and that shift.
+
+    The likelihoods' own peak is taken out first, so that an outlier cannot swamp the prediction.
+    """
+    given = jnp.maximum(given, IMPOSSIBLE)
+    best = largest(given)
+    joint = jnp.where(link.starts, chain.log_initial[:, None], predicted) + (given - best)
+    peak = largest(joint)
+    return jnp.maximum(joint - peak, IMPOSSIBLE), best + peak
 
 
 def filter_forward(
-    chain: Chain, log_likelihoods: Callable[[Any], Message], observed: PyTree, links: Links
+    chain: Chain,
+    observed: PyTree,
+    links: Links,
+    log_likelihoods: Callable[[Any], Message] = lambda given: given,
 ) -> tuple[Float[Array, ""], Lanes]:
-    """The log-likelihood, and each voxel's log-probabilities given those up to it, shifted to a peak of 0."""
+    """The log-likelihood, and each voxel's log-probabilities given the voxels up to it."""
 
     def step(predicted: Message, inputs: tuple[Any, Links]) -> tuple[Message, Array, Message]:
         observed, link = inputs
-        joint = jnp.where(link.starts, chain.log_initial[:, None], predicted) + log_likelihoods(observed)
-        peak = jax.lax.stop_gradient(joint.max(0))
-        filtered = jnp.maximum(joint - peak, IMPOSSIBLE)
-        log_total = jnp.log(jnp.exp(filtered).sum(0))
-        return chain.predict(filtered, link.places) - log_total, (peak + log_total).sum(), filtered
+        joint, shift = observe(chain, predicted, log_likelihoods(observed), link)
+        log_total = jnp.log(jnp.exp(joint).sum(0))
+        following = chain.with_prediction(lambda predict: predict(chain.log_transition, joint), link.places)
+        return following - log_total, jnp.where(link.real, shift + log_total, 0).sum(), joint - log_total
 
     uniform = jnp.zeros((len(chain.log_initial), links.starts.shape[1]), chain.log_initial.dtype)
     return scan_lanes(step, uniform, (observed, links))
@@ -96,38 +131,44 @@ def smooth_backward(
     links: Links,
     observed: PyTree = None,
     use: Callable[[Any, Message], tuple[PyTree, PyTree]] = lambda _, posterior: (None, posterior),
+    rows: int | None = None,
 ) -> tuple[Counts, PyTree, PyTree]:
     """The expected counts, and the sum and the stack of the two things that `use` makes of each posterior."""
 
     def step(following: Message, inputs: tuple[Message, Links, Any]) -> tuple[Message, PyTree, PyTree]:
         filtered, link, observed = inputs
 
-        def predict(log_transition: Array, filtered: Message) -> Message:
-            return dataclasses.replace(chain, log_transition=log_transition).predict(filtered, link.places)
+        def pull_back(predict: Prediction) -> tuple[Array, Message]:
+            return jax.vjp(predict, chain.log_transition, filtered)[1](jnp.where(link.ends, 0, following))
 
-        _, pull_back = jax.vjp(predict, chain.log_transition, filtered)
-        pairs, pulled = pull_back(jnp.where(link.ends, 0, following))
+        pairs, pulled = chain.with_prediction(pull_back, link.places)
         posterior = jnp.where(link.ends, jnp.exp(filtered), jnp.maximum(pulled, 0))
         posterior *= 1 / posterior.sum(0)
         term, output = use(observed, posterior)
-        counts = Counts(jnp.where(link.starts, posterior, 0).sum(1), pairs)
+        counts = Counts(jnp.where(link.starts & link.real, posterior, 0).sum(1), pairs)
         return posterior, (counts, term), output
 
-    (counts, total), outputs = scan_lanes(
-        step, normalise(filtered[0])[0], (filtered, links, observed), reverse=True
-    )
+    classes, lanes = len(chain.log_initial), links.starts.shape[1]
+    uniform = jnp.full((classes, lanes), 1 / classes, chain.log_initial.dtype)
+    (counts, total), outputs = scan_lanes(step, uniform, (filtered, links, observed), reverse=True, rows=rows)
     return counts, total, outputs
 
 
-def infer(chain: Chain, log_likelihoods: Lanes, links: Links) -> tuple[Float[Array, ""], Lanes, Lanes]:
-    """The log-likelihood, which `grad` and `hessian` can differentiate, the posteriors and the filter."""
-    total, filtered = filter_forward(chain, lambda given: given, log_likelihoods, links)
-    counts, _, posteriors = smooth_backward(chain, filtered, links)
+def infer(
+    chain: Chain, log_likelihoods: Lanes | InOrder, links: Links
+) -> tuple[Float[Array, ""], Array, Array]:
+    """The log-likelihood, the posteriors and the filter, both laid out as the log-likelihoods are."""
+    given = log_likelihoods.rows if isinstance(log_likelihoods, InOrder) else log_likelihoods
+    rows = len(given) if isinstance(log_likelihoods, InOrder) else None
+    total, filtered = filter_forward(chain, log_likelihoods, links)
+    counts, _, (posteriors, filtered) = smooth_backward(
+        chain, filtered, links, filtered, lambda logs, posterior: (None, (posterior, jnp.exp(logs))), rows
+    )
     if links.starts.shape[1] > 1:
-        # The passes over the lanes have no reverse derivative, but Fisher's identity gives it.
-        parameters = chain.log_initial, chain.log_transition, log_likelihoods
+        # Fisher's identity gives the gradient far sooner than the derivative of the passes does.
+        parameters = chain.log_initial, chain.log_transition, given
         total = _with_gradients(total, parameters, (*counts, posteriors))
-    return total, posteriors, jax.nn.softmax(filtered, axis=1)
+    return total, posteriors, filtered
 
 
 @jax.custom_jvp

@@ -15,7 +15,8 @@ class Density(eqx.Module):
     """An emission prepared for evaluation: all that does not depend on the voxels, computed once."""
 
     @abc.abstractmethod
-    def log_likelihoods(self, values: Float[Array, "channels voxels"]) -> Float[Array, "classes voxels"]: ...
+    def log_likelihoods(self, values: Float[Array, "channels voxels"]) -> Float[Array, "classes voxels"]:
+        """The log-density of each voxel's values in each class."""
 
     def statistics(
         self, values: Float[Array, "channels voxels"], posterior: Float[Array, "classes voxels"]
@@ -36,6 +37,7 @@ class Emission(eqx.Module):
         """The numbers of classes and of channels."""
 
     def density(self) -> Density:
+        """What evaluates the classes on blocks of voxels."""
         raise lacks(self, "density")
 
     def maximise(self, statistics: Float[Array, "classes statistics"]) -> Self:
@@ -58,7 +60,12 @@ class Emission(eqx.Module):
         """Each class's distribution of the first channel, given the others."""
         raise lacks(self, "conditional")
 
+    def incomplete(self) -> "Emission":
+        """The same distributions, with a `density` and a `conditional` that read NaN as a missing channel."""
+        raise lacks(self, "incomplete", "data with missing channels")
+
     def sample(self, key: PRNGKeyArray, labels: Int[Array, " voxels"]) -> Float[Array, "voxels channels"]:
+        """Values for voxels of these classes."""
         raise lacks(self, "sample")
 
     def unconstrained(self) -> PyTree:
@@ -66,6 +73,7 @@ class Emission(eqx.Module):
         raise lacks(self, "unconstrained")
 
     def with_unconstrained(self, parameters: Any) -> Self:
+        """The emission with these values of `unconstrained()`."""
         raise lacks(self, "with_unconstrained")
 
 

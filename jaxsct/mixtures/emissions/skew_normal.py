@@ -23,6 +23,7 @@ from jaxsct.mixtures.emissions.gaussian import (
     outer,
     per_voxel,
 )
+from jaxsct.mixtures.emissions.incomplete import Incomplete
 from jaxsct.mixtures.emissions.truncated import truncated_normal
 from jaxsct.mixtures.predictive import SkewedNormal
 
@@ -99,18 +100,30 @@ class SkewNormal(Emission):
         inverse_roots = matmul(axes * jax.lax.rsqrt(eigenvalues)[:, None], axes.mT)
         return matmul(inverse_roots, self.skews[..., None])[..., 0] / self.density().latent_sds
 
+    @property
+    def _symmetric(self) -> Gaussian:
+        """N(μ, Σ), whose covariances are full whatever the type of Γ."""
+        return Gaussian(self.base.means, self.scale_matrices, self.base.floor)
+
+    def incomplete(self) -> Incomplete:
+        origin, (rows, columns), t = self.base.origin(), self._symmetric.pairs(), 1 + self.shape[1]
+        loadings = jnp.pad(self.skews, [(0, 0), (0, 1)], constant_values=1)
+        covariances = jnp.pad(self.base.covariances, [(0, 0), (0, 1), (0, 1)]) + outer(loadings)
+        pairs = (*rows, *range(t + 1)), (*columns, *[t] * (t + 1))
+        return Incomplete(origin, jnp.pad(self.base.means - origin, [(0, 0), (0, 1)]), covariances, pairs)
+
     def density(self) -> SkewNormalDensity:
         origin, whitening = self.base.origin(), self.base.whitening()
         whitened = matmul(whitening, self.skews[..., None])
         latent_sds = jax.lax.rsqrt(1 + (whitened**2).sum(1))
         slopes = latent_sds * matmul(whitening.mT, whitened)[..., 0]
         intercepts = (slopes * (origin - self.base.means)).sum(1, keepdims=True)
-        symmetric = Gaussian(self.base.means, self.scale_matrices, self.base.floor).density(origin)
+        symmetric = self._symmetric.density(origin)
         return SkewNormalDensity(symmetric, jnp.concatenate([intercepts, slopes], 1), latent_sds)
 
     def maximise(self, statistics: Float[Array, "classes statistics"]) -> Self:
         """The least-squares regression of x on 1 and |t| gives μ, δ and Γ at once."""
-        offsets, covariances = self.base.moments(statistics)
+        offsets, covariances = self._symmetric.moments(statistics)
         latent = per_voxel(statistics)[:, -self.shape[1] - 2 :]
         mean, cross, square = latent[:, :1], latent[:, 1:-1], latent[:, -1:]
         variance = jnp.maximum(square - mean**2, 1e-6)

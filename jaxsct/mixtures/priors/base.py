@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jaxsct.core.blocks import block_size, to_blocks
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures.emissions.base import Density, Emission, lacks
 from jaxsct.mixtures.voxels import Voxels
@@ -28,11 +29,12 @@ class Blocks(NamedTuple):
         return density.log_likelihoods(self.values) * self.weights
 
     def log_likelihoods(self, density: Density) -> Float[Array, "blocks classes voxels"]:
+        """`tempered` of every block."""
         return jax.lax.map(lambda block: block.tempered(density), self)
 
 
 class Expectation(NamedTuple):
-    """What an E-step sums over the voxels."""
+    """What an E-step sums: the log-likelihood, and the statistics of the emission and of the prior."""
 
     log_likelihood: Float[Array, ""]
     emission: Float[Array, "classes statistics"]
@@ -57,12 +59,18 @@ class LabelPrior(eqx.Module):
         return emission.density()
 
     def log_likelihood(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
+        """The logarithm of the data's probability, summed over all labels."""
         raise lacks(self, "log_likelihood")
 
     def posterior(
         self, density: Density, voxels: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "voxels classes"]:
+        """Each voxel's class probabilities, given all the data."""
         raise lacks(self, "posterior")
+
+    def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
+        """The most probable labels of all the voxels together."""
+        raise lacks(self, "viterbi")
 
     def predict(
         self, emission: Emission, features: Voxels, key: PRNGKeyArray | None
@@ -71,8 +79,12 @@ class LabelPrior(eqx.Module):
         return self.posterior(emission.marginal().density(), features, key).T
 
     def arrange(self, voxels: Voxels) -> Blocks:
-        """The voxels in the layout that the E-step works on. A fit calls this once."""
-        raise lacks(self, "arrange", "EM")
+        """The voxels in the layout that the E-step works on. A fit calls this once.
+
+        By default they keep their order, in blocks that fit the cache; the last is padded with weight 0.
+        """
+        size = block_size(len(voxels.values), floats_per_voxel(voxels, self.classes))
+        return Blocks(*jax.tree.map(lambda rows: to_blocks(rows, size), (voxels.values, voxels.weights)))
 
     def start(self, density: Density, blocks: Blocks) -> Any:
         """What one E-step hands to the next, such as a sampler's labels."""
@@ -85,6 +97,7 @@ class LabelPrior(eqx.Module):
         raise lacks(self, "expect", "EM")
 
     def maximise(self, expectation: Expectation) -> Self:
+        """The M-step, from what `expect` summed."""
         raise lacks(self, "maximise", "EM")
 
     def split(self, donor: Int[Array, ""], emptied: Int[Array, ""]) -> Self:
@@ -92,6 +105,7 @@ class LabelPrior(eqx.Module):
         return self
 
     def sample(self, key: PRNGKeyArray, where: int | Lattice) -> Int[Array, " voxels"]:
+        """Labels for so many voxels, or for those of a lattice."""
         raise lacks(self, "sample")
 
     def unconstrained(self) -> PyTree:
@@ -99,10 +113,15 @@ class LabelPrior(eqx.Module):
         raise lacks(self, "unconstrained")
 
     def with_unconstrained(self, parameters: Any) -> Self:
+        """The prior with these values of `unconstrained()`."""
         raise lacks(self, "with_unconstrained")
+
+    def degrees_of_freedom(self) -> int | Int[Array, ""]:
+        """The number of parameters that a fit estimates, for `bic`."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.unconstrained()))
 
 
 def floats_per_voxel(voxels: Voxels, classes: int) -> int:
     """Roughly what an E-step holds of each voxel: its monomials, and a few numbers a class."""
     channels = voxels.values.shape[1]
-    return (channels + 1) * (channels + 2) // 2 + 3 * classes
+    return (channels + 1) * (channels + 2) // 2 + classes * (3 + voxels.missing * channels**2)

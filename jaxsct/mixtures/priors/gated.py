@@ -6,8 +6,9 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxsct.core.errors import InputError
 from jaxsct.mixtures.emissions.base import Density, Emission
 from jaxsct.mixtures.priors.base import LabelPrior
 from jaxsct.mixtures.probabilities import normalise
@@ -40,13 +41,18 @@ class Gated(LabelPrior):
     def density(self, emission: Emission) -> Density:
         return _GivenFeatures(emission)
 
+    def _logits(self, features: Voxels) -> Float[Array, "voxels classes"]:
+        if features.missing:
+            raise InputError("a gate needs every channel of a voxel, so none may be missing")
+        return jax.vmap(self.gate)(jnp.asarray(features.values))
+
     def predict(
         self, emission: Emission, features: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "classes voxels"]:
-        return normalise(jax.vmap(self.gate)(jnp.asarray(features.values)).T)[0]
+        return normalise(self._logits(features).T)[0]
 
     def _classify(self, density: Density, voxels: Voxels) -> tuple[Float[Array, "classes voxels"], Array]:
-        log_priors = jax.nn.log_softmax(jax.vmap(self.gate)(jnp.asarray(voxels.values)[:, 1:]))
+        log_priors = jax.nn.log_softmax(self._logits(voxels.features))
         return normalise(log_priors.T + density.log_likelihoods(jnp.transpose(voxels.values)))
 
     def log_likelihood(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
@@ -56,6 +62,9 @@ class Gated(LabelPrior):
         self, density: Density, voxels: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "voxels classes"]:
         return self._classify(density, voxels)[0].T
+
+    def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
+        return self.posterior(density, voxels, None).argmax(1)
 
     def unconstrained(self) -> Any:
         return eqx.filter(self.gate, eqx.is_inexact_array)

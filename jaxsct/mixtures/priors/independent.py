@@ -4,13 +4,14 @@ from typing import Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsct.core.blocks import block_size, from_blocks, sum_blocks, to_blocks
+from jaxsct.core.blocks import from_blocks, sum_blocks
 from jaxsct.core.checks import inexact
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures.emissions.base import Density
-from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_per_voxel
+from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior
 from jaxsct.mixtures.probabilities import (
     check_distributions,
     from_logits,
@@ -34,12 +35,9 @@ class Independent(LabelPrior):
     def check(self) -> None:
         check_distributions(self.weights, "the class weights")
 
-    def arrange(self, voxels: Voxels) -> Blocks:
-        size = block_size(len(voxels.values), floats_per_voxel(voxels, self.classes))
-        return Blocks(*jax.tree.map(lambda rows: to_blocks(rows, size), (voxels.values, voxels.weights)))
-
     def _classify(self, density: Density, block: Blocks) -> tuple[Float[Array, "classes voxels"], Array]:
-        return normalise(density.log_likelihoods(block.values) + safe_log(self.weights)[:, None])
+        log_likelihoods = jnp.where(block.weights > 0, density.log_likelihoods(block.values), 0)
+        return normalise(log_likelihoods + safe_log(self.weights)[:, None])
 
     def expect(
         self, density: Density, blocks: Blocks, warm: None, key: PRNGKeyArray
@@ -67,6 +65,9 @@ class Independent(LabelPrior):
     ) -> Float[Array, "voxels classes"]:
         blocks = jax.lax.map(lambda block: self._classify(density, block)[0], self.arrange(voxels))
         return from_blocks(blocks)[: len(voxels.values)]
+
+    def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
+        return self.posterior(density, voxels, None).argmax(1)
 
     def sample(self, key: PRNGKeyArray, where: int | Lattice) -> Int[Array, " voxels"]:
         count = len(where.sites) if isinstance(where, Lattice) else where

@@ -5,13 +5,15 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from jaxsct.core.blocks import block_size
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
+from jaxsct.core.implicit import without_derivatives
 from jaxsct.lattice import Lattice
-from jaxsct.mixtures.chains.forward_backward import is_sparse, lanes_for, sample_path
-from jaxsct.mixtures.chains.lanes import from_lanes, to_lanes
+from jaxsct.mixtures.chains.forward_backward import sample_path
+from jaxsct.mixtures.chains.lanes import from_lanes, lane_count, to_lanes
 from jaxsct.mixtures.chains.passes import (
     SMALLEST_TRANSITION,
     Chain,
@@ -19,14 +21,14 @@ from jaxsct.mixtures.chains.passes import (
     Lanes,
     Links,
     Message,
-    SparseChain,
     filter_forward,
     infer,
     smooth_backward,
 )
+from jaxsct.mixtures.chains.paths import best_path
 from jaxsct.mixtures.emissions.base import Density
 from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_per_voxel
-from jaxsct.mixtures.probabilities import check_distributions, from_logits, halve, safe_log, to_logits
+from jaxsct.mixtures.probabilities import check_distributions, from_logits, halve, to_logits
 from jaxsct.mixtures.voxels import Voxels
 
 
@@ -38,17 +40,21 @@ class Markov(LabelPrior):
 
     initial: Float[Array, " classes"]
     transition: Float[Array, "classes classes"]
-    sparse: bool = eqx.field(static=True)
-    """Whether some transitions may be zero, which needs slower sums in logarithms."""
+    sparse: bool | None = eqx.field(static=True)
+    """False promises that no transition is zero, which compiles sooner. By default each call looks."""
+    spatial: bool = eqx.field(static=True, default=False)
+    """Whether the chains are those of a volume. Data without a lattice is then refused."""
 
-    def __init__(self, initial: ArrayLike, transition: ArrayLike, sparse: bool | None = None) -> None:
+    def __init__(
+        self, initial: ArrayLike, transition: ArrayLike, sparse: bool | None = None, spatial: bool = False
+    ) -> None:
         self.initial, self.transition = inexact(initial), inexact(transition)
         if self.initial.ndim != 1 or self.transition.shape != self.initial.shape * 2:
             raise InputError(
                 "initial and transition need the shapes [classes] and [classes, classes],"
                 f" not {list(self.initial.shape)} and {list(self.transition.shape)}"
             )
-        self.sparse = is_sparse(self.transition) if sparse is None else sparse
+        self.sparse, self.spatial = sparse, spatial
         self.check()
 
     @classmethod
@@ -67,33 +73,38 @@ class Markov(LabelPrior):
         check_distributions(self.transition, "the transition matrix")
 
     def _chain(self) -> Chain:
-        if self.sparse:
-            return SparseChain(safe_log(self.initial), safe_log(self.transition))
-        return Chain(safe_log(self.initial), jnp.log(jnp.maximum(self.transition, SMALLEST_TRANSITION**2)))
+        return Chain.of(self.initial, self.transition, self.sparse)
+
+    def _with(self, initial: Array, transition: Array) -> Self:
+        return eqx.tree_at(lambda old: (old.initial, old.transition), self, (initial, transition))
 
     def arrange(self, voxels: Voxels) -> Blocks:
-        count = len(voxels.values)
-        lanes = lanes_for(self._chain(), count, floats_per_voxel(voxels, self.classes))
+        if self.spatial and voxels.lattice is None:
+            raise InputError(
+                "this HMM runs along the chains of a volume, which a plain array has lost: pass Voxels, such "
+                "as data.features, or Voxels.concatenate([array]) if the array really is one sequence"
+            )
+        count, starts = len(voxels.values), voxels.lattice and jnp.asarray(voxels.lattice.starts)
+        lanes = lane_count(count, block_size(count, 4 * floats_per_voxel(voxels, self.classes)))
         values, weights = jax.tree.map(lambda rows: to_lanes(rows, lanes), (voxels.values, voxels.weights))
-        return Blocks(values, weights, Links.build(_starts(voxels.lattice or count), lanes))
+        return Blocks(values, weights, Links.build(count, lanes, starts))
 
     def expect(
         self, density: Density, blocks: Blocks, warm: None, key: PRNGKeyArray
     ) -> tuple[Expectation, None]:
         def sum_up(block: Blocks, posterior: Message) -> tuple[tuple[Array, Array], None]:
-            unseen = jnp.where(block.links.starts & block.links.ends & (block.weights == 0), posterior, 0)
+            isolated = block.links.starts & block.links.ends & block.links.real
+            unseen = jnp.where(isolated & (block.weights == 0), posterior, 0)
             return (density.statistics(block.values, posterior * block.weights), unseen.sum(1)), None
 
         chain = self._chain()
-        total, filtered = filter_forward(chain, lambda block: block.tempered(density), blocks, blocks.links)
+        total, filtered = filter_forward(chain, blocks, blocks.links, lambda block: block.tempered(density))
         counts, (statistics, padding), _ = smooth_backward(chain, filtered, blocks.links, blocks, sum_up)
         return Expectation(total, statistics, Counts(counts.initial - padding, counts.transition)), None
 
     def maximise(self, expectation: Expectation) -> Self:
         initial, transition = expectation.prior
-        return type(self)(
-            self._learn(self.initial, initial), self._learn(self.transition, transition), self.sparse
-        )
+        return self._with(self._learn(self.initial, initial), self._learn(self.transition, transition))
 
     def _learn(self, old: Float[Array, "*rows classes"], counts: Float[Array, "*rows classes"]) -> Array:
         """A row that was never left keeps its old values, and no allowed step becomes impossible."""
@@ -104,7 +115,7 @@ class Markov(LabelPrior):
 
     def split(self, donor: Int[Array, ""], emptied: Int[Array, ""]) -> Self:
         transition = halve(self.transition.at[emptied].set(self.transition[donor]), donor, emptied)
-        return type(self)(halve(self.initial, donor, emptied), transition, self.sparse)
+        return self._with(halve(self.initial, donor, emptied), transition)
 
     def _infer(self, density: Density, voxels: Voxels) -> tuple[Float[Array, ""], Lanes, Lanes]:
         blocks = self.arrange(voxels)
@@ -118,9 +129,14 @@ class Markov(LabelPrior):
     ) -> Float[Array, "voxels classes"]:
         return from_lanes(self._infer(density, voxels)[1], len(voxels.values))
 
+    def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
+        blocks = self.arrange(voxels)
+        path = best_path(*without_derivatives((self._chain(), blocks.log_likelihoods(density), blocks.links)))
+        return from_lanes(path, len(voxels.values)).astype(jnp.int32)
+
     def sample(self, key: PRNGKeyArray, where: int | Lattice) -> Int[Array, " voxels"]:
-        starts = _starts(where)
-        nothing_seen = jnp.zeros((len(starts), self.classes), self.initial.dtype)
+        starts, count = (where.starts, len(where.starts)) if isinstance(where, Lattice) else (None, where)
+        nothing_seen = jnp.zeros((count, self.classes), self.initial.dtype)
         return sample_path(self.initial, self.transition, nothing_seen, starts, key=key)
 
     def unconstrained(self) -> Float[Array, "classes classes-1"]:
@@ -128,8 +144,7 @@ class Markov(LabelPrior):
         return to_logits(self.transition)
 
     def with_unconstrained(self, parameters: Float[Array, "classes classes-1"]) -> Self:
-        return type(self)(self.initial, from_logits(parameters), self.sparse)
+        return self._with(self.initial, jnp.where(self.transition > 0, from_logits(parameters), 0))
 
-
-def _starts(where: int | Lattice) -> Bool[Array, " voxels"]:
-    return jnp.asarray(where.starts) if isinstance(where, Lattice) else jnp.zeros(where, bool)
+    def degrees_of_freedom(self) -> Int[Array, ""]:
+        return (self.transition > 0).sum() - self.classes

@@ -1,6 +1,7 @@
 """Labels that form a Potts field: the hidden Markov random field of thesis sections 3.3 and 6.1.2."""
 
 import dataclasses
+import functools
 import math
 from typing import ClassVar, NamedTuple, Self
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsct.core.blocks import block_size, from_blocks, sum_blocks
+from jaxsct.core.blocks import block_size, from_blocks, matmul, sum_blocks
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.limits import MAX_CLASSES
@@ -21,9 +22,11 @@ from jaxsct.mixtures.priors.potts_sweeps import (
     Field,
     Labels,
     arrange_by_coding,
+    expected_terms,
     gibbs,
     label_voxels,
     mean_field,
+    pseudo_information,
 )
 from jaxsct.mixtures.probabilities import normalise, to_logits
 from jaxsct.mixtures.voxels import Voxels
@@ -79,11 +82,12 @@ class Potts(LabelPrior):
             )
 
     @property
-    def _field(self) -> Field:
+    def field(self) -> Field:
         return Field(self.trend, self.dependence)
 
-    def _arrange(self, voxels: Voxels) -> tuple[Blocks, Int[Array, " voxels"]]:
-        if voxels.lattice is None:
+    def layout(self, voxels: Voxels) -> tuple[Blocks, Int[Array, " voxels"]]:
+        """The blocks, and each voxel's flat place in them."""
+        if voxels.lattice is None or not voxels.spatial:
             raise InputError("a random field needs to know each voxel's neighbours: use Voxels.from_volume")
         per_coding = -(-len(voxels.values) // (4 * voxels.lattice.codings))
         size = block_size(per_coding, floats_per_voxel(voxels, self.classes))
@@ -91,7 +95,7 @@ class Potts(LabelPrior):
         return arrange_by_coding(values, weights, lattice, size)
 
     def arrange(self, voxels: Voxels) -> Blocks:
-        return self._arrange(voxels)[0]
+        return self.layout(voxels)[0]
 
     def start(self, density: Density, blocks: Blocks) -> Labels:
         return label_voxels(blocks.log_likelihoods(density).argmax(1), blocks.weights)
@@ -101,35 +105,29 @@ class Potts(LabelPrior):
     ) -> tuple[Expectation, Labels]:
         """The stand-in for the log-likelihood is that of each voxel given its neighbours' labels."""
         log_likelihoods = blocks.log_likelihoods(density)
-        labels, marginals = gibbs(self._field, log_likelihoods, blocks, warm, key, self.sweeps)
+        labels, marginals = gibbs(self.field, log_likelihoods, blocks, warm, key, self.sweeps)
         stride = min(max(blocks.weights.size // _CURVATURE_VOXELS, 1), 32) | 1
 
         def term(inputs: tuple[Blocks, Array, Array]) -> Expectation:
             block, log_likelihoods, marginals = inputs
-            counts = self._field.counts(labels, block.links.neighbours)
-            logits = self._field.logits(counts)
+            counts = self.field.counts(labels, block.links.neighbours)
+            logits = self.field.logits(counts)
             posterior, evidence = normalise(logits + log_likelihoods)
-            present = block.weights > 0
-            weighted, free = posterior * present, self.unconstrained()
+            (chances, scale), present = normalise(logits), block.weights > 0
             weight = present.sum(dtype=posterior.dtype)
             derivatives = PseudoLikelihood(
-                jax.grad(self._pseudo_likelihood)(free, counts, weighted),
-                -stride
-                * jax.hessian(self._pseudo_likelihood)(free, counts[:, ::stride], weighted[:, ::stride]),
+                matmul(expected_terms(counts, posterior - chances), present.astype(posterior.dtype)),
+                stride * pseudo_information(counts[:, ::stride], chances[:, ::stride], present[::stride]),
                 weight,
                 weight * len(block.links.neighbours),
             )
             return Expectation(
-                (present * (evidence - normalise(logits)[1])).sum(),
+                (present * (evidence - scale)).sum(),
                 density.statistics(block.values, marginals * block.weights),
                 jax.tree.map(lambda sums: jnp.tensordot(block.links.coding, sums, 0), derivatives),
             )
 
         return sum_blocks(term, (blocks, log_likelihoods, marginals)), labels
-
-    def _pseudo_likelihood(self, free: Array, counts: Array, posterior: Array) -> Float[Array, ""]:
-        logits = self.with_unconstrained(free)._field.logits(counts)
-        return (posterior * logits).sum() - (posterior.sum(0) * normalise(logits)[1]).sum()
 
     def maximise(self, expectation: Expectation) -> Self:
         """The EM-gradient step η + I⁻¹∇ of (6.1.6), taken for each coding and averaged.
@@ -163,29 +161,28 @@ class Potts(LabelPrior):
     def posterior(
         self, density: Density, voxels: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "voxels classes"]:
-        blocks, places = self._arrange(voxels)
+        blocks, places = self.layout(voxels)
         log_likelihoods, settling = blocks.log_likelihoods(density), max(self.posterior_sweeps // 4, 1)
         if key is None:
-            return mean_field(self._field, log_likelihoods, blocks, settling)[places]
+            return mean_field(self.field, log_likelihoods, blocks, settling)[places]
         labels = label_voxels(log_likelihoods.argmax(1), blocks.weights)
+        # A stored model holds a seed, and its predictions are the draws of this generator.
+        sweep = functools.partial(gibbs, self.field, log_likelihoods, blocks, generator="rbg")
         settling_key, sweeping_key = jax.random.split(key)
-        labels, _ = gibbs(self._field, log_likelihoods, blocks, labels, settling_key, settling)
-        _, marginals = gibbs(
-            self._field, log_likelihoods, blocks, labels, sweeping_key, self.posterior_sweeps
-        )
+        _, marginals = sweep(sweep(labels, settling_key, settling)[0], sweeping_key, self.posterior_sweeps)
         return from_blocks(marginals)[places]
 
     def sample(self, key: PRNGKeyArray, where: int | Lattice, sweeps: int = 200) -> Int[Array, " voxels"]:
         """The labels after so many Gibbs sweeps, from independent ones."""
-        if not isinstance(where, Lattice):
+        if not isinstance(where, Lattice) or not where.spatial:
             raise InputError(
                 "a random field is sampled on a lattice, such as Voxels.from_volume(...).lattice"
             )
         nothing = Voxels(jnp.zeros((len(where.sites), 1), self.trend.dtype), None, where)
-        (blocks, places), (start_key, key) = self._arrange(nothing), jax.random.split(key)
+        (blocks, places), (start_key, key) = self.layout(nothing), jax.random.split(key)
         labels = jax.random.categorical(start_key, self.trend, shape=blocks.weights.shape)
         flat = blocks.values * self.trend[:, None]
-        labels, _ = gibbs(self._field, flat, blocks, label_voxels(labels, blocks.weights), key, sweeps)
+        labels, _ = gibbs(self.field, flat, blocks, label_voxels(labels, blocks.weights), key, sweeps)
         return labels.reshape(-1)[places].astype(jnp.int32)
 
     def unconstrained(self) -> Float[Array, " 2*classes-1"]:

@@ -5,13 +5,15 @@ then independent given the rest, so a sweep updates a whole block at once, one b
 """
 
 import functools
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
+import jax.custom_batching
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxsct.core.blocks import from_blocks, to_blocks
+from jaxsct.core.blocks import from_blocks, matmul, to_blocks
 from jaxsct.lattice import Lattice
 from jaxsct.lattice.graph import NO_NEIGHBOUR
 from jaxsct.mixtures.priors.base import Blocks
@@ -19,6 +21,7 @@ from jaxsct.mixtures.probabilities import draw, normalise
 
 Labels = Int[Array, "blocks voxels"]
 """Of type int8; -1 marks padding, which is in no class."""
+Counts = Float[Array, "classes voxels"]
 PerClass = Float[Array, "blocks classes voxels"]
 
 
@@ -46,6 +49,18 @@ class Field(NamedTuple):
         classes = jnp.arange(len(self.trend), dtype=jnp.int8)[:, None]
         counts = functools.reduce(jnp.add, [(row == classes).astype(jnp.int8) for row in around])
         return jax.lax.optimization_barrier(counts).astype(self.trend.dtype)
+
+
+def expected_terms(counts: Counts, shares: Counts) -> Float[Array, "2*classes-1 voxels"]:
+    """The logits' derivatives in the free trends and the dependences, weighted by each class's share."""
+    return jnp.concatenate([shares[1:], shares * counts])
+
+
+def pseudo_information(counts: Counts, chances: Counts, present: Bool[Array, " voxels"]) -> Array:
+    """Minus the Hessian of the log pseudo-likelihood, where `chances` are those given the neighbours."""
+    classes = np.r_[1 : len(counts), : len(counts)]
+    means, terms = expected_terms(counts, chances * present), expected_terms(counts, jnp.ones_like(counts))
+    return matmul(means, terms.T) * (classes[:, None] == classes) - matmul(means, means.T)
 
 
 def arrange_by_coding(values: Array, weights: Array, lattice: Lattice, size: int) -> tuple[Blocks, Array]:
@@ -78,27 +93,40 @@ def label_voxels(labels: Int[Array, "*shape"], weights: Float[Array, "*shape"]) 
 
 
 def gibbs(
-    field: Field, log_likelihoods: PerClass, blocks: Blocks, labels: Labels, key: PRNGKeyArray, sweeps: int
+    field: Field,
+    log_likelihoods: PerClass,
+    blocks: Blocks,
+    labels: Labels,
+    key: PRNGKeyArray,
+    sweeps: int,
+    generator: Literal["philox4x32", "rbg"] = "philox4x32",
 ) -> tuple[Labels, PerClass]:
     """The last labels, and the conditional probabilities averaged over the sweeps.
 
     That average estimates the marginals with less noise than the labels' frequencies would.
     """
+    count, classes, size = log_likelihoods.shape
+    seeds = jax.random.bits(key, (sweeps * count, 4 if generator == "rbg" else 2), jnp.uint32)
 
-    # On a CPU, the default generator would take as long as the rest of a sweep.
-    seeds = jax.random.bits(key, (sweeps * len(labels), 4), jnp.uint32)
+    @jax.custom_batching.sequential_vmap  # mapped over keys, `rbg` would use only the first
+    def uniform(seed: Array) -> Float[Array, " voxels"]:
+        return jax.random.uniform(
+            jax.random.wrap_key_data(seed, impl=generator), (size,), log_likelihoods.dtype
+        )
 
-    def update(step: Array, state: tuple[Labels, PerClass]) -> tuple[Labels, PerClass]:
-        labels, average = state
-        block = step % len(labels)
+    def update(step: Array, state: tuple[Labels, Array]) -> tuple[Labels, Array]:
+        (labels, total), block = state, step % count
         logits = field.logits(field.counts(labels, blocks.links.neighbours[block])) + log_likelihoods[block]
-        probabilities = normalise(logits)[0]
-        fast_key = jax.random.wrap_key_data(seeds[step], impl="rbg")
-        uniform = jax.random.uniform(fast_key, labels.shape[1:], probabilities.dtype)
-        drawn = label_voxels(draw(probabilities, uniform), blocks.weights[block])
-        return labels.at[block].set(drawn), average.at[block].set(average[block] + probabilities / sweeps)
+        drawn, probabilities = draw(logits, uniform(seeds[step]))
+        drawn = label_voxels(drawn, blocks.weights[block])
+        summed = jax.lax.dynamic_slice_in_dim(total, block * classes, classes) + probabilities
+        return labels.at[block].set(drawn), jax.lax.dynamic_update_slice_in_dim(
+            total, summed, block * classes, 0
+        )
 
-    return jax.lax.fori_loop(0, sweeps * len(labels), update, (labels, jnp.zeros_like(log_likelihoods)))
+    nothing = jnp.zeros((count * classes, size), log_likelihoods.dtype)
+    labels, total = jax.lax.fori_loop(0, sweeps * count, update, (labels, nothing))
+    return labels, total.reshape(log_likelihoods.shape) / sweeps
 
 
 def mean_field(

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int
 from scipy import ndimage
 
 from jaxsct.core.blocks import bucket
+from jaxsct.core.checks import aligned_zeros
 from jaxsct.core.programs import kept
 from jaxsct.core.workers import in_threads
 from jaxsct.sct.features.stencil import LEVELS_MM, SHAPE_LEVEL, Stencil, map_names
@@ -28,7 +29,6 @@ _SURROUNDINGS_MM = 24.0
 """The maps are cropped this far outside the outline."""
 _NEAR_SKIN = 0.3
 """The depth map's value at 8 mm. A local stencil is told no greater depth."""
-_ALIGNMENT = 64
 
 
 class Context(NamedTuple):
@@ -72,8 +72,7 @@ def _joined(images: Sequence[np.ndarray]) -> Float[np.ndarray, " cells"]:
     """Padded to a power of two, with pages that are never touched; aligned, so that JAX need not copy it."""
     cells = sum(image.size for image in images)
     size = bucket(cells)
-    room = np.zeros(size + _ALIGNMENT, np.float16)
-    values = room[-room.ctypes.data % _ALIGNMENT // room.itemsize :][:size]
+    values = aligned_zeros(size, np.float16)
     np.concatenate([image.ravel() for image in images], out=values[:cells])
     return values
 

@@ -34,7 +34,7 @@ class Tempering(eqx.Module):
     def fit(cls, mixture: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> Self:
         """From some training voxels, with the CT first. The power is the one with the lowest MAE."""
         voxels = padded_to_bucket(voxels)
-        features = Voxels(voxels.values[:, 1:], voxels.weights, voxels.lattice)
+        features = voxels.features
         candidates = [
             cls(np.array(power, np.float32), np.zeros(mixture.classes, np.float32)) for power in _POWERS
         ]

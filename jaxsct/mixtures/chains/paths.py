@@ -1,0 +1,55 @@
+"""Whole sequences of classes in a hidden Markov chain: the most probable one, and random ones."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxsct.mixtures.chains.lanes import InOrder, scan_lanes
+from jaxsct.mixtures.chains.passes import Chain, Lanes, Links, Message, filter_forward, observe
+from jaxsct.mixtures.probabilities import draw, largest
+
+Path = Int[Array, "steps lanes"]
+
+
+def best_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links) -> Path:
+    """Viterbi's algorithm. It keeps, for each class of the next voxel, the best class of this one."""
+    classes, lanes = len(chain.log_initial), links.starts.shape[1]
+    label = np.min_scalar_type(-classes)
+
+    def forward(predicted: Message, inputs: tuple[Message, Links]) -> tuple[Message, None, Array]:
+        given, link = inputs
+        joint = observe(chain, predicted, given, link)[0]
+        routes = joint[:, None] + chain.log_transition[..., None]
+        best = largest(routes)
+        pointers = jnp.where(link.ends, _first(joint == 0, label), _first(routes == best, label))
+        return best, None, pointers
+
+    def backward(following: Array, pointers: Array) -> tuple[Array, None, Array]:
+        labels = jnp.take_along_axis(pointers, following[None], 0, mode="promise_in_bounds")[0]
+        return labels.astype(jnp.int32), None, labels  # XLA miscompiles a look-up by a byte in one lane
+
+    uniform = jnp.zeros((classes, lanes), chain.log_initial.dtype)
+    _, pointers = scan_lanes(forward, uniform, (log_likelihoods, links))
+    return scan_lanes(backward, jnp.zeros(lanes, jnp.int32), pointers, reverse=True)[1]
+
+
+def random_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links, key: PRNGKeyArray) -> Path:
+    """Filter forwards, and then draw each class given the next one."""
+    _, filtered = filter_forward(chain, log_likelihoods, links)
+
+    def backward(following: Array, inputs: tuple[Message, Array, Array]) -> tuple[Array, None, Array]:
+        filtered, ends, uniform = inputs
+        scores = filtered + jnp.where(ends, 0, chain.log_transition[:, following])
+        labels = draw(scores, uniform)[0]
+        return labels, None, labels
+
+    inputs = filtered, links.ends, jax.random.uniform(key, links.ends.shape, filtered.dtype)
+    return scan_lanes(backward, jnp.zeros(links.ends.shape[1], jnp.int32), inputs, reverse=True)[1]
+
+
+def _first(flags: Array, label: np.dtype) -> Array:
+    """The first class that is flagged. `argmax` is several times slower."""
+    last = np.array(len(flags) - 1, label)
+    ranks = jnp.where(flags, jax.lax.broadcasted_iota(label, flags.shape, 0), last)
+    return jax.lax.reduce(ranks, last, lambda a, b: jnp.where(a < b, a, b), (0,))
