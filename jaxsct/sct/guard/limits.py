@@ -23,13 +23,17 @@ class Rule(NamedTuple):
 
     offset: float
     spread: float
+    harmful: float = np.inf
+    """However much the cohort varies, a value above this is flagged unless training had such values."""
 
     def limit(self, values: Float[np.ndarray, " patients"]) -> float:
         """Above every training patient. The SD of a few patients may be too small, so it is widened."""
         logarithms, count = np.log(values + self.offset), len(values)
         observed = logarithms.std(ddof=1) * (1.1 + 2 / (count - 1)) if count > 1 else self.spread
         sd = max(observed, self.spread) * (1 + 1 / count) ** 0.5
-        return float(np.exp(max(logarithms.mean() + _SDS * sd, logarithms.max() + sd)) - self.offset)
+        usual = min(logarithms.mean() + _SDS * sd, np.log(self.harmful + self.offset))
+        seen = logarithms.max() + self.spread * (1 + 2 / count**0.5)
+        return float(np.exp(max(usual, seen)) - self.offset)
 
 
 class Check(NamedTuple):
@@ -40,13 +44,13 @@ class Check(NamedTuple):
 CHECKS = {
     "gaps": Check(defects.gaps, Rule(0.5, 0.1)),
     "motions": Check(defects.motions, Rule(2.0, 0.1)),
-    "left out": Check(defects.left_out, Rule(7.0, 0.1)),
+    "left out": Check(defects.left_out, Rule(7.0, 0.1, 10.0)),
     "cuts": Check(defects.cuts, Rule(60.0, 0.08)),
-    "voids": Check(defects.voids, Rule(20.0, 0.06)),
+    "voids": Check(defects.voids, Rule(20.0, 0.05, 28.0)),
     "markers": Check(defects.markers, Rule(20.0, 0.035)),
-    "noise": Check(quality.noise, Rule(1.0, 0.1)),
+    "noise": Check(quality.noise, Rule(1.0, 0.08, 10.0)),
     "background": Check(quality.background, Rule(4.0, 0.1)),
-    "blur": Check(quality.blur, Rule(0.3, 0.07)),
+    "blur": Check(quality.blur, Rule(0.3, 0.06)),
     "bias": Check(quality.bias, Rule(20.0, 0.08)),
 }
 UNCERTAINTY = Rule(10.0, 0.1)
