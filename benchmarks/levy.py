@@ -1,16 +1,18 @@
-"""Stable densities against SciPy, drawing processes, and denoising them. All signals are simulated."""
+"""Stable densities, drawing processes, and denoising them. The signals are simulated, but for one."""
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
 import scipy.fft
+from PIL import Image
 from scipy import stats
 
 from benchmarks.timing import measure, options, print_table
 from jaxsct import levy
-from jaxsct.inverse import Convolution, Gradient, Laplace, Term, admm, disk_psf, shepp_logan
+from jaxsct.inverse import Convolution, Gradient, Identity, Laplace, Term, admm, disk_psf, shepp_logan
 
 KEY = jax.random.key(0)
 
@@ -67,6 +69,50 @@ def denoise() -> Iterator[list[object]]:
         yield [name, timing.first, timing.best, timing.best / len(samples) * 1e6]
 
 
+def _gain(signal: np.ndarray, samples: np.ndarray, estimate: jax.Array) -> float:
+    return float(20 * np.log10(np.linalg.norm(samples - signal) / np.linalg.norm(estimate - signal)))
+
+
+def learning(data: Path | None = None) -> Iterator[list[object]]:
+    """The gain in dB with the learned prior, the true one, and the best weight of total variation.
+
+    The real signal is every tenth row of a T2 image, to which noise of 5% of its peak is added.
+    """
+    rng, count = np.random.default_rng(0), 5000
+    impulses, flight = (
+        rng.poisson(0.1, count) ** 0.5 * rng.normal(size=count),
+        0.05 * rng.standard_cauchy(count),
+    )
+    cases = [
+        (name, start, true, np.cumsum(jumps), sd)
+        for name, start, true, jumps in (
+            ("Cauchy", levy.Cauchy(), levy.Cauchy(0.05), flight),
+            ("compound Poisson", levy.CompoundPoisson(), levy.CompoundPoisson(0.1), impulses),
+        )
+        for sd in (0.03, 0.3, 1.0)
+    ]
+    if data is not None:
+        rows = np.asarray(Image.open(data / "recon/images/t2.png"), float)[::10].ravel()
+        starts = {"Gaussian": levy.Gaussian(), "compound Poisson": levy.CompoundPoisson()}
+        cases += [
+            (f"T2 rows, {name}", start, None, rows / rows.max(), 0.05) for name, start in starts.items()
+        ]
+    for name, start, true, signal, sd in cases:
+        y = signal + sd * np.random.default_rng(1).normal(size=len(signal))
+        fit = levy.fit_process(start, y).value
+        terms = (Term(Gradient(periodic=False), Laplace(weight)) for weight in sd * np.geomspace(0.1, 6, 13))
+        flat = max(_gain(signal, y, admm(Identity(), y, term, tol=1e-4).value) for term in terms)
+        known = "" if true is None else _gain(signal, y, levy.mmse(true, y, sd).mean)
+        yield [
+            name,
+            sd,
+            float(fit.noise_sd),
+            _gain(signal, y, levy.mmse(fit.noise, y, fit.noise_sd).mean),
+            known,
+            flat,
+        ]
+
+
 def posterior() -> Iterator[list[object]]:
     for size in (64, 256):
         blur, term = Convolution(disk_psf(7), (size, size)), Term(Gradient(), Laplace(2e-3, isotropic=True))
@@ -84,6 +130,7 @@ SECTIONS = {
     "density": (density, ["alpha", "first call, s", "ms", "SciPy, ms", "times faster", "relative error"]),
     "draws": (draws, ["process", "first call, s", "s", "SciPy, s"]),
     "denoise": (denoise, ["estimator and samples", "first call, s", "s", "µs a sample"]),
+    "learning": (learning, ["signal", "noise SD", "found", "learned prior, dB", "true prior", "best TV"]),
     "posterior": (
         posterior,
         ["image", "first call, s", "s", "effective samples", "MAP RMSE", "mean RMSE", "% covered"],
@@ -91,6 +138,7 @@ SECTIONS = {
 }
 
 if __name__ == "__main__":
-    for section in options(__doc__, list(SECTIONS)).sections:
+    chosen = options(__doc__, list(SECTIONS))
+    for section in chosen.sections:
         rows, header = SECTIONS[section]
-        print_table(section, header, rows())
+        print_table(section, header, learning(chosen.data) if rows is learning else rows())

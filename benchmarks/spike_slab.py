@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn.linear_model import lars_path, orthogonal_mp
+from sklearn.linear_model import OrthogonalMatchingPursuitCV, lars_path, orthogonal_mp
 
 from benchmarks.sparse_problems import Batch, batch, enumerated_optimum, objective, small_problem
 from benchmarks.timing import measure, measure_command, options, print_table
@@ -32,6 +32,11 @@ def omp(problem: Batch, gram: bool = True) -> np.ndarray:
     count = np.count_nonzero(problem.x[:, 0])
     found = orthogonal_mp(problem.matrix, problem.y, n_nonzero_coefs=count, precompute=gram)
     return found.reshape(problem.x.shape)
+
+
+def cross_validated_omp(problem: Batch) -> np.ndarray:
+    peer = OrthogonalMatchingPursuitCV(fit_intercept=False)
+    return np.transpose([peer.fit(problem.matrix, y).coef_ for y in problem.y.T])
 
 
 def best_lasso(problem: Batch) -> np.ndarray:
@@ -150,6 +155,16 @@ def sparsities() -> Rows:
         yield [nonzeros, 64, *race(batch(4, 64, nonzeros=nonzeros), 32, 2)]
 
 
+def untold() -> Rows:
+    for rows, columns, nonzeros, signals in ((128, 512, 30, 64), (300, 1000, 60, 32)):
+        problem = batch(7, signals, rows, columns, nonzeros)
+        peer = measure(functools.partial(cross_validated_omp, problem), 0)
+        for rule in ("exact", "bulk"):
+            ours = measure(functools.partial(aadmm, problem.matrix, problem.y, rule=rule))
+            errors = (f"{np.median(problem.errors(x)):.1e}" for x in (ours.value.value, peer.value))
+            yield [f"{rows} × {columns}", rule, 1e3 * ours.best / signals, peer.best / ours.best, *errors]
+
+
 def calls() -> Rows:
     problem = batch(3, 256)
     jax.clear_caches()
@@ -186,6 +201,10 @@ SECTIONS = {
     sizes: ("A quarter as many rows as columns, 5.9% non-zeros", ["columns", *RACE]),
     large: ("The same, with bulk moves", ["columns", *RACE]),
     sparsities: ("128 × 512", ["non-zeros", *RACE]),
+    untold: (
+        "Told nothing, beside cross-validated OMP",
+        ["matrix", "rule", "ms", "times faster", "MSE", "OMP MSE"],
+    ),
     calls: ("Calls of aadmm, 128 × 512", ["signals", "parameters", "first call, s", "later, ms a signal"]),
     command: ("jaxsct recover, 128 × 512", ["format", "signals", "first run, s", "later, s", "GB"]),
 }

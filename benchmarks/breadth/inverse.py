@@ -1,5 +1,6 @@
 """The rows of operators, potentials, solvers, `reconstruct` and `deconvolve`. All inputs are simulated."""
 
+import functools
 import subprocess
 import sys
 from collections.abc import Callable
@@ -145,8 +146,7 @@ def potentials(large: bool, _: Path) -> Job:
     return Job(f"{v.size:,}", lambda: ours(v))
 
 
-@FEATURES.row("`admm`, a lasso to 0.1%", *names("admm Matrix Identity Term"), peer="scikit-learn")
-def lasso(large: bool, _: Path) -> Job:
+def _lasso(large: bool, solve: Callable[..., object]) -> Job:
     from sklearn.linear_model import Lasso
 
     rows = 800 if large else 200
@@ -155,10 +155,18 @@ def lasso(large: bool, _: Path) -> Job:
     term = inv.Term(inv.Identity(), inv.Laplace(0.05))
     peer = Lasso(0.05 / rows, fit_intercept=False, tol=1e-4)
     return Job(
-        f"{rows} x {3 * rows}",
-        lambda: inv.admm(inv.Matrix(matrix), y, term, tol=1e-3),
-        lambda: peer.fit(matrix, y),
+        f"{rows} x {3 * rows}", lambda: solve(inv.Matrix(matrix), y, term), lambda: peer.fit(matrix, y)
     )
+
+
+@FEATURES.row("`admm`, a lasso to 0.1%", *names("admm Matrix Identity Term"), peer="scikit-learn")
+def lasso(large: bool, _: Path) -> Job:
+    return _lasso(large, functools.partial(inv.admm, tol=1e-3))
+
+
+@FEATURES.row("`fista`, the same lasso", "inverse.fista", peer="scikit-learn")
+def lasso_by_fista(large: bool, _: Path) -> Job:
+    return _lasso(large, functools.partial(inv.fista, tol=1e-4))
 
 
 @FEATURES.row("`fista`, 30 steps of ℓ1-wavelet SENSE", *names("fista Coils Mask"), peer="BART")

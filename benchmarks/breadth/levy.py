@@ -44,22 +44,30 @@ def _signals(large: bool, count: int) -> tuple[str, Batch]:
     return f"{count} of {rows} × {columns}", batch(7, count, rows, columns, nonzeros)
 
 
-def _against_omp(large: bool, given: bool) -> Job:
+@FEATURES.row("`aadmm`, parameters given", "inverse.aadmm", peer="scikit-learn's OMP, told the count")
+def aadmm_given(large: bool, _: Path) -> Job:
     from benchmarks.spike_slab import omp
 
     size, problem = _signals(large, 96)
-    model = problem.model if given else {}
-    return Job(size, lambda: inverse.aadmm(problem.matrix, problem.y, **model), lambda: omp(problem))
+    return Job(size, lambda: inverse.aadmm(problem.matrix, problem.y, **problem.model), lambda: omp(problem))
 
 
-@FEATURES.row("`aadmm`, parameters given", "inverse.aadmm", peer="scikit-learn's OMP, told the count")
-def aadmm_given(large: bool, _: Path) -> Job:
-    return _against_omp(large, given=True)
-
-
-@FEATURES.row("`aadmm`, parameters estimated", "inverse.aadmm", peer="scikit-learn's OMP, told the count")
+@FEATURES.row("`aadmm`, parameters estimated", "inverse.aadmm", peer="scikit-learn's cross-validated OMP")
 def aadmm_estimated(large: bool, _: Path) -> Job:
-    return _against_omp(large, given=False)
+    from benchmarks.spike_slab import cross_validated_omp
+
+    size, problem = _signals(large, 32)
+    return Job(size, lambda: inverse.aadmm(problem.matrix, problem.y), lambda: cross_validated_omp(problem))
+
+
+@FEATURES.row("`inclusion_probabilities`", "inverse.inclusion_probabilities")
+def inclusion(large: bool, _: Path) -> Job:
+    matrix, _x, y, model = batch(7, 1, *((128, 512, 30) if large else (24, 12, 4)))
+    fit = inverse.aadmm(matrix, y, **model)
+    return Job(
+        " × ".join(map(str, matrix.shape)),
+        lambda: inverse.inclusion_probabilities(matrix, y, fit, key=_key()),
+    )
 
 
 @FEATURES.row("`aadmm` on an operator", "inverse.aadmm")
@@ -223,6 +231,12 @@ def fits(large: bool, _: Path) -> Job:
 def mmse(large: bool, _: Path) -> Job:
     y = _flight(50_000 if large else 2000)
     return Job(f"{len(y):,}", lambda: levy.mmse(levy.Cauchy(0.02), y, 0.2))
+
+
+@_row("`fit_process`", "fit_process FittedProcess")
+def fit_process(large: bool, _: Path) -> Job:
+    y = _flight(20_000 if large else 2000)
+    return Job(f"{len(y):,}", lambda: levy.fit_process(levy.Cauchy(), y))
 
 
 @_row("`lmmse`", "lmmse", "SciPy's banded solver")

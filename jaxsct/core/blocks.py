@@ -18,7 +18,12 @@ _ACCELERATOR_BLOCK_FLOATS = 2**26
 
 def matmul(left: Array, right: Array) -> Array:
     """At full precision: a GPU's default, TF32, keeps three digits."""
-    return jnp.matmul(left, right, precision="highest")
+    product = jnp.matmul(left, right, precision="highest")
+    if not jnp.issubdtype(product.dtype, jnp.floating):
+        return product
+    # This changes no value. It keeps jaxlib 0.10.2 from fusing the product with a reduction that follows,
+    # which on a CPU gives wrong sums over long, narrow arrays (jax-ml/jax issue 39103).
+    return jax.lax.reduce_precision(product, jnp.finfo(product.dtype).nexp, jnp.finfo(product.dtype).nmant)
 
 
 def bucket(count: int, sizes_an_octave: int = 1) -> int:

@@ -1,11 +1,14 @@
 """Telling real arrays from JAX's stand-ins, for checks that can only be made on values."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
+
+Value = TypeVar("Value")
 
 
 def is_concrete(*trees: Any) -> bool:
@@ -13,6 +16,14 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+<<<<<<< HEAD
 def array_module(*trees: Any) -> Any:
     """NumPy, in which a new shape compiles nothing, or `jax.numpy` if any array is being traced."""
     return np if is_concrete(*trees) else jnp
+=======
+def branch(condition: Any, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
+    """An `if` whose condition may be traced. Where it is known, only the branch taken is compiled."""
+    if is_concrete(condition):
+        return if_true() if condition else if_false()
+    return jax.lax.cond(condition, if_true, if_false)
+>>>>>>> b458d49 (Make the solvers' convergence believable, and add intercepts, inclusion probabilities and learned Lévy priors)

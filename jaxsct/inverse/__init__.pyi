@@ -64,6 +64,7 @@ from .solvers.proximal_gradient import fwista as fwista
 from .solvers.proximal_gradient import ista as ista
 from .solvers.reweighted import irls as irls
 from .solvers.reweighted import irwl1 as irwl1
+from .spike_slab.inclusion import inclusion_probabilities as inclusion_probabilities
 from .spike_slab.interface import aadmm as aadmm
 from .spike_slab.interface import icr as icr
 from .spike_slab.parameters import thesis_gamma as thesis_gamma

@@ -50,6 +50,25 @@ def power(x: Array, exponent: ArrayLike) -> Array:
     return jnp.where(zero, 0, jnp.where(zero, 1, x) ** exponent)
 
 
+def select(condition: ArrayLike, chosen: Any, other: Any) -> Any:
+    """`jnp.where` for two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def chirp(like: Array) -> Array:
+    """A fixed array that is as good as a random one for probing an operator, and far quicker to compile."""
+    return jnp.sin(jnp.arange(1.0, like.size + 1) ** 1.5).reshape(like.shape).astype(like.dtype)
+
+
+@jax.custom_jvp
+def derivative_only(x: Array) -> Array:
+    """Zero, with the derivatives of x. Where none is taken, x is never computed."""
+    return jnp.zeros_like(x)
+
+
+derivative_only.defjvp(lambda primals, tangents: (derivative_only(primals[0]), tangents[0]))
+
+
 def norm(tree: Any) -> Float[Array, ""]:
     return root(energy(tree))
 

@@ -1,5 +1,7 @@
 from .estimators import PosteriorImage as PosteriorImage
 from .estimators import sample_posterior as sample_posterior
+from .estimators.learning import FittedProcess as FittedProcess
+from .estimators.learning import fit_process as fit_process
 from .estimators.linear import lmmse as lmmse
 from .estimators.most_probable import Increments as Increments
 from .estimators.most_probable import map_estimate as map_estimate

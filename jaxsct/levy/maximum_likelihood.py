@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
 from jaxsct.core.loop import Info, Result, iterate
 
 Model = TypeVar("Model")
@@ -24,21 +25,31 @@ def maximise(
     score: Callable[[Model, Any], Float[Array, ""]], start: Model, data: Any, max_steps: int, tol: Array
 ) -> Result[Model]:
     """The model like `start` with the highest `score(model, data)`; `tol` is relative, in each field."""
-    solver = optax.lbfgs()
+    solver, frozen = optax.lbfgs(), without_derivatives((start, data))
 
-    def loss(point: Any) -> Float[Array, ""]:
-        return -score(_with_parameters(start, point), data)
+    def loss(point: Any, given: tuple[Model, Any] = frozen) -> Float[Array, ""]:
+        return -score(_with_parameters(given[0], point), given[1])
 
     def step(search: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], Info]:
         point, state = search
         value, gradient = optax.value_and_grad_from_state(loss)(point, state=state)
         move: Any
-        move, state = solver.update(gradient, state, point, value=value, grad=gradient, value_fn=loss)
-        return (point + move, state), Info(-optax.tree.get(state, "value"), jnp.abs(move).max())
+        move, state = solver.update(
+            gradient, state, point, value=value, grad=gradient, value_fn=lambda p: loss(p)
+        )
+        lowest = optax.tree.get(state, "value")
+        # A parameter whose best value is at its limit never settles, but the score does.
+        level = value - lowest <= jnp.finfo(lowest.dtype).eps * jnp.abs(lowest)
+        return (point + move, state), Info(-lowest, jnp.abs(move).max(), done=level & (tol > 0))
 
-    first = jnp.stack([_unbounded(leaf, limit) for leaf, limit in parameters(start)])
+    def newton(point: Array, given: tuple[Model, Any]) -> Array:
+        curvature = jax.hessian(loss)(*without_derivatives((point, given)))
+        return point - jnp.linalg.solve(curvature, jax.grad(loss)(point, given))
+
+    first = jnp.stack([_unbounded(leaf, limit) for leaf, limit in parameters(frozen[0])])
     result = iterate(step, (first, solver.init(first)), None, max_steps=max_steps, tol=tol)
-    return result.with_value(_with_parameters(start, result.value[0]))
+    point = differentiable_fixed_point(newton, result.value[0], (start, data), max_steps=1, tol=tol)
+    return result.with_value(_with_parameters(start, point))
 
 
 def parameters(model: Any) -> list[tuple[Array, float]]:
@@ -49,6 +60,15 @@ def parameters(model: Any) -> list[tuple[Array, float]]:
     if not found:
         raise InputError(f"the noise has no field to fit: none is named {', '.join(_UPPER_LIMITS)}")
     return found
+
+
+def stretched(model: Model, factor: Array) -> Model:
+    """With each of the fitted fields that has the units of the samples multiplied by `factor`."""
+
+    def stretch(path: tuple[Any, ...], leaf: Any) -> Any:
+        return factor * leaf if _limit(path, leaf) and path[-1].name in ("sd", "scale") else leaf
+
+    return jax.tree.map_with_path(stretch, model)
 
 
 def _limit(path: tuple[Any, ...], leaf: Any) -> float | None:

@@ -8,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Status
 from jaxsct.core.progress import Progress, silently
-from jaxsct.inverse import Recovery, aadmm, icr
+from jaxsct.inverse import Recovery, aadmm, icr, inclusion_probabilities
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.tables import measurements as files
 from jaxsct.io.tables.matrices import file_and_variable
@@ -25,29 +26,36 @@ def recover_signals(
     *,
     method: str = "aadmm",
     vectors: files.Layout | None = None,
+    probabilities: bool = False,
     progress: Progress = silently,
     **options: Any,
 ) -> list[dict[str, str]]:
     """Recover a sparse signal from each measurement vector, write them, and return the lines of the summary.
 
     `method` is "aadmm", one of its rules, or "icr", and `options` are that function's. `lam`, `kappa` and
-    `gamma` may name files.
+    `gamma` may name files. With `probabilities`, those of `inclusion_probabilities` are written too.
     """
+    if probabilities and (options.get("gamma") is not None or options.get("nonnegative")):
+        raise InputError("probabilities cannot be found with gamma or nonnegative")
     named = {name: str(value) for name, value in options.items() if isinstance(value, str | os.PathLike)}
     inputs = [file_and_variable(text)[0] for text in (matrix, measurements, *named.values())]
-    check_outputs(files.recovery_files(Path(out)), inputs)
+    check_outputs(files.recovery_files(Path(out), probabilities), inputs)
     given = files.read_measurements(matrix, measurements, vectors)
     options |= {name: files.read_per_coefficient(name, named[name], given.matrix.shape[1]) for name in named}
     solve = {"aadmm": aadmm, "icr": icr}.get(method, functools.partial(aadmm, rule=method))  # pyright: ignore
-    signals, lines, count = [], [], given.vectors.shape[1]
+    signals, chances, lines, count = [], [], [], given.vectors.shape[1]
     with jax.enable_x64():  # files can hold more digits, and worse conditioning, than float32 bears
         progress("Signals", 0, count)
         for block in np.array_split(given.vectors, -(-count // _BLOCK), axis=1):
             result = jax.device_get(solve(given.matrix, block, **options))
             signals.append(result.value)
+            if probabilities:
+                chances.append(inclusion_probabilities(given.matrix, block, result, key=jax.random.key(0)))
             lines += _lines(result, len(lines) + 1)
             progress("Signals", len(lines), count)
-    files.write_recovery(Path(out), np.hstack(signals), given.layout, lines)
+    files.write_recovery(
+        Path(out), np.hstack(signals), given.layout, lines, np.hstack(chances) if chances else None
+    )
     return lines
 
 
@@ -60,6 +68,7 @@ def _lines(result: Recovery, first: int) -> list[dict[str, str]]:
             "signal": str(first + at),
             "nonzeros": str(nonzeros),
             **{name: f"{values[at]:.4g}" for name, values in medians.items()},
+            "intercept": f"{result.intercept[at]:.10g}",
             "status": Status(int(result.status[at])).name.lower(),
         }
         for at, nonzeros in enumerate(np.count_nonzero(result.value, axis=0))

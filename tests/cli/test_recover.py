@@ -49,6 +49,14 @@ def test_the_output_is_laid_out_as_the_input_was(cli):
     np.testing.assert_allclose(np.load("x.npy"), SIGNALS[:, 0], atol=1e-4)
 
 
+def test_an_offset_is_reported_and_probabilities_are_written(cli):
+    np.save("y.npy", VECTORS + np.array([0, 7, -0.5]))
+    assert cli("recover", "A.npy", "y.npy", "--probabilities", "--out", "x.npy").status == 0
+    assert [float(line["intercept"]) for line in summary()] == pytest.approx([0, 7, -0.5], abs=1e-4)
+    np.testing.assert_allclose(np.load("x.npy"), SIGNALS, atol=1e-4)
+    np.testing.assert_allclose(np.load("x_probability.npy"), SIGNALS != 0, atol=0.05)
+
+
 def test_a_zero_column_is_named_and_its_coefficient_is_zero(cli):
     unused = np.flatnonzero(~SIGNALS.any(1))[0]
     np.save("A.npy", MATRIX * (np.arange(70) != unused))
@@ -76,6 +84,7 @@ def test_a_gamma_for_each_coefficient_comes_from_a_file(cli):
         (np.eye(40), "", "say --vectors columns or --vectors rows"),
         (np.where(np.arange(40) == 5, np.nan, 1), "", "NaN or infinite values, the first in row 6"),
         (VECTORS, "--gamma 1", "gamma needs lam"),
+        (VECTORS, "--nonnegative --probabilities", "probabilities cannot be found"),
         (VECTORS, "--sigma -1", "sigma must lie in (0, inf)"),
         (VECTORS, "--lam 0,5", "neither a number nor a file"),
         (VECTORS, "--kappa y.npy", "must hold 70 real numbers"),

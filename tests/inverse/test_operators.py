@@ -112,6 +112,24 @@ def test_nufft_matches_the_direct_sum(shape, accuracy):
     assert np.vdot(x, back) == pytest.approx(np.vdot(ours, ours), rel=1e-4)
 
 
+def test_nufft_has_the_direct_sums_gradient_where_samples_meet_the_kernels_edge(float64):
+    points, x = inv.radial_trajectory(24, 8).astype(float), noise((24, 24)).astype(complex)
+    weights = noise(points.shape[:-1])
+    gradient = jax.jit(jax.grad(lambda k: jnp.vdot(weights, inv.Nufft(k, x.shape)(x)).real))(points)
+    ramps = -2j * np.pi * (np.indices(x.shape) - 12) / 24
+    exact = np.stack([(weights.conj() * direct_sum(points, ramp * x)).real for ramp in ramps], -1)
+    assert np.linalg.norm(gradient - exact) < 3e-5 * np.linalg.norm(exact)
+
+
+def test_every_coil_sees_every_frame_even_if_they_are_equally_many():
+    maps, frames = noise((4, *ODD)), noise((4, *ODD))
+    seen = inv.Coils(maps)(frames)
+    np.testing.assert_allclose(seen, np.einsum("cij,fij->cfij", maps, frames), atol=1e-5)
+    np.testing.assert_allclose(
+        inv.Coils(maps).adjoint(seen), np.sum(np.abs(maps) ** 2, 0) * frames, atol=1e-4
+    )
+
+
 def test_fft_is_centred_at_odd_and_even_sizes():
     x = noise(ODD)
     grid = np.indices(ODD).reshape(2, -1).T - np.floor_divide(ODD, 2)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Lasso
 
+from benchmarks import convergence
 from jaxsct import InputError, NumericalError, Status
 from jaxsct import inverse as inv
 
@@ -145,6 +146,57 @@ def test_total_variation_matches_an_independent_solver(name):
     assert not nonnegative or result.value.min() == 0
 
 
+def test_fista_solves_total_variation():
+    y = CARTESIAN @ RANDOM.normal(size=30)
+    term = inv.Term(inv.Gradient(), inv.Laplace(0.05, isotropic=True))
+    result = inv.fista(SCANS["division"][0](), y.reshape(SHAPE), term)
+    assert result.converged
+    np.testing.assert_allclose(result.value, primal_dual(CARTESIAN, y, 0.05, False), atol=5e-3)
+
+
+def test_the_constrained_form_of_a_radial_scan_is_the_penalised_one_of_the_same_misfit():
+    truth = inv.shepp_logan(32)
+    scan = inv.Mask(inv.radial_mask(truth.shape, 16)) @ inv.Fourier()
+    y, term = scan(truth), inv.Term(inv.Gradient(), inv.Laplace(0.002, isotropic=True))
+    penalised = np.asarray(inv.admm(scan, y, term, tol=1e-4).value)
+    misfit = np.linalg.norm(scan(penalised) - y)
+    for radius in (0.05, misfit):
+        result = inv.admm(scan, y, term, radius=float(radius), tol=1e-4)
+        assert result.converged
+        assert np.linalg.norm(scan(result.value) - y) == pytest.approx(radius, rel=0.01)
+    np.testing.assert_allclose(result.value, penalised, atol=5e-3)
+
+
+def test_steps_that_are_only_small_beside_x_are_no_convergence():
+    """From an exact fit of the data, a weak prior or a huge penalty moves x very slowly."""
+    start = np.linalg.pinv(MATRIX) @ Y
+    assert not inv.ista(inv.Matrix(MATRIX), Y, haar_term(3e-7), start=start).converged
+    assert not inv.admm(
+        inv.Matrix(MATRIX), Y, haar_term(0.1), start=start, penalty=1e7, balance=False
+    ).converged
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [("radius", 0), ("admm", 0), ("fista", 0), ("irls", 3), ("tikhonov", 4)]
+)
+def test_converged_results_are_cvxpys_optimum_at_any_scale(name, family):
+    found = np.array([convergence.errors(name, seed, convergence.FAMILIES[family]) for seed in range(15)])
+    converged, excess, _ = found.T
+    assert converged.mean() > 0.5
+    assert excess[converged == 1].max() < 0.01
+
+
+def test_a_large_lasso_needs_no_svd_and_is_scikit_learns(monkeypatch):
+    monkeypatch.setattr("jax.numpy.linalg.svd", None)
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(160, 300)) / 13
+    y = matrix[:, ::20].sum(1) + 0.05 * random.normal(size=160)
+    result = inv.admm(inv.Matrix(matrix), y, inv.Term(inv.Identity(), inv.Laplace(0.1)))
+    assert result.converged
+    best = Lasso(0.1 / 160, fit_intercept=False, tol=1e-10).fit(matrix, y).coef_
+    np.testing.assert_allclose(result.value, best, atol=1e-3)
+
+
 def test_tikhonov_and_its_derivative_solve_the_normal_equations():
     laplacian = scipy.linalg.circulant([2, -1, *[0] * 13, -1])
     system = MATRIX.T @ MATRIX + 0.3 * laplacian
@@ -192,7 +244,7 @@ def test_student_recovers_shepp_logan_from_twelve_lines():
         (lambda A: inv.admm(A, Y, []), "at least one Term"),
         (lambda A: inv.admm(A, Y, haar_term(1.0), relaxation=2), "between 0 and 2"),
         (lambda A: inv.admm(A, Y, haar_term(1.0), start=np.zeros(3)), "start has the shape"),
-        (lambda A: inv.fista(A, Y, inv.Term(inv.Gradient(), inv.Laplace(1.0))), "orthogonal"),
+        (lambda A: inv.fista(A, Y, inv.Term(inv.Gradient(), inv.Lp(1.0)), start=np.zeros(16)), "orthogonal"),
         (lambda A: inv.fwista(A, Y, inv.Term(inv.Identity(), inv.Laplace(1.0))), "Wavelet"),
         (lambda A: inv.irls(A, Y, inv.Term(inv.Identity(), inv.NonNegative())), "slope"),
     ],

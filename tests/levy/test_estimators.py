@@ -84,6 +84,33 @@ def test_mmse_beats_the_best_tv_and_linear_estimates_and_its_bands_cover(name):
         assert errors[0] < errors[1:].min()
 
 
+@pytest.mark.parametrize("unit", [1.0, 1e3])
+def test_a_prior_learned_from_noisy_samples_gains_what_the_true_one_does(unit):
+    rng = np.random.default_rng(0)
+    signal = unit * np.cumsum(0.05 * rng.standard_cauchy(SIZE))
+    y = signal + 0.3 * unit * rng.normal(size=SIZE)
+    fit = levy.fit_process(levy.Cauchy(0.01), y, points=32)
+    assert fit.converged
+    np.testing.assert_allclose(
+        [fit.value.noise.scale, fit.value.noise_sd], [0.05 * unit, 0.3 * unit], rtol=0.15
+    )
+    learned, true = (
+        levy.mmse(prior, y, sd).mean for prior, sd in (fit.value, (levy.Cauchy(0.05 * unit), 0.3 * unit))
+    )
+    assert 20 * np.log10(np.linalg.norm(learned - signal) / np.linalg.norm(true - signal)) < 0.2
+
+
+def test_a_convex_noise_potential_takes_the_same_path_under_jit():
+    y = np.cumsum(np.random.default_rng(0).laplace(size=40))
+
+    def solve(scale):
+        return admm(Identity(), y, Term(Gradient(), levy.NoisePotential(levy.Laplace(scale))))
+
+    plain, traced = solve(0.5), jax.jit(solve)(0.5)
+    np.testing.assert_allclose(traced.value, plain.value, atol=1e-2)
+    np.testing.assert_allclose(traced.history[:5], plain.history[:5], rtol=1e-4)
+
+
 def test_a_posterior_that_is_finer_than_the_lattice_is_reported():
     with pytest.warns(InputWarning, match="narrower than the lattice"):
         levy.mmse(levy.CompoundPoisson(1e-4), np.zeros(SIZE), 1.0)
@@ -161,6 +188,7 @@ Y = np.arange(4.0)
         (lambda: levy.mmse(levy.Cauchy(), Y, 1.0, level=90), r"level must lie in \(0, 1\)"),
         (lambda: levy.mmse(levy.Cauchy(), Y, 1.0, observed=[True]), "one flag"),
         (lambda: levy.mmse(levy.Cauchy(), Y, 1.0, points=2**30), "the limit is"),
+        (lambda: levy.fit_process(levy.Cauchy(), 0 * Y), "must not all be equal"),
         (lambda: levy.rank_noises(0 * Y), "not zero"),
     ],
 )

@@ -31,6 +31,18 @@ def recover(
         str | None, typer.Option(help=f"The cost of a non-zero, in place of --sigma and --kappa. {_EACH}")
     ] = None,
     nonnegative: Annotated[bool, typer.Option(help="Use the knowledge that no value is below 0.")] = False,
+    intercept: Annotated[
+        bool | None,
+        typer.Option(
+            help="Fit a constant offset of y. By default, if parameters are estimated and y has one."
+        ),
+    ] = None,
+    scale_columns: Annotated[
+        bool, typer.Option(help="Give --lam for columns that are scaled to length 1.")
+    ] = False,
+    probabilities: Annotated[
+        bool, typer.Option(help="Also write each coefficient's posterior probability of not being zero.")
+    ] = False,
     method: Annotated[
         Literal["aadmm", "exact", "paper", "bulk", "icr"],
         typer.Option(
@@ -47,11 +59,12 @@ def recover(
     from jaxsct.workflows import recover_signals
 
     model = {"sigma": sigma, "lam": lam, "kappa": kappa, "gamma": gamma, "nonnegative": nonnegative}
+    model |= {"intercept": intercept, "scale_columns": scale_columns, "probabilities": probabilities}
     with terminal.progress() as progress:
         lines = recover_signals(
             matrix, measurements, out, method=method, vectors=vectors, progress=progress, **model
         )
-    outputs = recovery_files(out)
+    outputs = recovery_files(out, probabilities)
     terminal.table(list(lines[0]), [list(line.values()) for line in lines[:_ROWS_SHOWN]])
     if unfinished := sum(line["status"] != "converged" for line in lines):
         terminal.warn(f"{unfinished} of {len(lines)} signals did not converge; see {outputs[-1]}")

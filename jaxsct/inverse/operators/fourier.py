@@ -130,5 +130,8 @@ def _axes(x: Array, ndim: int | None) -> tuple[int, ...]:
 
 @kept
 def _response(kernel: Array, grid: tuple[int, ...]) -> Array:
-    padded = jnp.pad(kernel, [(0, n - k) for n, k in zip(grid, kernel.shape, strict=True)])
-    return jnp.fft.fftn(jnp.roll(padded, [-(k // 2) for k in kernel.shape], range(kernel.ndim)))
+    """An axis at a time, so that only the last transform has the full size."""
+    for axis, (size, width) in enumerate(zip(grid, kernel.shape, strict=True)):
+        padded = jnp.pad(kernel, [(0, (size - width) * (each == axis)) for each in range(kernel.ndim)])
+        kernel = jnp.fft.fft(jnp.roll(padded, -(width // 2), axis), axis=axis)
+    return kernel

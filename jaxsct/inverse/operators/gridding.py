@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -24,6 +25,7 @@ class Gridding(Operator):
     meanwhile, so that all coils share each index and weight.
     """
 
+    points: Float[Array, "samples axes"]
     cells: Int[Array, "axes width samples"]
     """Along each axis, the neighbours' shares of their index in the flattened grid."""
     taps: Float[Array, "axes width samples"]
@@ -39,6 +41,7 @@ class Gridding(Operator):
         self.grid = tuple(fast_size(math.ceil(oversampling * size)) for size in shape)
         if math.prod(self.grid) >= 2**31:
             raise InputError("the image is too large for the NUFFT, whose limit is 512³ or 18,000² pixels")
+        self.points, points = points, jax.lax.stop_gradient(points)
         sizes = np.reshape(self.grid, (-1, 1, 1))
         places = (points * jnp.asarray(np.divide(self.grid, shape), points.dtype)).T[:, None]
         # Rounded before any addition, which XLA might fuse with the product for the taps but not the cells.
@@ -54,6 +57,12 @@ class Gridding(Operator):
         )
 
     def __call__(self, x: Complex[Array, "batch *image"]) -> Complex[Array, "batch samples"]:
+        return _transform(self, x, adjoint=False)
+
+    def adjoint(self, y: Complex[Array, "batch samples"]) -> Complex[Array, "batch *image"]:
+        return _transform(self, y, adjoint=True)
+
+    def _gather(self, x: Complex[Array, "batch *image"]) -> Complex[Array, "batch samples"]:
         axes, shape = range(1, x.ndim), np.array(x.shape[1:])
         padded = jnp.pad(self._corrected(x), [(0, 0), *((0, extra) for extra in self.grid - shape)])
         spectrum = jnp.fft.fftn(jnp.roll(padded, -(shape // 2), axes), axes=axes).reshape(len(x), -1).T
@@ -66,7 +75,7 @@ class Gridding(Operator):
         total = jnp.zeros((self.taps.shape[-1], rows.shape[1]), rows.dtype)
         return jax.lax.complex(*jnp.split(jax.lax.fori_loop(0, self._lines, gather, total).T, 2))
 
-    def adjoint(self, y: Complex[Array, "batch samples"]) -> Complex[Array, "batch *image"]:
+    def _scatter(self, y: Complex[Array, "batch samples"]) -> Complex[Array, "batch *image"]:
         values = jnp.concatenate([y.real, y.imag]).T
 
         def scatter(line: Array, rows: Array) -> Array:
@@ -93,3 +102,23 @@ class Gridding(Operator):
 
     def _corrected(self, x: Array) -> Array:
         return times(x, math.prod(jnp.meshgrid(*self.corrections, indexing="ij", sparse=True)))
+
+
+@eqx.filter_custom_jvp
+def _transform(gridding: Gridding, values: Array, *, adjoint: bool) -> Array:
+    return gridding._scatter(values) if adjoint else gridding._gather(values)
+
+
+@_transform.def_jvp
+def _tangent(primals: tuple[Gridding, Array], tangents: Any, *, adjoint: bool) -> tuple[Array, Array]:
+    """That of the exact sum, which is again a Fourier sum. The kernel's own slope is infinite at its edge."""
+    (gridding, values), moves, change = primals, tangents[0].points, tangents[1]
+    transform = gridding.adjoint if adjoint else gridding
+    result = transform(values)
+    tangent = jnp.zeros_like(result) if change is None else transform(change)
+    if moves is not None:
+        positions = np.ix_(*((np.arange(n) - n // 2) / n for n in map(len, gridding.corrections)))
+        for position, move in zip(positions, moves.T, strict=True):
+            turn = jnp.asarray(2j * np.pi * position, result.dtype)
+            tangent += turn * transform(move * values) if adjoint else -move * transform(turn * values)
+    return result, tangent

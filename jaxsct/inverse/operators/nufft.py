@@ -104,7 +104,15 @@ def _check_axes(trajectory: Array, shape: tuple[int, ...]) -> None:
 
 @kept
 def _density(trajectory: Array, shape: tuple[int, ...]) -> Array:
-    return _plan(trajectory, jnp.ones(()), shape, 5e-4)[3]  # XLA drops the rest of the plan
+    points = trajectory.reshape(-1, len(shape))
+    return _areas(_lagged(points, shape, 5e-4), jnp.ones(len(points), bool), shape).reshape(
+        trajectory.shape[:-1]
+    )
+
+
+def _lagged(points: Array, shape: tuple[int, ...], accuracy: float) -> Gridding:
+    """For a point-spread function, which spans lags from −N to N."""
+    return Gridding(2 * points, [2 * size for size in shape], accuracy)
 
 
 @kept
@@ -112,9 +120,7 @@ def _plan(
     trajectory: Array, weights: Array, shape: tuple[int, ...], accuracy: float
 ) -> tuple[Gridding, Array, Array, Array, Array]:
     points, weights = trajectory.reshape(-1, len(shape)), jnp.broadcast_to(weights, trajectory.shape[:-1])
-    gridding = Gridding(points, shape, accuracy)
-    # The point-spread function spans lags from −N to N.
-    lagged = Gridding(2 * points, [2 * size for size in shape], accuracy)
+    gridding, lagged = Gridding(points, shape, accuracy), _lagged(points, shape, accuracy)
     spread = lagged.adjoint(weights.reshape(1, -1) / math.prod(shape))[0]
     areas = _areas(*without_derivatives((lagged, weights.ravel() > 0)), shape)
     gain = _largest_gain(without_derivatives(gridding), areas / math.prod(shape), shape)

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Inexact
 
+from jaxsct.core.blocks import matmul
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.inverse.arrays import squared
@@ -21,12 +22,12 @@ class Matrix(Operator):
             raise InputError(f"a Matrix needs two axes, not the shape {self.matrix.shape}")
 
     def __call__(self, x: Array) -> Array:
-        return jnp.matmul(self.matrix, x, precision="highest")
+        return matmul(self.matrix, x)
 
     def adjoint(self, y: Array) -> Array:
         if y.shape[:1] != self.matrix.shape[:1]:
             raise InputError(f"the matrix has {len(self.matrix)} rows, but the data have the shape {y.shape}")
-        return jnp.matmul(y.T, jnp.conj(self.matrix), precision="highest").T
+        return matmul(y.T, jnp.conj(self.matrix)).T
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         columns = jnp.sum(squared(self.matrix), axis=0) * jnp.mean(form.values)
@@ -49,12 +50,15 @@ class Mask(Operator):
 
 
 class Coils(Operator):
-    """The image as each receive coil sees it: x ↦ maps · x, with the coils on a new first axis."""
+    """The image as each receive coil sees it: x ↦ maps · x, with the coils on a new first axis.
+
+    Leading axes of x, such as frames, are kept, and every coil sees every frame.
+    """
 
     maps: Inexact[Array, "coils *image"] = eqx.field(converter=inexact)
 
     def __call__(self, x: Array) -> Array:
-        return self.maps * x
+        return jnp.expand_dims(self.maps, range(1, x.ndim - self.maps.ndim + 2)) * x
 
     def adjoint(self, y: Array) -> Array:
         # Unrolled: XLA fuses this with what made y, but not a reduction.

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.checks import check_range, inexact
 from jaxsct.core.implicit import without_derivatives
-from jaxsct.inverse.arrays import ratio, root, squared, times
+from jaxsct.inverse.arrays import derivative_only, ratio, root, squared, times
 from jaxsct.inverse.operators.base import Operator
 
 _GRID_POINTS = 32
@@ -29,7 +29,8 @@ class Potential(eqx.Module):
         """The u that minimises ‖u − v‖² / 2 + step · Φ(u)."""
 
     @property
-    def convex(self) -> bool:
+    def convex(self) -> bool | Array:
+        """Whether Φ is convex. Where that depends on parameters that are being traced, it is traced too."""
         return True
 
 
@@ -63,7 +64,7 @@ class Pointwise(Potential):
         found = without_derivatives(self).search(*without_derivatives((magnitude, strength)))
         safe = jnp.where(found > 0, found, 1)
         error, curvature = jax.jvp(tilt, (safe,), (jnp.ones_like(safe),))
-        return found - _derivative_only(jnp.where(found > 0, ratio(error, without_derivatives(curvature)), 0))
+        return found - derivative_only(jnp.where(found > 0, ratio(error, without_derivatives(curvature)), 0))
 
     def search(self, magnitude: Array, strength: Array) -> Array:
         """`shrink` without derivatives: a grid on [0, m] finds the lowest basin, and bisection its floor."""
@@ -106,6 +107,20 @@ class Custom(Pointwise):
         return self.is_convex
 
 
+class Either(Potential):
+    """The potential `chosen` if a traced `condition` holds, and otherwise `other`. Both are convex."""
+
+    condition: Array
+    chosen: Potential
+    other: Potential
+
+    def value(self, u: Array) -> Float[Array, ""]:
+        return jnp.where(self.condition, self.chosen.value(u), self.other.value(u))
+
+    def prox(self, v: Array, step: ArrayLike) -> Array:
+        return jnp.where(self.condition, self.chosen.prox(v, step), self.other.prox(v, step))
+
+
 class Term(eqx.Module):
     """One part of an objective: `potential.value(operator(x))`."""
 
@@ -114,14 +129,6 @@ class Term(eqx.Module):
 
     def value(self, x: Array) -> Float[Array, ""]:
         return self.potential.value(self.operator(x))
-
-
-@jax.custom_jvp
-def _derivative_only(x: Array) -> Array:
-    return jnp.zeros_like(x)
-
-
-_derivative_only.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
 
 
 def _minimise(cost: Callable[[Array], Array], tilt: Callable[[Array], Array], upper: Array) -> Array:

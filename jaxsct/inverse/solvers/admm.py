@@ -1,5 +1,6 @@
 """The one ADMM, for ‖y − Ax‖² / 2 + Σ Φᵢ(Lᵢx)."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,14 +11,19 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
 from jaxsct.core.loop import Result, finish, iterate
+from jaxsct.core.tracing import branch
 from jaxsct.inverse.arrays import ratio
 from jaxsct.inverse.operators.base import Identity, Operator
+from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.potentials.base import Term
 from jaxsct.inverse.potentials.convex import Ball
 from jaxsct.inverse.solvers.admm_step import AdmmState, AdmmStep, Carry, advance
 from jaxsct.inverse.solvers.continuation import continuation
+from jaxsct.inverse.solvers.gradient_steps import descend
 from jaxsct.inverse.solvers.problem import as_arrays, as_terms, first_guess, terms_on_domain
 from jaxsct.inverse.solvers.splitting import Splitting, Update, split, split_all
+
+_LARGE_MATRIX = 150
 
 
 class AdmmResult(Result[Array]):
@@ -62,7 +68,8 @@ def admm(
     The linear step is direct where the operators allow, and otherwise `inner_steps` of preconditioned CG.
     `update(rhs, penalties, previous x)` replaces it; make it an Equinox module or a `jax.tree_util.Partial`.
 
-    Without a `start`, non-convex terms are approached by continuation, whose steps are not counted.
+    Without a `start`, non-convex terms are approached by continuation, and a lasso with a large matrix by
+    FISTA, which mostly spares its SVD. Those steps are not counted.
     If a term has the operator `Identity`, the value is its split, so that zeros and constraints are exact.
     The value can be differentiated with respect to y, the potentials and the operators.
     """
@@ -70,22 +77,59 @@ def admm(
         raise InputError(f"relaxation must lie between 0 and 2, not {relaxation}")
     y, first, *numbers = as_arrays(y, start, tol, radius, penalty)
     settings = _Settings(AdmmStep(relaxation, balance, sweeps), update, inner_steps, max_steps, *numbers)
-    result = finish(_solve(operator, y, as_terms(terms), first, settings), "ADMM")
+    given = operator, y, as_terms(terms)
+    if all(each is None for each in (start, radius, penalty, update)) and _is_large_lasso(*given):
+        first, near = _approach(*without_derivatives(given), settings.tol)
+    else:
+        near = False
+    result = branch(
+        near, *(functools.partial(_solve, *given, first, settings, each) for each in (False, True))
+    )
+    result = finish(result, "ADMM")
     return AdmmResult(result.value[0], result.status, result.steps, result.history, result.value[1])
+
+
+def _is_large_lasso(operator: Operator, y: Any, terms: tuple[Term, ...]) -> bool:
+    """Or any convex prior on x itself, with one signal and a matrix whose SVD would cost many products."""
+    large = isinstance(operator, Matrix) and min(operator.matrix.shape) >= _LARGE_MATRIX and y.ndim == 1
+    return (
+        large
+        and len(terms) == 1
+        and isinstance(terms[0].operator, Identity)
+        and terms[0].potential.convex is True
+    )
+
+
+@eqx.filter_jit
+def _approach(operator: Operator, y: Array, terms: tuple[Term, ...], tol: Array) -> tuple[AdmmState, Array]:
+    """A start by FISTA, in less time than the SVD would take, and whether it is near enough to need none."""
+    found = descend(
+        "FISTA", operator, y, terms[0], None, min(operator.matrix.shape), jnp.maximum(tol / 30, 1e-6)
+    )
+    x, penalties = found.value, split(operator, y, terms, None, 0, factorise=False).penalties
+    return AdmmState(
+        x, (x,), (operator.adjoint(y - operator(x)),), penalties.astype(x.real.dtype)
+    ), found.converged
 
 
 @eqx.filter_jit
 def _solve(
-    operator: Operator, y: Any, terms: tuple[Term, ...], start: Array | AdmmState | None, settings: _Settings
+    operator: Operator,
+    y: Any,
+    terms: tuple[Term, ...],
+    start: Array | AdmmState | None,
+    settings: _Settings,
+    factorise: bool,
 ) -> Result[tuple[Array, AdmmState]]:
     like = operator.adjoint(y)
-    terms = terms_on_domain(terms, like)
+    terms, gain = terms_on_domain(terms, like), jnp.max(operator.gram_form(like).values)
+    rough = ratio(like, gain)
     if settings.radius is None:
-        problem = split(operator, y, terms, settings.update, settings.inner_steps)
+        problem = split(operator, y, terms, settings.update, settings.inner_steps, factorise=factorise)
     else:
-        problem = split_all((Term(operator, Ball(settings.radius, y)), *terms), like, settings.inner_steps)
+        problem = split_all((Term(operator, Ball(settings.radius, y)), *terms), rough, settings.inner_steps)
     frozen = without_derivatives(problem)
-    first = _first_state(frozen, *without_derivatives((operator, like, start, settings.penalty)))
+    first = _first_state(frozen, *without_derivatives((rough, gain, start, settings.penalty)))
     limits = {"max_steps": settings.max_steps, "tol": settings.tol}
     result = iterate(settings.step, Carry.begin(first), frozen, **limits)
     last = result.value.state
@@ -100,20 +144,19 @@ def _solve(
 
 
 def _first_state(
-    problem: Splitting,
-    operator: Operator,
-    like: Array,
-    start: Array | AdmmState | None,
-    penalty: Array | None,
+    problem: Splitting, rough: Array, gain: Array, start: Array | AdmmState | None, penalty: Array | None
 ) -> AdmmState:
+    """`rough` is the back-projection over the `gain` ‖A‖², which has about the size of the solution."""
     if isinstance(start, AdmmState):
         return start
-    x, gain = first_guess(start, like), jnp.max(operator.gram_form(like).values)
-    rough = ratio(like, gain) if start is None else x
+    x = first_guess(start, rough)
     splits = tuple(term.operator(x) for term in problem.terms)
-    penalties = problem.penalties_near(rough) if penalty is None else jnp.broadcast_to(penalty, len(splits))
+    near = rough if start is None else x
+    penalties = problem.penalties_near(near) if penalty is None else jnp.broadcast_to(penalty, len(splits))
     state = AdmmState(x, splits, tuple(jnp.zeros_like(u) for u in splits), penalties.astype(x.real.dtype))
-    if start is None and not all(term.potential.convex for term in problem.terms):
-        approached = continuation(state, problem, rough, gain)
-        return approached if penalty is None else approached._replace(penalties=state.penalties)
-    return state
+
+    def approached() -> AdmmState:
+        found = continuation(state, problem, rough, gain)
+        return found if penalty is None else found._replace(penalties=state.penalties)
+
+    return branch(start is not None or problem.convex, lambda: state, approached)

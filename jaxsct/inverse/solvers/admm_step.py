@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsct.core.loop import Info
-from jaxsct.inverse.arrays import energy, ratio, times
+from jaxsct.inverse.arrays import energy, norm, ratio, times
+from jaxsct.inverse.potentials.convex import Ball
 from jaxsct.inverse.solvers.misfit import Misfit
 from jaxsct.inverse.solvers.splitting import Splitting
 
 _PROGRESS, _GROWTH = 0.999, 1.3
+_MOST_GROWTH = 100
 _SETTLING = 40
 """Sweeps for which the data's penalty stays put. Balancing would lower it while that still slows ADMM."""
 
@@ -43,7 +46,7 @@ class _Norms(NamedTuple):
 
     primal: Array  # μ‖Lx − u‖²
     dual: Array  # μ‖change of u in one sweep‖²
-    size: Array  # μ‖u‖²
+    size: Array  # μ‖u‖², or for a ball μ‖u − centre‖²
     force: Array  # ‖α‖² / μ
 
 
@@ -58,7 +61,7 @@ def advance(state: AdmmState, problem: Splitting, relaxation: float, sweeps: int
     def sweep(_: Array, moving: tuple[Array, list[Array], list[Array]]) -> tuple[Array, Any, Any]:
         x, splits, targets = moving[0], [], []
         for term, u, t, mu in zip(terms, *moving[1:], penalties, strict=True):
-            targets.append(t + times(term.operator(x) - u, relaxation if term.potential.convex else 1.0))
+            targets.append(t + times(term.operator(x) - u, 1 + (relaxation - 1) * term.potential.convex))
             splits.append(term.potential.prox(targets[-1], 1 / mu))
         return problem.linear_step(splits, targets, penalties, x), splits, targets
 
@@ -79,11 +82,15 @@ class AdmmStep(eqx.Module):
         old, count, before = carry
         new = advance(old, problem, self.relaxation, self.sweeps)
         norms = _norms(old, new, problem, self.sweeps)
-        objective, residual = problem.objective(new.x, new.splits, new.multipliers), _residual(norms)
+        objective = problem.objective(new.x, new.splits, new.multipliers)
+        convex = jnp.array([term.potential.convex for term in problem.terms])
+        growth = new.penalties / problem.penalties
+        residual = jnp.maximum(
+            _residual(norms, jnp.where(convex, growth, 1)), _infeasibility(norms, new, problem)
+        )
         if self.balance:
-            change = _rebalancing(norms, count, new.penalties / problem.penalties)
+            change = _rebalancing(norms, count, growth, problem)
             # A non-convex term cycles if its penalty is too low, which shows as a residual that stalls.
-            convex = jnp.array([term.potential.convex for term in problem.terms])
             change = jnp.where(
                 convex, change, jnp.where(residual > _PROGRESS**self.sweeps * before, _GROWTH, 1)
             )
@@ -99,7 +106,8 @@ def _norms(old: AdmmState, new: AdmmState, problem: Splitting, sweeps: int) -> _
     rows = []
     for term, before, u, alpha, mu in zip(problem.terms, old.splits, *new[1:], strict=True):
         primal, dual = energy(term.operator(new.x) - u), energy(u - before) / sweeps**2
-        rows.append([mu * primal, mu * dual, mu * energy(u), energy(alpha) / mu])
+        size = energy(u - term.potential.centre if isinstance(term.potential, Ball) else u)
+        rows.append([mu * primal, mu * dual, mu * size, energy(times(alpha, jax.lax.rsqrt(mu)))])
     norms = _Norms(*jnp.array(rows).T)
     if problem.origins is None:
         return norms
@@ -108,23 +116,51 @@ def _norms(old: AdmmState, new: AdmmState, problem: Splitting, sweeps: int) -> _
     return norms._replace(primal=jnp.maximum(norms.primal - new.penalties * rounding, 0))
 
 
-def _residual(norms: _Norms) -> Float[Array, ""]:
+def _residual(norms: _Norms, growth: Float[Array, " terms"]) -> Float[Array, ""]:
     """How far the next sweep would move, relative to the multipliers or, if those vanish, to the splits.
 
-    After the linear step, Lx − u is the residual of the whole fixed point, primal and dual alike.
+    After the linear step, Lx − u is the residual of the whole fixed point, primal and dual alike. A penalty
+    that has grown far beyond the usual one makes every move small beside its split, so that counts for less,
+    and the move may even be lost to rounding.
     """
-    primal, _, size, force = (jnp.sum(norm) for norm in norms)
+    size = jnp.sum(norms.size * jnp.minimum(_MOST_GROWTH / growth, 1) ** 2)
+    lost = jnp.where(growth > _MOST_GROWTH, jnp.finfo(size.dtype).eps ** 2 * norms.size, 0)
+    primal, force = jnp.sum(norms.primal + lost), jnp.sum(norms.force)
     return jnp.sqrt(ratio(primal, jnp.maximum(force, (size + force + primal) / 100)))
 
 
-def _rebalancing(norms: _Norms, count: Int[Array, ""], growth: Array) -> Float[Array, " terms"]:
+def _infeasibility(norms: _Norms, state: AdmmState, problem: Splitting) -> Float[Array, ""]:
+    """How far x is from its split in each ball, beside the ball itself, which no iterate can inflate."""
+    worst = jnp.zeros((), norms.primal.dtype)
+    for term, primal, mu in zip(problem.terms, norms.primal, state.penalties, strict=True):
+        if isinstance(ball := term.potential, Ball):
+            reach = jnp.maximum(norm(ball.centre), ball.radius)
+            worst = jnp.maximum(
+                worst, ratio(jnp.sqrt(primal / mu), jnp.clip(300 * ball.radius, reach / 10, reach))
+            )
+    return worst
+
+
+def _rebalancing(
+    norms: _Norms, count: Int[Array, ""], growth: Array, problem: Splitting
+) -> Float[Array, " terms"]:
     """Factors that move each penalty towards equal relative residuals (Wohlberg, 2017).
 
     Their bound tends to 1 fast enough for the penalties to converge, and with them ADMM.
     """
-    primal, dual = norms.primal * norms.force, norms.dual * norms.size
+    scale = ratio(1.0, norms.size + norms.force)  # so that the products neither overflow nor vanish
+    primal, dual = norms.primal * (norms.force * scale), norms.dual * (norms.size * scale)
     limit = 1 + 1 / (1 + (count / 30) ** 2)
     # A split that stays at 0 asks for ever more, even when 0 is the answer.
     stuck = jnp.where(growth < 10, limit, 1)
     change = jnp.clip(jnp.where(dual > 0, ratio(primal, dual) ** 0.125, stuck), 1 / limit, limit)
-    return jnp.where(primal > 0, change, 1).astype(primal.dtype)
+    change = jnp.where(primal > 0, change, 1)
+    balls = np.array([isinstance(term.potential, Ball) for term in problem.terms])
+    if balls.any():
+        # A ball's split hardly moves, so its dual residual says nothing. It acts as a quadratic of the weight
+        # ‖α‖ / radius, and its penalty follows that, as far as rounding allows beside the other penalties.
+        others = 1.0 if balls.all() or problem.data is not None else jnp.max(growth[~balls])
+        wanted = growth * jnp.where(norms.size > 0, jnp.sqrt(ratio(norms.force, norms.size)), jnp.inf)
+        wanted = jnp.clip(wanted, others / 10, others * 1000)
+        change = jnp.where(balls, jnp.clip(jnp.sqrt(wanted / growth), 1 / limit, limit), change)
+    return change.astype(primal.dtype)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxsct.core.loop import Info, iterate
 from jaxsct.inverse.arrays import ratio
-from jaxsct.inverse.potentials.base import Pointwise, Potential
+from jaxsct.inverse.potentials.base import Either, Pointwise, Potential
 from jaxsct.inverse.potentials.convex import Laplace
 from jaxsct.inverse.solvers.admm_step import AdmmState, AdmmStep, Carry
 from jaxsct.inverse.solvers.splitting import Splitting
@@ -49,13 +49,19 @@ def continuation(state: AdmmState, problem: Splitting, like: Array, gain: Array)
     return state._replace(penalties=jnp.maximum(state.penalties, least.astype(state.penalties.dtype)))
 
 
+def as_laplace(potential: Pointwise, weights: Array) -> Potential:
+    """The weighted ℓ1 norm that stands in for a potential, unless under `jit` that turns out to be convex."""
+    laplace = Laplace(weights, isotropic=potential.isotropic)
+    return laplace if potential.convex is False else Either(jnp.asarray(potential.convex), potential, laplace)
+
+
 def with_potentials(problem: Splitting, potentials: Sequence[Potential]) -> Splitting:
     return eqx.tree_at(lambda own: [term.potential for term in own.terms], problem, list(potentials))
 
 
 def _outline(potential: Potential, coefficients: Array, gain: Array) -> _Outline | None:
     """Read off the prox, at magnitudes from the largest present down to a millionth of it."""
-    if potential.convex or not isinstance(potential, Pointwise):
+    if potential.convex is True or not isinstance(potential, Pointwise):
         return None
     magnitude = potential.magnitude(coefficients)
 
@@ -72,7 +78,7 @@ def _outline(potential: Potential, coefficients: Array, gain: Array) -> _Outline
 def _stand_in(potential: Potential, outline: _Outline | None, relief: Array | float) -> Potential:
     if outline is None or not isinstance(potential, Pointwise):
         return potential
-    return Laplace(outline.pull * relief, isotropic=potential.isotropic)
+    return as_laplace(potential, outline.pull * relief)
 
 
 def _stage(carry: Carry, given: tuple[Splitting, tuple[_Outline | None, ...]]) -> tuple[Carry, Info]:

@@ -9,13 +9,14 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
 from jaxsct.core.loop import Info, Result, finish, iterate
 from jaxsct.core.programs import kept
-from jaxsct.inverse.arrays import energy, inner, ratio
+from jaxsct.inverse.arrays import inner, norm, ratio, times
 from jaxsct.inverse.operators.base import Identity, Operator
+from jaxsct.inverse.operators.diagonal import add_forms
 from jaxsct.inverse.operators.fourier import Fourier
 from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.convex import Gaussian
 from jaxsct.inverse.solvers.linear_steps import Descent, IterativeSolve, NormalEquations
-from jaxsct.inverse.solvers.misfit import Quadratic
+from jaxsct.inverse.solvers.misfit import Quadratic, unsettled_share
 from jaxsct.inverse.solvers.problem import as_arrays, first_guess, on_domain
 
 _STEPS_FOR_DERIVATIVES = 10
@@ -33,8 +34,8 @@ def tikhonov(
 ) -> Result[Array]:
     """Minimise ‖y − Ax‖² / 2 + weight · ‖Lx‖² / 2, with L the `transform` (by default the identity).
 
-    This is conjugate gradients, preconditioned by the diagonal form of AᴴA + weight · LᴴL. Where that
-    form is exact, the first step is the direct solution. `tol` bounds the relative residual.
+    If AᴴA and LᴴL are diagonal in one basis, this is a division there, which counts as one step. Otherwise it
+    is conjugate gradients, preconditioned by such a division, and `tol` bounds the relative residual.
     """
     transform = Identity() if transform is None else transform
     y, first, limit = as_arrays(y, start, tol)
@@ -72,8 +73,16 @@ def _solve(
     operators = operator, on_domain(transform, rhs)
     forms = tuple(each.gram_form(rhs) for each in operators)
     factors = jnp.stack([jnp.ones_like(weight), weight]).astype(rhs.real.dtype)
-    system, frozen = without_derivatives((NormalEquations(operators, forms, factors), data))
+    system = NormalEquations(operators, forms, factors)
     x = first_guess(start, rhs)
+    if add_forms(forms, list(factors)).exact:
+        x = system.preconditioner(rhs)
+        objective = without_derivatives(data.data_energy - inner(x, rhs)) / 2
+        solved = iterate(
+            lambda _, __: (None, Info(objective, done=jnp.array(True))), None, None, max_steps=max_steps
+        )
+        return solved.with_value(x)
+    system, frozen = without_derivatives((system, data))
     first = system.begin(x, frozen.back_projection - (0 if start is None else system(x)))
     result = iterate(_step, first, (system, frozen), max_steps=max_steps, tol=tol)
     given = IterativeSolve(operators, forms, _STEPS_FOR_DERIVATIVES), rhs, factors
@@ -86,7 +95,13 @@ def _step(state: Descent, given: tuple[NormalEquations, Quadratic]) -> tuple[Des
     system, data = given
     state = system.descend(state)
     objective = (data.data_energy - inner(state.x, data.back_projection + state.residual)) / 2
-    return state, Info(objective, jnp.sqrt(ratio(energy(state.residual), energy(data.back_projection))))
+    pull = times(system.operators[1].gram(state.x), system.factors[1])
+    prior, size, imbalance = inner(state.x, pull) / 2, norm(data.back_projection), norm(state.residual)
+    rounding = jnp.finfo(size.dtype).eps * size
+    doubt = unsettled_share(prior, objective - prior, imbalance + rounding, norm(pull))
+    # Where only a weak prior holds x, a residual that is small beside the data can still hide a large error.
+    residual = ratio(imbalance, jnp.clip(100 * norm(pull), size / 30, size))
+    return state, Info(objective, jnp.maximum(residual, doubt**2 / 10))
 
 
 def _refine(x: Array, given: tuple[IterativeSolve, Array, Array]) -> Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxsct.inverse.arrays import inner, ratio, times
+from jaxsct.inverse.arrays import derivative_only, inner, ratio, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal, add_forms, common_basis
 from jaxsct.inverse.operators.pointwise import Matrix
@@ -41,16 +41,23 @@ class DiagonalSolve(eqx.Module):
 class MatrixSolve(eqx.Module):
     """A matrix plus multiples of the identity: one SVD serves every value of the factors."""
 
+    matrix: Matrix
     directions: Matrix
     eigenvalues: Float[Array, " rank"]
     gains: Float[Array, " others"]
 
     def __init__(self, matrix: Matrix, others: Sequence[Diagonal]) -> None:
-        _, singular, directions = jnp.linalg.svd(matrix.matrix, full_matrices=False)
-        self.directions, self.eigenvalues = Matrix(directions), singular**2
+        # The SVD has no derivative where singular values repeat, as they do for orthogonal rows.
+        _, singular, directions = jnp.linalg.svd(jax.lax.stop_gradient(matrix.matrix), full_matrices=False)
+        self.matrix, self.directions, self.eigenvalues = matrix, Matrix(directions), singular**2
         self.gains = jnp.array([form.values.reshape(()) for form in others])
 
     def __call__(self, rhs: Array, factors: Float[Array, " operators"], previous: Array) -> Array:
+        x = self._solve(rhs, factors)
+        by_matrix = derivative_only(times(self.matrix.gram(jax.lax.stop_gradient(x)), factors[0]))
+        return x - derivative_only(self._solve(by_matrix, factors))
+
+    def _solve(self, rhs: Array, factors: Float[Array, " operators"]) -> Array:
         shift = jnp.sum(factors[1:] * self.gains)
         eigenvalues = factors[0] * self.eigenvalues.reshape(-1, *[1] * (rhs.ndim - 1))
         parts = self.directions(rhs)
@@ -65,7 +72,7 @@ class IterativeSolve(eqx.Module):
 
     operators: tuple[Operator, ...]
     forms: tuple[Diagonal, ...]
-    steps: int = eqx.field(static=True)
+    steps: int | Array
 
     def __call__(self, rhs: Array, factors: Float[Array, " operators"], previous: Array) -> Array:
         system = NormalEquations(self.operators, self.forms, factors)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.inverse.arrays import by_rows, energy, inner, times
+from jaxsct.inverse.arrays import by_rows, energy, inner, ratio, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.potentials.base import Potential
@@ -59,3 +59,15 @@ class Misfit(Potential):
         if inverse.fits("pixel") or inverse.values.ndim >= v.ndim:
             return solve(v, self.data.back_projection)
         return by_rows(solve, v, self.data.back_projection)  # the transforms of each coil
+
+
+def unsettled_share(
+    prior: Array, misfit: Array, imbalance: Array, force: Array, inexact: Array | float = 0.0
+) -> Float[Array, ""]:
+    """About the share of the objective that could still be saved in the `prior`'s part of it.
+
+    Where the data do not hold x, a weak prior moves it so slowly that every step looks small beside x. The
+    `imbalance` of the two gradients must therefore be small beside either `force` too.
+    """
+    unsettled = jnp.where(imbalance < force, ratio(imbalance, force), 1)
+    return ratio(jnp.abs(prior) * unsettled + inexact, jnp.abs(prior) + jnp.maximum(misfit, 0))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
@@ -14,17 +14,16 @@ from jaxsct.inverse.arrays import norm, ratio, root
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.base import Pointwise, Term
-from jaxsct.inverse.potentials.convex import Laplace
 from jaxsct.inverse.potentials.nonconvex import SpikeSlab
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.admm_step import AdmmState, AdmmStep, Carry, advance
-from jaxsct.inverse.solvers.continuation import with_potentials
+from jaxsct.inverse.solvers.continuation import as_laplace, with_potentials
 from jaxsct.inverse.solvers.linear_steps import IterativeSolve
 from jaxsct.inverse.solvers.misfit import Quadratic
 from jaxsct.inverse.solvers.problem import as_arrays, as_terms, first_guess, terms_on_domain
 from jaxsct.inverse.solvers.splitting import Splitting, split
 
-_INNER_STEPS = 15
+_INNER_STEPS, _CHECKING_STEPS = 15, 300
 _SMOOTHING = 1e-5
 """Weights are taken this far from the kink at 0, relative to the largest coefficient."""
 _SHRINKAGE = 0.7
@@ -67,7 +66,7 @@ def irwl1(
     which also supplies the continuation at the start and takes any convex terms as they are.
     """
     terms = as_terms(terms)
-    if not all(term.potential.convex or _has_slope(term) for term in terms):
+    if not all(_has_slope(term) or term.potential.convex for term in terms):
         raise InputError("IRWL1 needs potentials with a slope; `admm` takes SpikeSlab")
     y, limit = as_arrays(y, tol)
     state = admm(operator, y, terms, start=start, max_steps=1).state
@@ -83,6 +82,12 @@ class _Squares(NamedTuple):
     terms: tuple[Term, ...]
 
 
+class _Reweighting(NamedTuple):
+    x: Array
+    smoothing: Float[Array, ""]
+    checking: Bool[Array, ""]
+
+
 @eqx.filter_jit
 def _irls(
     operator: Operator, y: Any, terms: tuple[Term, ...], start: Array | None, max_steps: int, tol: Array
@@ -91,24 +96,27 @@ def _irls(
     like = data.back_projection
     problem = _Squares(data, terms_on_domain(terms, like))
     rough = ratio(like, jnp.max(operator.gram_form(like).values))
-    first = without_derivatives((first_guess(rough if start is None else start, like), jnp.ones(())))
-    result = iterate(_irls_step, first, without_derivatives(problem), max_steps=max_steps, tol=tol)
-    x, smoothing = result.value
+    x = without_derivatives(first_guess(rough if start is None else start, like))
+    first = _Reweighting(x, jnp.ones(()), jnp.array(False))
+    result = iterate(_irls_step, first, without_derivatives((problem, tol)), max_steps=max_steps, tol=tol)
+    given = problem, result.value.smoothing, _INNER_STEPS
     return result.with_value(
-        differentiable_fixed_point(_reweigh, x, (problem, smoothing), max_steps=max_steps, tol=tol)
+        differentiable_fixed_point(_reweigh, result.value.x, given, max_steps=max_steps, tol=tol)
     )
 
 
-def _irls_step(state: tuple[Array, Array], problem: _Squares) -> tuple[tuple[Array, Array], Info]:
-    old, smoothing = state
-    x = _reweigh(old, (problem, smoothing))
+def _irls_step(state: _Reweighting, given: tuple[_Squares, Array]) -> tuple[_Reweighting, Info]:
+    """Large weights can stall the inner solve, so a step that hardly moves is checked by a far longer one."""
+    (old, smoothing, checking), (problem, tol) = state, given
+    x = _reweigh(old, (problem, smoothing, jnp.where(checking, _CHECKING_STEPS, _INNER_STEPS)))
     objective = problem.data.value(x) + sum(term.value(x) for term in problem.terms)
     change = jnp.where(smoothing > _SMOOTHING, jnp.inf, ratio(norm(x - old), norm(x)))
-    return (x, jnp.maximum(_SHRINKAGE * smoothing, _SMOOTHING)), Info(objective, change)
+    state = _Reweighting(x, jnp.maximum(_SHRINKAGE * smoothing, _SMOOTHING), change < tol)
+    return state, Info(objective, jnp.where(checking, change, jnp.inf))
 
 
-def _reweigh(x: Array, given: tuple[_Squares, Float[Array, ""]]) -> Array:
-    (data, terms), smoothing = given
+def _reweigh(x: Array, given: tuple[_Squares, Float[Array, ""], int | Array]) -> Array:
+    (data, terms), smoothing, steps = given
     operators = [data.operator]
     for term in terms:
         assert isinstance(term.potential, Pointwise)
@@ -116,7 +124,7 @@ def _reweigh(x: Array, given: tuple[_Squares, Float[Array, ""]]) -> Array:
         size = root(magnitude**2 + (smoothing * without_derivatives(jnp.max(magnitude))) ** 2)
         weights = term.potential.weight * ratio(term.potential.slope(jnp.where(size > 0, size, 1)), size)
         operators.append(Mask(root(weights)) @ term.operator)
-    solve = IterativeSolve(tuple(operators), tuple(each.gram_form(x) for each in operators), _INNER_STEPS)
+    solve = IterativeSolve(tuple(operators), tuple(each.gram_form(x) for each in operators), steps)
     return solve(data.back_projection, jnp.ones(len(operators), x.real.dtype), x)
 
 
@@ -148,10 +156,8 @@ def _bounded(problem: Splitting, splits: Sequence[Array]) -> Splitting:
     """Each non-convex potential replaced by its tangent at the current split."""
     potentials = [term.potential for term in problem.terms]
     for index, (potential, u) in enumerate(zip(potentials, splits, strict=True)):
-        if isinstance(potential, Pointwise) and not potential.convex:
+        if isinstance(potential, Pointwise) and potential.convex is not True:
             magnitude = potential.magnitude(u)
             size = magnitude + _SMOOTHING * without_derivatives(jnp.max(magnitude)) + 1e-18
-            potentials[index] = Laplace(
-                potential.weight * potential.slope(size), isotropic=potential.isotropic
-            )
+            potentials[index] = as_laplace(potential, potential.weight * potential.slope(size))
     return with_potentials(problem, potentials)

@@ -1,6 +1,8 @@
 """Choosing what ADMM splits off, so that as many of its steps as possible are closed form."""
 
+import functools
 from collections.abc import Callable, Sequence
+from operator import and_
 from typing import Any
 
 import equinox as eqx
@@ -35,16 +37,24 @@ class Splitting(eqx.Module):
     """Each term's operator at the origin of the data."""
     bound: Float[Array, ""] | None = None
     """Set if `update` takes bound · I for the first term's Gram operator; the excess acts at the last x."""
+    by_change: bool = False
+    """Whether to solve for the change of x, whose rounding errors stay small between unequal penalties."""
+
+    @property
+    def convex(self) -> bool | Array:
+        return functools.reduce(and_, (term.potential.convex for term in self.terms))
 
     def penalties_near(self, x: Array) -> Float[Array, " terms"]:
         """For a convex prior, about its slope over the mean size of Lx, where balancing would end."""
         penalties = []
         for term, usual in zip(self.terms, self.penalties, strict=True):
             potential, secant = term.potential, jnp.zeros(())
-            if isinstance(potential, Pointwise) and potential.convex:
+            if isinstance(potential, Pointwise) and potential.convex is not False:
                 magnitude = potential.magnitude(term.operator(x))
                 secant = 0.7 * ratio(term.value(x), jnp.sum(magnitude) * jnp.mean(magnitude))
-            penalties.append(jnp.where(secant > 0, jnp.minimum(secant, 300 * usual), usual))
+            penalties.append(
+                jnp.where(potential.convex & (secant > 0), jnp.minimum(secant, 300 * usual), usual)
+            )
         return jnp.array(penalties)
 
     def linear_step(
@@ -52,14 +62,17 @@ class Splitting(eqx.Module):
     ) -> Array:
         """The new x, from each term's split u and the target u + α/μ of which that is the prox."""
         shifts = [t - u for u, t in zip(splits, targets, strict=True)]
-        if self.origins is not None:
-            splits = [u - origin for u, origin in zip(splits, self.origins, strict=True)]
+        origins = [term.operator(previous) for term in self.terms] if self.by_change else self.origins
+        if origins is not None:
+            splits = [u - origin for u, origin in zip(splits, origins, strict=True)]
         if self.bound is not None:
             splits = [splits[0] - self.terms[0].operator(previous), *splits[1:]]
         parts = zip(self.terms, splits, shifts, penalties, strict=True)
         pull = jnp.asarray(sum(times(term.operator.adjoint(u - shift), mu) for term, u, shift, mu in parts))
         if self.bound is not None:
             pull += times(previous, penalties[0] * self.bound)
+        if self.by_change:
+            return previous + self.update(pull, penalties, jnp.zeros_like(previous))
         if self.data is None:
             return self.update(pull, penalties, previous)
         x = self.update(self.data.back_projection + pull, penalties, previous)
@@ -84,7 +97,15 @@ class _WithData(eqx.Module):
         return self.solve(rhs, jnp.concatenate([jnp.ones(1, penalties.dtype), penalties]), previous)
 
 
-def split(operator: Operator, y: Any, terms: Sequence[Term], update: Update | None, steps: int) -> Splitting:
+def split(
+    operator: Operator,
+    y: Any,
+    terms: Sequence[Term],
+    update: Update | None,
+    steps: int,
+    *,
+    factorise: bool = True,
+) -> Splitting:
     """In order of preference: the caller's update, a direct solve, splitting off the data, or CG."""
     back = operator.adjoint(y)
     operators = (operator, *(term.operator for term in terms))
@@ -92,7 +113,7 @@ def split(operator: Operator, y: Any, terms: Sequence[Term], update: Update | No
     penalties = _first_penalties(forms)[1:]
     if update is not None:
         return Splitting(tuple(terms), update, penalties, Quadratic(operator, y))
-    if (direct := _direct_solve(operator, forms)) is not None:
+    if factorise and (direct := _direct_solve(operator, forms)) is not None:
         origin = jax.lax.stop_gradient(_WithData(direct)(back, 1e-3 * penalties, back))
         origins = tuple(term.operator(origin) for term in terms)
         return Splitting(tuple(terms), _WithData(direct), penalties, Quadratic(operator, y, origin), origins)
@@ -104,16 +125,15 @@ def split(operator: Operator, y: Any, terms: Sequence[Term], update: Update | No
 
 
 def split_all(terms: Sequence[Term], like: Array, steps: int) -> Splitting:
-    """For an objective that has only terms, of which the first holds the data."""
+    """For an objective that has only terms, of which the first holds the data. `like` is a rough x."""
     operators = tuple(term.operator for term in terms)
     forms = tuple(operator.gram_form(like) for operator in operators)
     direct = _direct_solve(operators[0], forms)
     update = IterativeSolve(operators, forms, steps) if direct is None else direct
     # Nothing ties the penalties to the data's units here, but the curvature of the priors does.
     curvature = ratio(sum(term.value(like) for term in terms), energy(operators[0](like)))
-    return Splitting(
-        tuple(terms), update, _first_penalties(forms) * jnp.where(curvature > 0, 30 * curvature, 1)
-    )
+    penalties = _first_penalties(forms) * jnp.where(curvature > 0, 30 * curvature, 1)
+    return Splitting(tuple(terms), update, penalties, by_change=True)
 
 
 def _direct_solve(first: Operator, forms: Sequence[Diagonal]) -> Update | None:

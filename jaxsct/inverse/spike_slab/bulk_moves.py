@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int, ScalarLike
 
 from jaxsct.core.loop import Info, Result, iterate
-from jaxsct.inverse.arrays import squared, times
+from jaxsct.inverse.arrays import select, squared, times
 from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.solvers.admm_step import AdmmState, advance
 from jaxsct.inverse.solvers.linear_steps import NormalEquations
 from jaxsct.inverse.solvers.splitting import Splitting
-from jaxsct.inverse.spike_slab.objective import Penalty, Problem, rounding_error, select
+from jaxsct.inverse.spike_slab.objective import Penalty, Problem, rounding_error
 from jaxsct.inverse.spike_slab.parameters import Prior, real_parts
 
 _BOLDEST = 0.25
@@ -126,7 +126,7 @@ def likeliest_in_bulk(operator: Operator, y: Any, prior: Prior) -> Inexact[Array
     back = operator.adjoint(y)
     empty = jnp.zeros_like(back)
     path = _Path(_Fit(empty, y, back), prior.deviance(empty, y, jnp.zeros(())), empty, jnp.array(0))
-    problem = Problem(operator, y, Penalty(empty.real, empty.real, prior.nonnegative))
+    problem = Problem(operator, y, Penalty.free(empty, prior.nonnegative))
     return iterate(_grow, path, (problem, prior), max_steps=200).value.best
 
 

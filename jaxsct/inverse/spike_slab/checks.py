@@ -33,8 +33,8 @@ def check_problem(operator: Operator, y: Any, given: Given) -> None:
     _check_finite("y", y)
     _check_finite("start", given.start)
     ranges: dict[str, Any] = _RANGES | {"lam": (0, math.inf, "()" if given.gamma is None else "[)")}
-    for name, value in given._asdict().items():
-        wanted = () if name == "sigma" else tuple(shape)
+    for name in (*ranges, "start"):
+        value, wanted = getattr(given, name), () if name == "sigma" else tuple(shape)
         if value is not None and value.shape not in ((), wanted):
             other = f" or have the shape {wanted}" if wanted else ""
             raise InputError(f"{name} must be a number{other}, not the shape {value.shape}")

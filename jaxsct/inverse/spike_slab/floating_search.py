@@ -8,17 +8,21 @@ coefficients are still missing, so the path goes well beyond the best size so fa
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact
 
 from jaxsct.core.loop import Info, iterate
-from jaxsct.inverse.arrays import energy
+from jaxsct.inverse.arrays import energy, ratio, select
 from jaxsct.inverse.spike_slab.move_costs import addition_costs, removal_losses
-from jaxsct.inverse.spike_slab.objective import Penalty, argmin, rounding_error, select
+from jaxsct.inverse.spike_slab.objective import Penalty, argmin, rounding_error
 from jaxsct.inverse.spike_slab.parameters import Prior
 from jaxsct.inverse.spike_slab.support import Atoms, Support, toggle
 
 _LOOK_AHEAD = 0.3
 """How far the path goes beyond the best size, as a share of the measurements which that size leaves over."""
+_CHANCE, _PATIENCE = 3.5, 15.0
+"""In pure noise, the best of n columns lowers the χ² of a fit by about 2 log n − _CHANCE. The path ends
+sooner, once its steps since the likeliest fit have gained _PATIENCE less than that in all."""
 
 
 class _Path(NamedTuple):
@@ -26,6 +30,7 @@ class _Path(NamedTuple):
     log_determinant: Float[Array, ""]
     misfits: Float[Array, " sizes"]
     """The least ‖y − Ax‖² met at each size."""
+    shortfall: Float[Array, ""]
     deviance: Float[Array, ""]
     best: Inexact[Array, " coefficients"]
 
@@ -38,7 +43,7 @@ def likeliest_on_path(
     support = Support.empty(atoms, y, min(capacity, largest))
     misfits = jnp.full(len(support.x) + 1, jnp.inf).at[0].set(0)
     path = _Path(
-        support, jnp.zeros(()), misfits, prior.deviance(support.signal, y, jnp.zeros(())), support.signal
+        support, jnp.zeros(()), misfits, jnp.zeros(()), prior.deviance(support.signal, y, jnp.zeros(())), support.signal
     )
     best = iterate(_step, path, (atoms, prior), max_steps=8 * len(misfits)).value.best
     return best, (capacity < largest) & (jnp.count_nonzero(best) > 0.9 * capacity)
@@ -46,7 +51,7 @@ def likeliest_on_path(
 
 def _step(path: _Path, data: tuple[Atoms, Prior]) -> tuple[_Path, Info]:
     (atoms, prior), support = data, path.support
-    free = Penalty(jnp.zeros(len(atoms)), jnp.zeros(len(atoms)), prior.nonnegative)
+    free = Penalty.free(path.best, prior.nonnegative)
     losses = removal_losses(support)
     if prior.nonnegative:
         losses = jnp.where(support.x < 0, -losses - 1, losses)  # these leave first, the largest foremost
@@ -65,4 +70,8 @@ def _step(path: _Path, data: tuple[Atoms, Prior]) -> tuple[_Path, Info]:
     misfits = path.misfits.at[support.used.sum()].min(jnp.where(counts, energy(support.residual), jnp.inf))
     deviance = prior.deviance(support.signal, support.residual, log_determinant)
     best = select(counts & (deviance < path.deviance), (deviance, support.signal), path[-2:])
-    return _Path(support, log_determinant, misfits, *best), Info(best[0], done=~going)
+    gain = (atoms.shape[1] - size) * jnp.log(ratio(misfit, energy(support.residual)))
+    shortfall = path.shortfall + jnp.where(back, 0, 2 * np.log(len(atoms)) - _CHANCE - gain)
+    shortfall = jnp.where(best[0] < path.deviance, 0, jnp.maximum(shortfall, 0))
+    done = ~going | (counts & (shortfall > _PATIENCE))
+    return _Path(support, log_determinant, misfits, shortfall, *best), Info(best[0], done=done)

@@ -17,6 +17,7 @@ from jaxsct.inverse.solvers.problem import as_arrays
 from jaxsct.inverse.spike_slab.algorithms import Algorithm, BulkMoves, Refinement, SingleMoves
 from jaxsct.inverse.spike_slab.batches import across_cores
 from jaxsct.inverse.spike_slab.checks import check_problem
+from jaxsct.inverse.spike_slab.intercept import with_intercept, with_intercept_if_needed
 from jaxsct.inverse.spike_slab.recovery import Given, Recovery, recover
 
 Rule = Literal["exact", "paper", "bulk"]
@@ -34,6 +35,8 @@ def aadmm(
     sigma: ArrayLike | None = None,
     kappa: ArrayLike | None = None,
     nonnegative: bool = False,
+    intercept: bool | None = None,
+    scale_columns: bool = False,
     rule: Rule | None = None,
     capacity: int | None = None,
     restarts: int | None = None,
@@ -49,6 +52,10 @@ def aadmm(
     Give `lam` and `gamma`; or any of the model's `sigma`, `lam` and `kappa`, and the rest are estimated.
     All but `sigma` may differ between coefficients. A matrix also takes a `y` with a signal in each column.
 
+    With `intercept`, a matrix's y has a constant offset too, which has no prior. By default it has one if
+    parameters are being estimated and the data call for it. With `scale_columns`, `lam` is the weight that a
+    coefficient would have if its column had length 1. Derivatives hold the support fixed.
+
     `rule="exact"`, the default for a matrix of up to 2²² entries, makes one move a step by its exact cost,
     and tries swaps. `"paper"` uses the paper's bounds and no swaps. `"bulk"`, the default otherwise, makes
     many moves a step, and stops when one gains less than `tol` of the objective. It needs the
@@ -58,7 +65,10 @@ def aadmm(
     outside `jit`, the default capacity grows and a given one raises. `restarts` further descents begin
     near the best support: by default 60 for up to 64 coefficients, and otherwise none.
     """
-    operator, y, given = _arguments(operator, y, lam, gamma, sigma, kappa, column_norms, start)
+    given = Given._make(
+        [*as_arrays(lam, gamma, sigma, kappa, column_norms, start), nonnegative, scale_columns]
+    )
+    operator, y = _checked(operator, y, given)
     for name, count, least in (
         ("max_steps", max_steps, 1),
         ("capacity", capacity, 1),
@@ -69,17 +79,15 @@ def aadmm(
         rule = "exact" if _is_small(operator) or capacity is not None or restarts is not None else "bulk"
     if rule == "bulk":
         algorithm = BulkMoves(None, 500 if max_steps is None else max_steps, *as_arrays(tol))
-        return finish(_recover(operator, y, given, algorithm, nonnegative), "AADMM")
+        return finish(_recover(operator, y, given, algorithm, intercept), "AADMM")
     if rule not in ("exact", "paper") or not isinstance(operator, Matrix):
         raise InputError(f"rule must be 'bulk' or, for a matrix, 'exact' or 'paper', not {rule!r}")
     if restarts is None:
         restarts = _RESTARTS if rule == "exact" and operator.matrix.shape[1] <= _SMALL_PROBLEM else 0
-    for slots in _capacities(operator, y, given, nonnegative) if capacity is None else [capacity]:
+    for slots in _capacities(operator, y, given) if capacity is None else [capacity]:
         steps = (restarts + 1) * (10 * slots + 20) if max_steps is None else max_steps
-        result = _recover(
-            operator, y, given, SingleMoves(slots, steps, rule == "exact", restarts), nonnegative
-        )
-        if not is_concrete(result) or Status.OVER_CAPACITY not in np.asarray(result.status):
+        result = _recover(operator, y, given, SingleMoves(slots, steps, rule == "exact", restarts), intercept)
+        if not is_concrete(result.status) or Status.OVER_CAPACITY not in np.asarray(result.status):
             return finish(result, "AADMM")
     raise InputError(f"the support outgrew capacity={capacity}; raise it, or leave it out")
 
@@ -93,6 +101,8 @@ def icr(
     sigma: ArrayLike | None = None,
     kappa: ArrayLike | None = None,
     nonnegative: bool = False,
+    intercept: bool | None = None,
+    scale_columns: bool = False,
     column_norms: ArrayLike | None = None,
     max_steps: int = 200,
     tol: float = 1e-3,
@@ -102,40 +112,50 @@ def icr(
     It approaches the same objective by weighted ℓ1 problems, in which ωᵢ is |xᵢ| over its running mean.
     It stops when a step changes x by less than `tol` of its length. Its objective can rise on the way.
     """
-    operator, y, given = _arguments(operator, y, lam, gamma, sigma, kappa, column_norms)
-    capacity = _capacities(operator, y, given, nonnegative)[-1] if isinstance(operator, Matrix) else None
+    given = Given._make(
+        [*as_arrays(lam, gamma, sigma, kappa, column_norms, None), nonnegative, scale_columns]
+    )
+    operator, y = _checked(operator, y, given)
+    capacity = _capacities(operator, y, given)[-1] if isinstance(operator, Matrix) else None
     return finish(
-        _recover(operator, y, given, Refinement(capacity, max_steps, *as_arrays(tol)), nonnegative), "ICR"
+        _recover(operator, y, given, Refinement(capacity, max_steps, *as_arrays(tol)), intercept), "ICR"
     )
 
 
-def _arguments(
-    operator: Operator | ArrayLike, y: Any, *given: ArrayLike | None
-) -> tuple[Operator, Any, Given]:
-    operator = operator if isinstance(operator, Operator) else Matrix(*as_arrays(operator))
-    y, *values = as_arrays(y, *given)
-    check_problem(operator, y, Given(*values))
-    return operator, y, Given(*values)
+def _checked(operator: Operator | ArrayLike, y: Any, given: Given) -> tuple[Operator, Any]:
+    operator, (y,) = (
+        operator if isinstance(operator, Operator) else Matrix(*as_arrays(operator)),
+        as_arrays(y),
+    )
+    check_problem(operator, y, given)
+    return operator, y
 
 
 def _is_small(operator: Operator) -> bool:
     return isinstance(operator, Matrix) and operator.matrix.size <= _LARGE_MATRIX
 
 
-def _recover(operator: Operator, y: Any, given: Given, algorithm: Algorithm, nonnegative: bool) -> Recovery:
+def _recover(
+    operator: Operator, y: Any, given: Given, algorithm: Algorithm, intercept: bool | None
+) -> Recovery:
+    if intercept and not isinstance(operator, Matrix):
+        raise InputError("an intercept needs a matrix, not another operator")
+
     def solve(y: Any) -> Recovery:
-        return recover(operator, y, given, algorithm, nonnegative)
+        if isinstance(operator, Matrix) and (intercept or (intercept is None and not given.complete)):
+            return (with_intercept if intercept else with_intercept_if_needed)(operator, y, given, algorithm)
+        return recover(operator, y, given, algorithm)
 
     batch = _is_small(operator) and y.ndim == 2 and is_concrete(operator, y, given, algorithm)
     return across_cores(solve, y) if batch and jax.default_backend() == "cpu" else solve(y)
 
 
-def _capacities(operator: Matrix, y: Any, given: Given, nonnegative: bool) -> list[int]:
+def _capacities(operator: Matrix, y: Any, given: Given) -> list[int]:
     """Supports of over half the measurements are rarely recoverable, and each slot costs time.
 
     Estimation needs room to see that a larger support is less likely.
     """
     rows, columns = operator.matrix.shape
-    rows *= 2 if nonnegative and (jnp.iscomplexobj(operator.matrix) or jnp.iscomplexobj(y)) else 1
+    rows *= 2 if given.nonnegative and (jnp.iscomplexobj(operator.matrix) or jnp.iscomplexobj(y)) else 1
     most = min(rows, columns)
     return sorted({min(most, max(64, rows // 2 if given.complete else rows * 3 // 4)), most})

@@ -7,6 +7,7 @@ curvature of 1 for columns of length 1, they are the paper's upper bounds.
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact
 
+from jaxsct.core.blocks import matmul
 from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.spike_slab.objective import Penalty
 from jaxsct.inverse.spike_slab.support import Atoms, Support
@@ -39,7 +40,7 @@ def replacement_costs(support: Support, atoms: Atoms, penalty: Penalty) -> Float
     """For each member, the cost of the best addition once it has gone; a swap costs its removal plus this."""
     scale = jnp.sqrt(support.stiffness)
     # Row j: each column's part along the one direction that only member j spans.
-    freed = ((support.inverse.conj() * scale[:, None]) @ support.atoms) @ atoms.conj().T
+    freed = matmul((support.inverse.conj() * scale[:, None]) @ support.atoms, atoms.conj().T)
     correlation = support.correlation + (support.x * scale)[:, None] * freed
     costs = addition_costs(penalty, correlation, support.novelty + squared(freed))
     return jnp.where(support.slot < 0, costs, jnp.inf).min(1)

@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Inexact, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int
 
-from jaxsct.inverse.arrays import energy, ratio, times
+from jaxsct.core.implicit import differentiable_fixed_point
+from jaxsct.inverse.arrays import energy, ratio, root, squared, times
 from jaxsct.inverse.operators.base import Identity, Operator
+from jaxsct.inverse.operators.diagonal import Diagonal
+from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.base import Term
 from jaxsct.inverse.potentials.convex import Laplace
+from jaxsct.inverse.solvers.linear_steps import IterativeSolve
 
 
 class Penalty(eqx.Module):
@@ -22,6 +26,11 @@ class Penalty(eqx.Module):
     lam: Float[Array, " *shape"]
     gamma: Float[Array, " *shape"]
     nonnegative: bool = eqx.field(static=True, default=False)
+
+    @staticmethod
+    def free(like: Array, nonnegative: bool) -> "Penalty":
+        """That of a least-squares fit."""
+        return Penalty(jnp.zeros_like(like.real), jnp.zeros_like(like.real), nonnegative)
 
     def at(self, index: Array) -> "Penalty":
         return Penalty(self.lam[index], self.gamma[index], self.nonnegative)
@@ -53,6 +62,28 @@ class Problem(NamedTuple):
     def residual(self, x: Array) -> Any:
         return jax.tree.map(jnp.subtract, self.y, self.operator(x))
 
+    def is_settled(self, x: Array) -> Bool[Array, ""]:
+        """Whether the coefficients without a spike, in which the objective is convex, are at their optimum.
+
+        A search can stall short of that once its support spans all the measurements.
+        """
+        imbalance = jnp.abs(self.penalty.imbalance(x, self.operator.adjoint(self.residual(x))))
+        return ~jnp.any((self.penalty.gamma == 0) & (imbalance > self.penalty.lam / 60 + 10 * resolution(x)))
+
+    def differentiable(self, x: Array) -> Array:
+        """x, which is optimal on its support, with the derivatives that it has while that support holds."""
+        return differentiable_fixed_point(_refit, x, self, max_steps=200, tol=jnp.asarray(resolution(x)))
+
+
+def _refit(x: Array, problem: Problem) -> Array:
+    """A step of reweighted least squares on the support of x."""
+    support = Mask(x != 0)
+    ridge = jnp.where(x != 0, ratio(problem.penalty.lam / 2, root(squared(x))), 1)
+    solve = IterativeSolve(
+        (problem.operator @ support, Mask(root(ridge))), (Diagonal(1.0), Diagonal(ridge)), 20
+    )
+    return solve(support(problem.operator.adjoint(problem.y)), jnp.ones(2, ridge.dtype), x)
+
 
 def resolution(like: Array) -> float:
     """The least change in a y of length 1 that is not rounding."""
@@ -67,10 +98,6 @@ def rounding_error(objective: Float[Array, ""]) -> Float[Array, ""]:
 def argmin(costs: Float[Array, " moves"]) -> Int[Array, ""]:
     """`argmin` by two plain reductions, which a CPU runs several times faster than XLA's paired one."""
     return jnp.where(costs > costs.min(), len(costs), jnp.arange(len(costs))).min()
-
-
-def select(condition: Array, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
 class _PositiveLaplace(Laplace):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
-from jaxsct.inverse.arrays import energy
+from jaxsct.inverse.arrays import chirp, energy
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.spike_slab.objective import Penalty, resolution
 
@@ -76,9 +76,7 @@ class Prior(eqx.Module):
 
 def count_measured(operator: Operator, y: Any) -> Int[Array, ""]:
     """The real numbers in y, but for the zeros that a sampling mask leaves, which hold no noise."""
-    like = operator.adjoint(y)
-    chirp = jnp.sin(jnp.arange(1.0, like.size + 1) ** 1.5)  # as good as random, and far quicker to compile
-    seen = operator(chirp.reshape(like.shape).astype(like.dtype))
+    seen = operator(chirp(operator.adjoint(y)))
     pairs = zip(jax.tree.leaves(y), jax.tree.leaves(seen), strict=True)
     return jnp.asarray(sum(real_parts(part) * jnp.sum((part != 0) | (reach != 0)) for part, reach in pairs))
 

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from jaxsct.core.loop import Info, Result, Status, iterate
+from jaxsct.inverse.arrays import select
 from jaxsct.inverse.spike_slab.move_costs import replacement_costs, toggle_costs
-from jaxsct.inverse.spike_slab.objective import Penalty, argmin, rounding_error, select
+from jaxsct.inverse.spike_slab.objective import Penalty, argmin, rounding_error
 from jaxsct.inverse.spike_slab.support import Atoms, Support, settle, toggle
 
 Data = tuple[Atoms, Inexact[Array, " measurements"], Penalty]

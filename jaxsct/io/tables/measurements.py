@@ -65,10 +65,11 @@ def read_per_coefficient(option: str, text: str, count: int) -> np.ndarray:
     return values
 
 
-def recovery_files(out: Path) -> tuple[Path, Path, Path]:
-    """Those of the signals, of their supports, and of a line about each."""
+def recovery_files(out: Path, probabilities: bool = False) -> list[Path]:
+    """Those of the signals, of their supports, perhaps of their probabilities, and of a line about each."""
     check_suffix(out, SUFFIXES)
-    return out, out.with_stem(f"{out.stem}_support"), out.with_name(f"{out.stem}_summary.csv")
+    endings = ("", "_support", "_probability")[: 2 + probabilities]
+    return [*(out.with_stem(out.stem + each) for each in endings), out.with_name(f"{out.stem}_summary.csv")]
 
 
 def write_recovery(
@@ -76,11 +77,12 @@ def write_recovery(
     signals: Inexact[np.ndarray, "coefficients signals"],
     layout: Layout | None,
     lines: Sequence[Mapping[str, str]],
+    probabilities: np.ndarray | None = None,
 ) -> None:
-    signals_file, support_file, summary_file = recovery_files(out)
-    signals = signals[:, 0] if layout is None else signals.T if layout == "rows" else signals
-    write_matrix(signals_file, signals, "x")
-    write_matrix(support_file, signals != 0, "support")
+    *files, summary_file = recovery_files(out, probabilities is not None)
+    tables = {"x": signals, "support": signals != 0, "probability": probabilities}
+    for file, (name, table) in zip(files, tables.items(), strict=False):
+        write_matrix(file, table[:, 0] if layout is None else table.T if layout == "rows" else table, name)
     with atomic_path(summary_file) as partial, partial.open("w", newline="") as stream:
         csv.writer(stream).writerows([lines[0], *(line.values() for line in lines)])
 

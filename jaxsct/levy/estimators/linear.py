@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, ScalarLike
 from jaxsct.core.checks import parameter
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
+from jaxsct.inverse.arrays import ratio
 from jaxsct.levy.estimators.observations import Observations, levy_noise
 from jaxsct.levy.noises.base import Noise
 from jaxsct.levy.processes.process import Process
@@ -34,21 +35,31 @@ def lmmse(
         raise InputError(
             "this noise has infinite variance, so no linear estimate is best; give a Gaussian one"
         )
+    step = parameter("step", step)
+    if seen.known.all():
+        return _smoothed(noise, seen.values, 1, seen.noise_sd, step)
     known = np.flatnonzero(seen.known).astype(np.int32)
     known = np.pad(known, (0, len(seen.known) - len(known)), "edge")  # one program for any number of gaps
-    return _wiener(noise, seen, known, parameter("step", step))
+    return _across_gaps(noise, seen, known, step)
 
 
 @eqx.filter_jit
-def _wiener(
-    noise: Noise, seen: Observations, known: Int[np.ndarray, " n"], step: Float[Array, ""]
+def _across_gaps(
+    noise: Noise, seen: Observations, known: Int[np.ndarray, " n"], step: Array
 ) -> Float[Array, " n"]:
-    """Solved for s - y, which is small where s is not. A gap is one weak link, and a missing sample is tied
-    to nothing, so that long gaps cost no precision."""
-    drift, gaps = noise.mean * step, jnp.diff(known)
-    links = jnp.where(gaps > 0, seen.noise_sd**2 / (noise.variance * step * gaps.clip(1)), 0)
-    pull = links * (jnp.diff(seen.values[known]) - drift * gaps)
+    """A gap is one weak link, and a missing sample is tied to nothing, so long gaps cost no precision."""
+    given = seen.values[known]
+    change = _smoothed(noise, given, jnp.diff(known), seen.noise_sd, step) - given
+    return seen.interpolate(seen.values.at[known].add(change), noise.mean * step)
+
+
+@eqx.filter_jit
+def _smoothed(
+    noise: Noise, values: Array, gaps: Array | int, noise_sd: Array, step: Array
+) -> Float[Array, " n"]:
+    """For samples that are `gaps` steps apart. It solves for s - y, which is small where s is not."""
+    links = jnp.broadcast_to(ratio(noise_sd**2, noise.variance * step * gaps), len(values) - 1)
+    pull = links * (jnp.diff(values) - noise.mean * step * gaps)
     below, above = jnp.pad(links, (1, 0)), jnp.pad(links, (0, 1))
     rhs = jnp.diff(jnp.pad(pull, 1))[:, None]
-    change = jax.lax.linalg.tridiagonal_solve(-below, 1 + below + above, -above, rhs)[:, 0]
-    return seen.interpolate(seen.values.at[known].add(change), drift)
+    return values + jax.lax.linalg.tridiagonal_solve(-below, 1 + below + above, -above, rhs)[:, 0]

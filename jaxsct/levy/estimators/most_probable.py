@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, ScalarLike
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result
+from jaxsct.core.tracing import branch
 from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.differences import Gradient
 from jaxsct.inverse.operators.pointwise import Mask
@@ -68,8 +69,10 @@ def map_estimate(
         potential = NoisePotential(increment_law(process, step), seen.noise_sd**2)
     sampling = Identity() if seen.known.all() else Mask(np.asarray(seen.known))
     solve = functools.partial(admm, sampling, sampling(seen.values), Term(operator, potential), tol=tol)
-    if potential.convex:
-        return solve(max_steps=max_steps)
-    # After the continuation, this fixed penalty mostly ends lower than one that grows until ADMM settles.
-    start, penalty = solve(max_steps=1).value, jnp.clip(3 * potential.concavity, *_PENALTIES)
-    return solve(start=start, penalty=penalty, balance=False, relaxation=1.0, max_steps=max_steps)
+
+    def from_continuation() -> Result[Array]:
+        # This fixed penalty mostly ends lower than one that grows until ADMM settles.
+        start, penalty = solve(max_steps=1).value, jnp.clip(3 * potential.concavity, *_PENALTIES)
+        return solve(start=start, penalty=penalty, balance=False, relaxation=1.0, max_steps=max_steps)
+
+    return branch(potential.convex, lambda: solve(max_steps=max_steps), from_continuation)

@@ -28,13 +28,14 @@ class Observations(NamedTuple):
     noise_sd: Float[Array, ""]
 
     @staticmethod
-    def of(samples: ArrayLike, noise_sd: ScalarLike, observed: ArrayLike | None) -> "Observations":
+    def of(samples: ArrayLike, noise_sd: ScalarLike | None, observed: ArrayLike | None) -> "Observations":
+        """A `noise_sd` that is not known yet counts as infinite."""
         if isinstance(samples, np.ma.MaskedArray):
             samples = np.ma.filled(samples.astype(float), np.nan)
         values = real_array(samples)
         if values.ndim != 1 or len(values) < 2:
             raise InputError(f"samples must be a 1-D array of two or more, not of shape {values.shape}")
-        noise_sd = parameter("noise_sd", noise_sd)
+        noise_sd = real_array(np.inf) if noise_sd is None else parameter("noise_sd", noise_sd)
         known = _known(values, observed)
         before = after = index = np.arange(len(known), dtype=np.int32)
         if not known.all():

@@ -41,7 +41,7 @@ class Estimate(NamedTuple):
     """Of the observed samples given the first. It is differentiable in the noise and in `noise_sd`."""
 
 
-class _Gaps(NamedTuple):
+class Gaps(NamedTuple):
     """The distinct numbers of steps to a known neighbour, and each sample's indices into them."""
 
     lengths: Float[np.ndarray, " distinct"]
@@ -51,7 +51,7 @@ class _Gaps(NamedTuple):
     missing: Int[np.ndarray, " missing"]
 
     @staticmethod
-    def of(seen: Observations) -> "_Gaps":
+    def of(seen: Observations) -> "Gaps":
         index = np.arange(len(seen.known))
         gaps = np.abs([np.diff(seen.before, prepend=seen.before[0]), index - seen.before, seen.after - index])
         # Long gaps are rounded by at most 1.6%, which bounds the number of distributions to tabulate.
@@ -59,7 +59,7 @@ class _Gaps(NamedTuple):
         lengths, which = np.unique(np.maximum(np.round(gaps / unit) * unit, 1), return_inverse=True)
         since_previous, to_before, to_after = which.reshape(gaps.shape)
         missing = _padded(np.flatnonzero(~seen.known))
-        return _Gaps(_padded(lengths), since_previous, to_before, to_after, missing)
+        return Gaps(_padded(lengths), since_previous, to_before, to_after, missing)
 
 
 def mmse(
@@ -80,20 +80,32 @@ def mmse(
     """
     noise, seen = levy_noise(prior, "mmse"), Observations.of(samples, noise_sd, observed)
     step, level = parameter("step", step), parameter("level", level, 0, 1)
-    check_count("points", points, 2 * POOLS)
-    if points % POOLS or points > MAX_POINTS:
-        raise InputError(f"points must be a multiple of {POOLS}, and the limit is {MAX_POINTS}, not {points}")
-    if (values := len(seen.known) * points) > MAX_VALUES:
-        raise InputError(f"samples times points is {values:.3g}, and the limit is {MAX_VALUES:.3g}")
-    estimate, at_edge, cells = _estimate(noise, seen, _Gaps.of(seen), step, level, points)
+    check_points(points, len(seen.known))
+    estimate, at_edge, cells = _estimate(noise, seen, Gaps.of(seen), step, level, points)
     if is_concrete(at_edge, cells):
         _warn(np.asarray(at_edge), np.asarray(cells), points)
     return estimate
 
 
+def check_points(points: int, samples: int) -> None:
+    check_count("points", points, 2 * POOLS)
+    if points % POOLS or points > MAX_POINTS:
+        raise InputError(f"points must be a multiple of {POOLS}, and the limit is {MAX_POINTS}, not {points}")
+    if samples * points > MAX_VALUES:
+        raise InputError(f"samples times points is {samples * points:.3g}, and the limit is {MAX_VALUES:.3g}")
+
+
+def marginal_likelihood(
+    noise: Noise, seen: Observations, gaps: Gaps, step: Array, points: int
+) -> Float[Array, ""]:
+    """The `log_likelihood` of `mmse`, without its work on the missing samples."""
+    observed_only = gaps._replace(missing=gaps.missing[:0])
+    return _estimate(noise, seen, observed_only, step, jnp.zeros(()), points)[0].log_likelihood
+
+
 @eqx.filter_jit
 def _estimate(
-    noise: Noise, seen: Observations, gaps: _Gaps, step: Array, level: Array, points: int
+    noise: Noise, seen: Observations, gaps: Gaps, step: Array, level: Array, points: int
 ) -> tuple[Estimate, Float[Array, " n"], Float[Array, " n"]]:
     """Also each sample's probability at its window's edges, and its SD in cells."""
     cell = jax.lax.stop_gradient(seen.noise_sd) * (_WINDOW / points)
@@ -117,7 +129,7 @@ def _estimate(
 
 
 def _smooth(
-    transitions: Transitions, seen: Observations, gaps: _Gaps, centres: Array, log_likelihoods: Array
+    transitions: Transitions, seen: Observations, gaps: Gaps, centres: Array, log_likelihoods: Array
 ) -> Posterior:
     """The chain stands still at a missing sample, and crosses the whole gap at the next known one."""
     points = log_likelihoods.shape[1]
@@ -137,7 +149,7 @@ def _smooth(
 def _in_gaps(
     transitions: Transitions,
     seen: Observations,
-    gaps: _Gaps,
+    gaps: Gaps,
     centres: Array,
     log_likelihoods: Array,
     chain: Posterior,

@@ -17,6 +17,7 @@ from jaxsct.levy.noises.base import Noise, Step, as_step
 from jaxsct.levy.noises.density import DISTANCES, Frame
 
 _DISTANCES = log_grid.nodes(DISTANCES)
+_NO_ATOM = 1e-6
 
 
 class NoisePotential(Pointwise):
@@ -30,22 +31,22 @@ class NoisePotential(Pointwise):
     frame: Frame = eqx.field(kw_only=True)
     log_density: Float[Array, "2 nodes"] = eqx.field(kw_only=True)
     slopes: Float[Array, " points"] = eqx.field(kw_only=True)
-    is_convex: bool = eqx.field(static=True, kw_only=True)
+    is_convex: bool | Bool[Array, ""] = eqx.field(kw_only=True)
 
     def __init__(
         self, noise: Noise, weight: ArrayLike = 1.0, step: ScalarLike = 1.0, isotropic: bool = False
     ) -> None:
-        if is_concrete(atom := compiled(type(noise).atom, noise, as_step(step))) and float(atom) > 1e-6:
+        if is_concrete(atom := compiled(type(noise).atom, noise, as_step(step))) and float(atom) > _NO_ATOM:
             raise InputError(
                 f"this noise is exactly constant with probability {float(atom):.3g}, so it has no "
                 "potential and its MAP estimate is degenerate; add a Gaussian noise to it, or use mmse"
             )
         self.weight, self.isotropic = real_array(weight), isotropic
         self.frame, self.log_density, self.slopes, convex = _tabulate(noise, as_step(step))
-        self.is_convex = is_concrete(convex) and bool(convex)
+        self.is_convex = bool(convex) if is_concrete(convex) else convex
 
     @property
-    def convex(self) -> bool:
+    def convex(self) -> bool | Array:
         return self.is_convex
 
     @property
@@ -134,7 +135,9 @@ def _tabulate(noise: Noise, step: Step) -> tuple[Frame, Array, Array, Bool[Array
     frame = noise.frame(step)
     points = frame.points()
     table, slopes = jax.jvp(lambda x: noise.log_pdf(x, step), (points,), (jnp.ones_like(points),))
-    slopes = -_calm_core(slopes, table)
+    slopes = jnp.where(
+        noise.atom(step) > _NO_ATOM, jnp.nan, -_calm_core(slopes, table)
+    )  # no refusal under `jit`
     slopes = jnp.concatenate([slopes[0, ::-1], slopes[1]])
     convex = jnp.all(jax.lax.cummax(slopes) - slopes <= 1e-3 * jnp.abs(slopes) + 1e-2 / frame.width)
     return frame, table, slopes, convex

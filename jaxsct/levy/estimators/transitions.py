@@ -60,11 +60,10 @@ def convolve(
 ) -> Float[Array, " points"]:
     """The sum over i of probabilities[i] kernel[j - i], directly: FFT rounding would swamp rare jumps."""
     points = len(probabilities)
-    # A product with the Toeplitz matrix is far faster than XLA's convolution.
-    rows = jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(kernel, start, points))(
-        np.arange(points)[::-1]
-    )
-    return matmul(probabilities, rows)
+    # A product with the Toeplitz matrix is far faster than XLA's convolution. In rows one shorter than the
+    # repeated kernel, each is the last one shifted, which unlike a gather is quick to differentiate.
+    rows = jnp.tile(jnp.append(kernel, 0), points)[:-points].reshape(points, -1)
+    return matmul(probabilities, rows[:, points - 1 :])
 
 
 def _nearest_moves(

@@ -36,13 +36,14 @@ def log_likelihood(noise: Noise, increments: ArrayLike, step: ScalarLike = 1.0) 
 
     The smallest increment that is not zero is taken as the data's resolution. A zero stands for anything
     below half of that, so its density is that probability, with the atom, over the resolution. Noises with
-    and without an atom can then be compared, in any units, and on quantised data too.
+    and without an atom can then be compared, in any units, and on quantised data too. NaN is left out.
     """
     return _log_likelihood(noise, real_array(increments).ravel(), as_step(step))
 
 
 @eqx.filter_jit
 def _log_likelihood(noise: Noise, values: Float[Array, " n"], step: Step) -> Float[Array, ""]:
+    known, values = ~jnp.isnan(values), jnp.where(jnp.isnan(values), 0, values)
     resolution = jnp.min(jnp.abs(values), where=values != 0, initial=jnp.inf)
     roots, weights = np.polynomial.legendre.leggauss(32)
     # The nodes crowd towards 0, where the density may be infinite.
@@ -52,7 +53,7 @@ def _log_likelihood(noise: Noise, values: Float[Array, " n"], step: Step) -> Flo
         jax.nn.logsumexp(logs[len(values) :], b=weights),
         noise._log_atom(real_array(step)) - jnp.log(resolution),
     )
-    return jnp.sum(jnp.where(values == 0, of_zero, logs[: len(values)]))
+    return jnp.sum(jnp.where(values == 0, of_zero, logs[: len(values)]), where=known)
 
 
 def fit_noise(
@@ -70,7 +71,7 @@ def fit_noise(
 
 
 def _mean_log_likelihood(noise: Noise, data: tuple[Float[Array, " n"], Step]) -> Float[Array, ""]:
-    return _log_likelihood(noise, *data) / len(data[0])
+    return _log_likelihood(noise, *data) / jnp.sum(~jnp.isnan(data[0]))
 
 
 def rank_noises(
@@ -82,12 +83,13 @@ def rank_noises(
     """
     values = _checked(increments)
     check_range("step", step)
-    starts = _usual_candidates(np.asarray(values, float), step) if candidates is None else candidates
+    known = np.asarray(values, float)[~np.isnan(values)]
+    starts = _usual_candidates(known, step) if candidates is None else candidates
     ranking = []
     for name, start in starts.items():
         fit = fit_noise(start, values, step)
-        total = float(np.asarray(fit.history)[-1]) * len(values)
-        bic = len(parameters(start)) * math.log(len(values)) - 2 * total
+        total = float(np.asarray(fit.history)[-1]) * len(known)
+        bic = len(parameters(start)) * math.log(len(known)) - 2 * total
         ranking.append(Candidate(name, fit.value, total, bic))
     return sorted(ranking, key=lambda candidate: candidate.bic)
 
@@ -117,4 +119,4 @@ def _checked(increments: ArrayLike) -> Float[Array, " n"]:
     check_range("increments", known, -math.inf)
     if np.count_nonzero(known) < 2:
         raise InputError("a fit needs at least two increments that are not zero")
-    return jnp.asarray(known)
+    return values

@@ -1,0 +1,87 @@
+"""The intercept, scaled columns and inclusion probabilities, on real data and against enumeration."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from scipy import special
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import Lasso, LinearRegression
+
+from benchmarks.sparse_problems import gaussian_matrix
+from jaxsct import InputError
+from jaxsct.inverse import Identity, aadmm, inclusion_probabilities
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("scaled", [True, False])
+def test_the_diabetes_data_get_a_sparse_fit_with_an_intercept(scaled):
+    matrix, y = load_diabetes(return_X_y=True, scaled=scaled)
+    fit, full = aadmm(matrix, y), LinearRegression().fit(matrix, y)
+    residual, least = y - matrix @ fit.value - fit.intercept, np.std(y - full.predict(matrix))
+    assert fit.support.sum() <= 6 and fit.support[2] and fit.support[8]  # the BMI and the triglycerides
+    assert np.mean(residual**2) ** 0.5 < 1.01 * least
+    assert fit.sigma == pytest.approx(least, rel=0.03)
+
+
+def test_only_data_with_an_offset_get_an_intercept():
+    random = np.random.default_rng(0)
+    matrix, x = random.normal(size=(442, 10)), np.array([0, 2, 0, 0, -1, 0, 0, 0, 3, 0.0])
+    y = matrix @ x + 0.1 * random.normal(size=442)
+    assert aadmm(matrix, y).intercept == 0
+    for offset in (0.1, -1e3):
+        fit = aadmm(matrix, y + offset)
+        assert fit.intercept == pytest.approx(offset, abs=0.02)
+        np.testing.assert_allclose(fit.value, x, atol=0.02)
+    matrix[:, 0] = 1  # the user's own constant column keeps its job
+    fit = aadmm(matrix, y + 5)
+    assert (fit.intercept, fit.value[0]) == (0, pytest.approx(5, abs=0.02))
+
+
+def test_without_gamma_it_is_the_lasso_on_standardised_columns():
+    matrix, y = load_diabetes(return_X_y=True, scaled=False)
+    lengths = np.linalg.norm(matrix - matrix.mean(0), axis=0)
+    peer = Lasso(100 / (2 * len(y)), tol=1e-12, max_iter=10**5).fit(matrix / lengths, y)
+    fit = aadmm(matrix, y, lam=100, gamma=0, intercept=True, scale_columns=True, restarts=0)
+    np.testing.assert_allclose(fit.value * lengths, peer.coef_, atol=0.5)
+    assert fit.intercept == pytest.approx(peer.intercept_, rel=1e-3)
+
+
+def enumerated(matrix, y, sigma, lam, kappa):
+    """Over all supports. The evidence of each is the slab's mean under the Gaussian of its least squares."""
+    supports = np.array(list(itertools.product([False, True], repeat=matrix.shape[1])))
+    scale, normal, logs = 2 * sigma**2 / lam, np.random.default_rng(0).normal(size=(12, 2000)), []
+    for support in supports:
+        columns, triangle = np.linalg.qr(matrix[:, support] / sigma)
+        explained = columns.T @ y / sigma
+        values = np.linalg.inv(triangle) @ (explained[:, None] + normal[: support.sum()])
+        each = np.log(kappa / (1 - kappa) * np.sqrt(2 * np.pi) / (2 * scale * np.abs(triangle.diagonal())))
+        logs.append(
+            explained @ explained / 2 + each.sum() + np.log(np.exp(-np.abs(values).sum(0) / scale).mean())
+        )
+    return special.softmax(logs) @ supports
+
+
+@pytest.mark.parametrize(("correlation", "sigma"), [(0.0, 0.3), (0.95, 0.05)])
+def test_inclusion_probabilities_are_those_of_enumeration(correlation, sigma):
+    random = np.random.default_rng(1)
+    matrix = gaussian_matrix(random, 24, 12, correlation) * random.uniform(0.5, 2, 12)
+    y = matrix @ (random.laplace(size=12) * (random.permutation(12) < 4)) + sigma * random.normal(size=24)
+    model = {"sigma": sigma, "lam": 2 * sigma**2, "kappa": 0.3}
+    expected = enumerated(matrix, y, **model)
+    assert np.sum((expected > 0.1) & (expected < 0.9)) >= 3
+    found = inclusion_probabilities(matrix, y, aadmm(matrix, y, restarts=0, **model), key=KEY, steps=30_000)
+    np.testing.assert_allclose(found, expected, atol=0.04)
+
+
+def test_what_has_no_meaning_is_refused():
+    matrix, y = load_diabetes(return_X_y=True, scaled=False)
+    with pytest.raises(InputError, match="intercept needs a matrix"):
+        aadmm(Identity(), y, intercept=True)
+    fit = aadmm(matrix, y, lam=100, gamma=0, intercept=True, scale_columns=True, restarts=0)
+    with pytest.raises(InputError, match="without gamma"):
+        inclusion_probabilities(matrix, y, fit, key=KEY)
+    with pytest.raises(InputError, match="not for this matrix"):
+        inclusion_probabilities(matrix[:, 1:], y, aadmm(matrix, y), key=KEY)
