@@ -16,14 +16,13 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-<<<<<<< HEAD
 def array_module(*trees: Any) -> Any:
     """NumPy, in which a new shape compiles nothing, or `jax.numpy` if any array is being traced."""
     return np if is_concrete(*trees) else jnp
-=======
+
+
 def branch(condition: Any, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
     """An `if` whose condition may be traced. Where it is known, only the branch taken is compiled."""
     if is_concrete(condition):
         return if_true() if condition else if_false()
     return jax.lax.cond(condition, if_true, if_false)
->>>>>>> b458d49 (Make the solvers' convergence believable, and add intercepts, inclusion probabilities and learned Lévy priors)
