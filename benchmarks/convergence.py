@@ -1,7 +1,7 @@
 """Whether `converged` can be believed: every solver on seeded random problems, against CVXPY in float64.
 
 The operator and the data each have a scale of their own, from 1e-6 to 1e6, and the weight is from 1e-4 of the
-one that flattens the solution up to that weight. The solvers run in float32 with their default settings.
+one that flattens the solution up to that weight. The solvers run in float32 with their default tolerances.
 """
 
 import functools
@@ -135,7 +135,7 @@ SOLVERS = {
     "radius": (lambda p: inv.admm(*p.given, p.term, radius=p.unit * p.radius), "constrained", FAMILIES),
     "tikhonov": (lambda p: inv.tikhonov(*p.given, p.weight * p.gain**2, p.transform), "quadratic", FAMILIES),
     "wiener": (_wiener, "quadratic", FAMILIES[:3]),
-    "aadmm": (_lasso(inv.aadmm), "sparse", FAMILIES[:1]),
+    "aadmm": (_lasso(functools.partial(inv.aadmm, restarts=0)), "sparse", FAMILIES[:1]),
     "icr": (_lasso(inv.icr), "sparse", FAMILIES[:1]),
     "map_estimate": (_map_estimate, "sparse", [("samples", "gradient")]),
 }

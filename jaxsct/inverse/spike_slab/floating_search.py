@@ -42,9 +42,8 @@ def likeliest_on_path(
     largest = min(len(atoms), max(len(y) * 7 // 8 - 1, 1))  # some residual must be left to tell σ
     support = Support.empty(atoms, y, min(capacity, largest))
     misfits = jnp.full(len(support.x) + 1, jnp.inf).at[0].set(0)
-    path = _Path(
-        support, jnp.zeros(()), misfits, jnp.zeros(()), prior.deviance(support.signal, y, jnp.zeros(())), support.signal
-    )
+    zero = jnp.zeros(())
+    path = _Path(support, zero, misfits, zero, prior.deviance(support.signal, y, zero), support.signal)
     best = iterate(_step, path, (atoms, prior), max_steps=8 * len(misfits)).value.best
     return best, (capacity < largest) & (jnp.count_nonzero(best) > 0.9 * capacity)
 

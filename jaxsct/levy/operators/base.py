@@ -10,13 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
-from jaxsct.core.blocks import matmul, pad_rows
 from jaxsct.core.checks import check_range, real_array
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.levy.compiling import compiled
-
-_BLOCK = 32
 
 Origin = int | tuple[int, ...]
 Stencil = tuple[Float[np.ndarray, " taps"], Int[np.ndarray, "taps *axes"]]
@@ -158,25 +155,14 @@ def difference(samples: Grid, axis: int = 0) -> Grid:
 def accumulate(values: Inexact[Array, "n *rest"], growth: complex = 0.0, reverse: bool = False) -> Array:
     """s[k] = (1 + growth) s[k - 1] + values[k].
 
-    Each block is a product with the triangle of powers, plus what the blocks before it leave. Unlike
-    `jnp.cumsum`, that adds in order, so a sum stays exactly constant over a run of zeros.
+    It runs in order, unlike `jnp.cumsum`, so that a sum stays exactly constant over a run of zeros.
     """
-    if reverse:
-        return accumulate(values[::-1], growth)[::-1]
-    size = min(len(values), _BLOCK)
-    powers = (1 + growth) ** np.arange(size + 1)
-    triangle = jnp.asarray(np.triu(powers[np.abs(np.arange(size)[:, None] - np.arange(size))]), values.dtype)
-    rows = jnp.moveaxis(pad_rows(values, -(-len(values) // size) * size), 0, -1)
-    sums = matmul(rows.reshape(*rows.shape[:-1], -1, size), triangle)
-    leap = (powers[-1] - 1).item()
 
-    def carry(left: Array, total: Array) -> tuple[Array, Array]:
-        return left + (leap * left + total if growth else total), left
+    def step(total: Array, value: Array) -> tuple[Array, Array]:
+        total = total + (growth * total + value if growth else value)
+        return total, total
 
-    totals = jnp.moveaxis(sums[..., -1], -1, 0)
-    left = jnp.moveaxis(jax.lax.scan(carry, jnp.zeros_like(totals[0]), totals)[1], 0, -1)
-    sums += left[..., None] * jnp.asarray(powers[1:], values.dtype)
-    return jnp.moveaxis(sums.reshape(rows.shape), -1, 0)[: len(values)]
+    return jax.lax.scan(step, jnp.zeros_like(values[0]), values, reverse=reverse)[1]
 
 
 def integrate(values: Grid, step: float, origin: int, axis: int = 0) -> Grid:
