@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.optimize import minimize
 
 from jaxsct.volumes.grids import Volume
 from jaxsct.volumes.interpolation import interpolate
@@ -77,6 +76,8 @@ def maximise(
 
     options = {"maxfun": 60, "ftol": tolerance, "gtol": 1e-3}
     bounds = [(-10, 10)] * 6  # a sliver of overlap scores well by chance, so the climb must stay near
+    from scipy.optimize import minimize  # slow to import, and prediction seldom needs it
+
     step = minimize(loss, np.zeros(6), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x * scale
     match, _ = match_and_slope(step, samples, start)
     return match._replace(pose=pose @ match.pose)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from jaxsct.core.checks import check_range
 from jaxsct.core.errors import InputError, about, warn
@@ -75,15 +76,17 @@ def reconstruct_scan(
     scan = read_scan(kspace, trajectory, maps, noise, temporal=temporal, noise_sd=settings.noise_sd, **layout)
     for path in outputs:
         nifti_affine(path, scan)
-    typical = scan.problem(scan.strongest)
-    if temporal and temporal_ratio is None:
-        temporal_ratio = np.asarray(linked(typical, settings.solver).temporal_ratio).item()
+    # The matrices of a plane are small, and BLAS's threads would spin on the cores that the solver needs.
+    with threadpool_limits(1 if min(scan.grid) == 1 else None, "blas"):
+        typical = scan.problem(scan.strongest)
+        if temporal and temporal_ratio is None:
+            temporal_ratio = np.asarray(linked(typical, settings.solver).temporal_ratio).item()
 
-    def problem(index: int) -> Problem:
-        own = typical if index == scan.strongest else scan.problem(index)
-        return own.with_temporal_ratio(temporal_ratio) if temporal_ratio else own
+        def problem(index: int) -> Problem:
+            own = typical if index == scan.strongest else scan.problem(index)
+            return own.with_temporal_ratio(temporal_ratio) if temporal_ratio else own
 
-    restoration, *images = _restore(problem, len(scan), scan.strongest, settings)
+        restoration, *images = _restore(problem, len(scan), scan.strongest, settings)
     for path, frames in zip(outputs, images, strict=False):
         write_images(path, scan, scan.assemble(frames))
     return restoration._replace(temporal_ratio=temporal_ratio)

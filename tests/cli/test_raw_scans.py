@@ -271,3 +271,8 @@ def test_linked_frames_may_each_have_their_own_spokes(run):
         < 0.12
         < error(images[..., ::-1], np.moveaxis(series, 0, -1))
     )
+
+
+def test_linked_frames_that_share_no_line_find_their_maps_together(run, scan):
+    turns = [line for t in range(8) for line in lines(FULL, range(t % 4, 40, 4), repetition=t)]
+    assert error(run(scan(turns), "--temporal", "--temporal-ratio", 8)[..., 3]) < 0.04

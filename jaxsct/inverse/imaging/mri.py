@@ -73,11 +73,7 @@ def mri_problem(
     def noise_level() -> float:
         return kspace_noise(kspace[:, observed], radius) if noise_sd is None else noise_sd / peak
 
-    window = (
-        None
-        if trajectory is not None
-        else partial_fourier.phase_window(observed.all(axis=tuple(range(temporal))) | empty)
-    )
+    window = partial_fourier.phase_window(observed.reshape(-1, *shape)) if trajectory is None else None
     if maps is None and (len(kspace) == 1 or empty):
         support = np.ones((*frames, *shape), bool)
         options = {"unit": peak, "window": window, "temporal": temporal}

@@ -16,6 +16,7 @@ _PEAK_ERROR = 2
 """By how many samples a smooth phase may move the peak from k = 0."""
 _DISTINCT_PEAK = 8
 _LOPSIDED = 0.8
+_WIDEST_WINDOW = 64
 
 
 def profiles(power: Float[np.ndarray, " *grid"]) -> list[Float[np.ndarray, " size"]]:
@@ -70,13 +71,14 @@ def recentred(kspace: np.ndarray, centre: Sequence[int], shape: Sequence[int]) -
     return moved
 
 
-def phase_window(observed: Bool[np.ndarray, " *grid"]) -> Float[np.ndarray, " *grid"] | None:
-    """If the scan is partial, a taper over the centre of k-space that was measured on both sides."""
-    sides = [np.abs(np.flatnonzero(each)[[0, -1]] + 0.5 - len(each) / 2) for each in profiles(observed)]
+def phase_window(frames: Bool[np.ndarray, "frames *grid"]) -> Float[np.ndarray, " *grid"] | None:
+    """If the scan is partial, a taper over the centre of k-space that every frame has on both sides."""
+    observed, reached = frames.all(axis=0), profiles(frames.any(axis=0))
+    sides = [np.abs(np.flatnonzero(each)[[0, -1]] + 0.5 - len(each) / 2) for each in reached]
     if all(min(pair) + 1 >= _LOPSIDED * max(pair) for pair in sides):
         return None
     tapers = []
-    for size, part in zip(observed.shape, sampled_centre(observed, max(observed.shape)), strict=True):
+    for size, part in zip(observed.shape, sampled_centre(observed, _WIDEST_WINDOW), strict=True):
         width = min(size // 2 - part.start, part.stop - 1 - size // 2) + 1
         if width < min(3, size // 2):
             return None

@@ -33,8 +33,13 @@ def write_images(path: Path, scan: Scan, whole: np.ndarray) -> None:
     if (affine := nifti_affine(path, scan)) is not None:
         from jaxsct.io.formats.volumes import Volume, write_volume
 
-        planes = np.moveaxis(np.abs(whole), DIMENSIONS["slices"], 3)  # the slices continue the third axis
-        volumes = planes.reshape((*planes.shape[:2], math.prod(planes.shape[2:4]), -1), order="F")
+        planes, depth = np.abs(whole), whole.shape[2]
+        if depth == 1 or len(scan.raw.placement.centres) > 1:  # slices and slabs continue the third axis
+            planes, depth = (
+                np.moveaxis(planes, DIMENSIONS["slices"], 3),
+                depth * whole.shape[DIMENSIONS["slices"]],
+            )
+        volumes = planes.reshape((*planes.shape[:2], depth, -1), order="F")
         volumes = volumes if np.size(volumes, 3) > 1 else volumes[..., 0]
         write_volume(path, Volume(volumes, affine, oriented=scan.raw.placement.oriented))
     elif path.suffix.lower() == ".png":

@@ -64,7 +64,7 @@ def check_dimensions(path: Path, array: np.ndarray, expected: tuple[int, ...]) -
 def check_coils(path: Path, shape: tuple[int, ...], power: np.ndarray) -> None:
     """Along an axis of k-space the power has a peak, and along the coils it has none."""
     *space, coils = profiles(power)
-    if len(coils) > 1 and not has_peak(coils):
+    if np.squeeze(power).ndim < 3 or (len(coils) > 1 and not has_peak(coils)):
         return
 
     def is_space(profile: np.ndarray) -> bool:
