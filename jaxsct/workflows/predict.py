@@ -1,5 +1,6 @@
 """`jaxsct predict`: a synthetic CT for each patient on disk, one after another."""
 
+import importlib
 import os
 import warnings
 from pathlib import Path
@@ -13,7 +14,6 @@ from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.digests import digest, textures
 from jaxsct.io.models import model_digest, read_model
 from jaxsct.io.predictions import CHECK_PAGE, Format, check_same_run, prediction_files, write_prediction
-from jaxsct.report.check import write_check
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Estimate
@@ -62,6 +62,10 @@ def predict_cohort(
 
     cohort_ml = model.record.tissue_ml if model.record else None
 
+    # Matplotlib loads while the first patient is predicted.
+    importing = one_ahead(importlib.import_module, ["jaxsct.report.check"])
+    pages = next(importing)
+
     def predict(patient: Patient) -> tuple[str, ...]:
         origin = made_by | {"mr": digest(patient.mr), "scans": textures(Volume(patient.mr, patient.affine))}
         origin["run"] = digest(made_by, origin["mr"], patient.affine, patient.mask, format)
@@ -82,7 +86,9 @@ def predict_cohort(
             origin=origin,
             overwrite=overwrite,
             beside={
-                CHECK_PAGE: lambda path: write_check(path, synthetic, patient, cohort_ml, settings | made_by)
+                CHECK_PAGE: lambda path: pages.result().write_check(
+                    path, synthetic, patient, cohort_ml, settings | made_by
+                )
             },
         )
         for flag in synthetic.flags:
