@@ -172,11 +172,17 @@ def _environment() -> bytes:
     """A digest of all but the arguments and JAX's settings."""
     device = jax.devices()[0]
     facts = (
+        _sources(),
         [sys.modules[name].__version__ for name in _LIBRARIES],
         (sys.version, platform.machine(), np.show_config("dicts")["SIMD Extensions"], os.cpu_count()),
         (device.device_kind, device.client.platform_version, os.environ.get("XLA_FLAGS")),
     )
-    digest = hashlib.sha256(repr(facts).encode())
+    return hashlib.sha256(repr(facts).encode()).digest()
+
+
+@functools.cache
+def _sources() -> bytes:
+    digest = hashlib.sha256()
     for source in sorted(map(str, Path(__file__).parents[1].rglob("*.py"))):
         digest.update(Path(source).read_bytes())
     return digest.digest()
@@ -194,5 +200,11 @@ def _read(path: Path) -> bytes | None:
 def _write(path: Path, content: bytes) -> None:
     """A command does without what cannot be written, and the digest gives away what was written in part."""
     with contextlib.suppress(OSError):
+        if _sources.__wrapped__() != _sources():  # upgraded during this run, which may hold some of either
+            return
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.write_bytes(hashlib.sha256(content).digest() + content)
+
+
+if os.environ.get(FOLDER_VARIABLE):
+    _sources()  # as they are when they are imported

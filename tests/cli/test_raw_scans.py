@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from examples._imaging import spectrum
 from jaxsct import inverse as inv
+from jaxsct.inverse.imaging.coils import whitening
 from jaxsct.io.formats.arrays import read_array, write_array
 from tests.io.raw_scans import acquisition, header, lines, write
 
@@ -276,3 +277,9 @@ def test_linked_frames_may_each_have_their_own_spokes(run):
 def test_linked_frames_that_share_no_line_find_their_maps_together(run, scan):
     turns = [line for t in range(8) for line in lines(FULL, range(t % 4, 40, 4), repetition=t)]
     assert error(run(scan(turns), "--temporal", "--temporal-ratio", 8)[..., 3]) < 0.04
+
+
+def test_a_dead_coil_is_not_amplified_as_one_without_noise():
+    samples = noise(3, 4096) * [[1], [3], [0]]
+    gains = np.abs(np.diag(whitening(samples)))
+    np.testing.assert_allclose(gains / gains[1], [3, 1, 1], rtol=0.05)

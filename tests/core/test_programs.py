@@ -1,5 +1,7 @@
 """A kept program is used again only where tracing would give the same one."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -49,9 +51,13 @@ def test_other_arguments_settings_or_sources_are_traced_anew(run, monkeypatch, t
     (source := tmp_path / "package" / "core" / "programs.py").parent.mkdir(parents=True)
     monkeypatch.setattr(programs, "__file__", str(source))
     monkeypatch.setattr(programs, "_environment", programs._environment.__wrapped__)
+    monkeypatch.setattr(programs, "_sources", functools.cache(programs._sources.__wrapped__))
     for text, traced in ("a = 1", True), ("a = 2", True), ("a = 2", False):
         source.write_text(text)
+        programs._sources.cache_clear()
         assert run(inv.Identity(), X)[1] == traced
+    source.write_text("a = 3")  # in the middle of a run
+    assert run(inv.Identity(), X.T)[1] and run(inv.Identity(), X.T)[1]
 
 
 class Doubling(eqx.Module):

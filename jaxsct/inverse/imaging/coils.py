@@ -47,7 +47,8 @@ def whitening(noise: Samples, least_spread: float = 1.2) -> Mixing | None:
     by_chance = ((1 + share) / (1 - share)) ** 2  # of Marchenko and Pastur
     if powers[-1] <= least_spread * by_chance * powers[0]:
         return None
-    gains = np.sqrt(powers.mean() / np.maximum(powers, _WEAKEST_NOISE * powers[-1]))
+    # A direction with no noise is that of a dead or repeated coil, and must not be amplified.
+    gains = np.sqrt(powers.mean() / np.where(powers > _WEAKEST_NOISE * powers[-1], powers, powers[-1]))
     return ((directions * gains) @ np.conj(directions.T)).astype(np.complex64)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Float
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.programs import kept
@@ -53,55 +53,50 @@ def mri_problem(
     if trajectory is None and shape is None and maps is None:
         power = np.sum(np.abs(kspace) ** 2, axis=tuple(range(1 + temporal)))
         kspace = partial_fourier.recentred(kspace, *partial_fourier.find_centre(power))
-    observed = np.any(kspace, axis=0)
-    empty = not observed.any()
-    observed |= empty
+    empty = not kspace.any()
+    observed = np.any(kspace, axis=0) | empty
     if trajectory is None:
         shape = kspace.shape[1 + temporal :]
-        radius = np.sqrt(sum(k**2 for k in np.ix_(*(np.fft.fftshift(np.fft.fftfreq(n)) for n in shape))))
-        sampling = Mask(_compact(observed).astype(np.float32)) @ (FourierSeries if temporal else Fourier)(
-            len(shape)
-        )
+        sampling, radius = _on_grid(shape, observed, temporal)
     else:
         trajectory = np.asarray(trajectory, np.float32)
         shape = shape or (image_shape(trajectory) if maps is None else maps.shape[-trajectory.shape[-1] :])
-        radius = np.linalg.norm(trajectory / np.resize(shape, trajectory.shape[-1]), axis=-1)
-        sampling = _along(trajectory, shape, observed, temporal)
-    radius = np.broadcast_to(radius, observed.shape)[observed]
-    frames = observed.shape[:temporal]
-
-    def noise_level() -> float:
-        return kspace_noise(kspace[:, observed], radius) if noise_sd is None else noise_sd / peak
-
+        sampling, radius = _along(trajectory, shape, observed, temporal)
     window = partial_fourier.phase_window(observed.reshape(-1, *shape)) if trajectory is None else None
+
+    def noise_level(samples: Samples) -> float:
+        return kspace_noise(samples, radius) if noise_sd is None else noise_sd / peak
+
+    def problem(
+        operator: Operator, data: np.ndarray, support: ArrayLike, level: float, unit: float
+    ) -> Problem:
+        support = np.broadcast_to(support, (*observed.shape[:temporal], *shape))
+        return scaled_problem(
+            operator, data, observed, support, level, unit=unit, window=window, temporal=temporal
+        )
+
     if maps is None and (len(kspace) == 1 or empty):
-        support = np.ones((*frames, *shape), bool)
-        options = {"unit": peak, "window": window, "temporal": temporal}
-        return scaled_problem(sampling, kspace[0], observed, support, noise_level(), **options)
+        return problem(sampling, kspace[0], True, noise_level(kspace[:, observed]), peak)
     mixing = None if noise is None else coils.whitening(_checked_noise(np.asarray(noise), len(kspace)))
     kspace = coils.mixed(mixing, kspace)
-    level = noise_level()
+    level = noise_level(samples := kspace[:, observed])
     if maps is None:
         if calibration is not None:
             centre = _centre(coils.mixed(mixing, calibration / peak))
         elif trajectory is None:
             centre = _centre(time_average(kspace) if temporal else kspace)
         else:
-            centre = _gridded_centre(kspace[:, observed], trajectory[observed], shape)
-        fewer, mixing = coils.compression(centre), None
-        kspace = coils.mixed(fewer, kspace)
-        cartesian = trajectory is None
-        sets = coils.estimated_maps(coils.mixed(fewer, centre), shape, level * cartesian, may_fold=cartesian)
+            centre = _gridded_centre(samples, trajectory[observed], shape)
+        fewer, mixing, cartesian = coils.compression(centre), None, trajectory is None
+        centre, kspace, samples = (coils.mixed(fewer, each) for each in (centre, kspace, samples))
+        sets = coils.estimated_maps(centre, shape, level * cartesian, may_fold=cartesian)
     else:
         sets = coils.given_maps(np.asarray(maps), (len(kspace), *shape))
     # This only weights the misfit. As the maps are mixed too, the image keeps the shading of the real coils.
-    if noise is None and (mixing := coils.whitening_from_data(kspace[:, observed], radius)) is not None:
-        kspace = coils.mixed(mixing, kspace)
-        level = noise_level()
+    if noise is None and (mixing := coils.whitening_from_data(samples, radius)) is not None:
+        kspace, level = coils.mixed(mixing, kspace), noise_level(coils.mixed(mixing, samples))
     operator, support, strength = coils.sensitivities(sets, mixing, temporal)
-    options = {"unit": peak / strength, "window": window, "temporal": temporal}
-    support = np.broadcast_to(support, (*frames, *shape))
-    return scaled_problem(sampling @ operator, kspace, observed, support, level, **options)
+    return problem(sampling @ operator, kspace, support, level, peak / strength)
 
 
 def time_average(kspace: Complex[np.ndarray, "coils frames *grid"]) -> Complex[np.ndarray, "coils *grid"]:
@@ -109,12 +104,24 @@ def time_average(kspace: Complex[np.ndarray, "coils frames *grid"]) -> Complex[n
     return kspace.sum(axis=1) / np.maximum(np.any(kspace, axis=0).sum(axis=0, dtype=np.float32), 1)
 
 
-def _along(trajectory: np.ndarray, shape: tuple[int, ...], observed: np.ndarray, temporal: bool) -> Operator:
+def _on_grid(shape: tuple[int, ...], observed: np.ndarray, temporal: bool) -> tuple[Operator, np.ndarray]:
+    """The sampling, and how far each observed sample lies from k = 0, in cycles per pixel."""
+    radius = np.sqrt(sum(k**2 for k in np.ix_(*(np.fft.fftshift(np.fft.fftfreq(n)) for n in shape))))
+    transform = FourierSeries(len(shape)) if temporal else Fourier(len(shape))
+    return Mask(_compact(observed).astype(np.float32)) @ transform, np.broadcast_to(radius, observed.shape)[
+        observed
+    ]
+
+
+def _along(
+    trajectory: np.ndarray, shape: tuple[int, ...], observed: np.ndarray, temporal: bool
+) -> tuple[Operator, np.ndarray]:
     if trajectory.shape != (expected := (*observed.shape, len(shape))):
         raise InputError(f"the trajectory has the shape {trajectory.shape}, not {expected}")
     check_reach(trajectory, shape)
     kind = NufftSeries if temporal else Nufft
-    return kind(trajectory, shape, observed.astype(np.float32), accuracy=_GRIDDING_ACCURACY)
+    sampling = kind(trajectory, shape, observed.astype(np.float32), accuracy=_GRIDDING_ACCURACY)
+    return sampling, np.linalg.norm(trajectory[observed] / shape, axis=-1)
 
 
 def _checked_noise(noise: np.ndarray, count: int) -> np.ndarray:
