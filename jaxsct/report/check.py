@@ -49,6 +49,7 @@ def write_check(
     page = render(
         "check.html",
         title=f"Synthetic CT of {synthetic.name}",
+        name=synthetic.name,
         flags=synthetic.flags,
         conclusions=[
             f"The model is unsure, with an SD above {UNSURE_SD_HU:g} HU, in {unsure:.0%} of the voxels.",

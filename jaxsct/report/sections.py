@@ -1,5 +1,6 @@
 """A figure of the three planes through one point, with a row for each image."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -78,5 +79,7 @@ class Sections:
         if self._keys:
             place = {"loc": "lower center", "borderaxespad": 0, "ncols": 4, "frameon": False}
             self.figure.legend(self._keys.values(), self._keys.keys(), **place)
-        self.figure.suptitle(title, y=1 - 0.05 / self.figure.get_figheight(), size=11, parse_math=False)
+        lines = textwrap.wrap(title, 120)
+        top, size = 1 - 0.03 / self.figure.get_figheight(), 11 if len(title) < 90 else 9
+        self.figure.suptitle("\n".join(lines), y=top, size=size, parse_math=False)
         return self.figure

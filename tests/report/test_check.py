@@ -23,5 +23,5 @@ def test_the_page_names_the_beams_to_avoid_the_cut_and_each_flags_place(tmp_path
     assert "90°" in avoided and "270°" not in avoided
     assert "cuts the body at the top." in page and "<td>400.0</td><td>100%</td>" in page
     assert "body (more than any)" in page and "air (less than any)" in page and "bone</th>" in page
-    assert re.findall('<img alt="([^"]*)"', page) == ["The sCT on the MR", "Flag 2", "The 90% band on range"]
+    assert re.findall('<img alt="([^"]*)"', page) == ["The sCT on the MR", "The 90% band on range", "Flag 2"]
     assert "<b>anna" not in page and "<i>" not in page and "This patient is flagged" in page
