@@ -1,6 +1,5 @@
 """How a model's errors are correlated in space, which decides how they add up along a beam."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +8,8 @@ from jaxtyping import Float
 
 SCALES_MM = np.array([0.01, 1.5, 3, 6, 12, 24, 96])
 """The correlation is a mixture of Gaussian curves of these widths. The first is noise of single voxels."""
-_LAGS_MM = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64
+_LAGS_MM = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64])
+_PRIOR_PAIRS = 200
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,16 @@ class Correlation:
         return _curves(distance_mm) @ np.array(self.weights)
 
     @classmethod
-    def fit(cls, scores: Iterable[tuple[Float[np.ndarray, "x y z"], Float[np.ndarray, "3"]]]) -> Self:
-        """From left-out patients' normal scores, NaN where there is none, each with its voxel size in mm.
-
-        The scores' mean is not removed: a bias adds up along a beam as an error of long range does.
-        """
+    def fit(cls, sums: Float[np.ndarray, "rows 3"]) -> Self:
+        """From the rows of `lag_sums`, of any patients. With few pairs it keeps near the default."""
         from scipy.optimize import nnls
 
-        rows = np.array([row for volume, spacing in scores for row in _products(volume, spacing)])
-        if not len(rows):
-            return cls()
-        lags, pooled = np.unique(rows[:, 0].round(1), return_inverse=True)
-        products, squares = (np.bincount(pooled, rows[:, column]) for column in (1, 2))
+        prior = np.c_[_LAGS_MM, _PRIOR_PAIRS * cls()(_LAGS_MM), np.full(len(_LAGS_MM), _PRIOR_PAIRS)]
+        rows = np.concatenate([sums, prior])
+        trust = np.sqrt(rows[:, 2] / rows[:, 2].sum())
         # The first row asks for a correlation of 1 at no distance.
-        trust = np.r_[100, np.sqrt(squares / squares.max())]
-        weights = nnls(trust[:, None] * _curves(np.r_[0, lags]), trust * np.r_[1, products / squares])[0]
+        trust, lags, found = np.r_[100, trust], np.r_[0, rows[:, 0]], np.r_[1, rows[:, 1] / rows[:, 2]]
+        weights = nnls(trust[:, None] * _curves(lags), trust * found)[0]
         return cls(tuple((weights / weights.sum()).tolist()))
 
 
@@ -49,12 +44,21 @@ def _curves(distance_mm: np.ndarray) -> np.ndarray:
     return np.exp(-((np.asarray(distance_mm)[..., None] / SCALES_MM) ** 2) / 2)
 
 
-def _products(scores: np.ndarray, spacing: np.ndarray) -> Iterable[tuple[float, float, float]]:
-    """For each axis and lag: the distance, and the pairs' sums of products and of mean squares."""
+def lag_sums(
+    scores: Float[np.ndarray, "x y z"], spacing: Float[np.ndarray, "3"]
+) -> Float[np.ndarray, "rows 3"]:
+    """For each axis and lag: the distance, and the pairs' sums of products and of mean squares.
+
+    `scores` are normal scores, and NaN where there is none. Their mean is not removed: a bias adds up along a
+    beam as an error of long range does.
+    """
+    rows = []
     for axis, mm in enumerate(spacing):
         lines = np.moveaxis(scores, axis, 0).reshape(scores.shape[axis], -1)
-        lines = lines[:, :: 1 + lines.size // 2**19]
+        lines = lines[:, np.isfinite(lines).sum(0) > 1]
+        lines = lines[:, :: 1 + lines.size // 2**20]
         known, lines = np.isfinite(lines), np.nan_to_num(lines)
         for lag in {max(round(each / mm), 1) for each in _LAGS_MM}:
             if squares := np.sum((lines[lag:] ** 2 + lines[:-lag] ** 2) * (known[lag:] & known[:-lag])):
-                yield lag * mm, np.sum(lines[lag:] * lines[:-lag]), squares / 2
+                rows.append([lag * mm, np.sum(lines[lag:] * lines[:-lag]), squares / 2])
+    return np.array(rows).reshape(-1, 3)

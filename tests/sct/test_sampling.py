@@ -4,8 +4,8 @@ import pytest
 from scipy import special
 
 from jaxsct.mixtures.predictive import Normal, Predictive
-from jaxsct.sct import Patient, SyntheticCT, score
-from jaxsct.sct.correlation import Correlation
+from jaxsct.sct import Patient, Settings, SyntheticCT, score, train
+from jaxsct.sct.correlation import Correlation, lag_sums
 from jaxsct.sct.intervals import nominal_tails
 from jaxsct.sct.physics.beam_range import Rays
 from jaxsct.sct.sampling import Sampler, tabulate
@@ -51,13 +51,23 @@ def test_the_calibrated_bounds_hold_nine_samples_in_ten():
 
 
 def test_the_correlation_that_was_sampled_is_fitted_back(normal):
-    fitted = Correlation.fit((np.where(BODY, (each - 700) / 150, np.nan), GRID.spacing) for each in normal)
+    sums = [lag_sums(np.where(BODY, (each - 700) / 150, np.nan), GRID.spacing) for each in normal]
+    fitted = Correlation.fit(np.concatenate(sums))
     distances = np.array([2, 4, 8, 16, 32])
     assert fitted(distances) == pytest.approx(CORRELATION(distances), abs=0.03)
     along_z = np.corrcoef(normal[:, 5:50, 5:50, :-1].ravel(), normal[:, 5:50, 5:50, 1:].ravel())[0, 1]
     assert along_z == pytest.approx(
         0.4 * np.exp(-1 / 2) + 0.3 * np.exp(-1 / 8) + 0.1 * np.exp(-1 / 32), abs=0.02
     )
+
+
+def test_training_measures_the_correlation_of_its_errors(normal):
+    """The MR shows only the body, so all of the CT's variation is error."""
+    mr = BODY[..., None] * np.random.default_rng(0).normal(100, 3, (*BODY.shape, 1)).astype(np.float32)
+    cohort = [Patient(mr + index, GRID.affine, ("mr",), ct, BODY) for index, ct in enumerate(normal[:8])]
+    model = train(cohort, Settings("gmm", classes=1, features="raw", voxels=2**16, align_training=False))
+    distances = np.array([2, 4, 8, 16])
+    assert model.correlation(distances) == pytest.approx(CORRELATION(distances), abs=0.04)
 
 
 def test_both_bands_on_range_hold_nine_rays_in_ten(normal):

@@ -64,7 +64,7 @@ def _labelled_rows(cohort: TrainingSet, stencil: Stencil, count: int) -> list[np
     """The context features of about `count` voxels, and whether each is bone."""
 
     def some(_: int, sample: Sample) -> list[np.ndarray]:
-        inputs, ct, _extra = sample
+        inputs, ct = sample.inputs, sample.ct
         chosen = np.linspace(0, len(ct) - 1, min(-(-count // len(cohort)), len(ct))).astype(int)
         found = context_chunks(inputs._replace(sites=inputs.sites[chosen]), stencil)
         return [np.concatenate(list(found))[: len(chosen)], ct[chosen] > cohort.settings.route_at_hu]

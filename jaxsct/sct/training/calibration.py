@@ -14,8 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy.special import ndtri
 
 from jaxsct.mixtures import Predictive
+from jaxsct.sct.correlation import lag_sums
 from jaxsct.sct.guard import sd_in_body
 from jaxsct.sct.intervals import TAIL, Tails, band, nominal_tails
 from jaxsct.sct.metrics.scores import error_scores
@@ -32,6 +34,7 @@ _PRIOR_VOXELS = 500
 _PRIOR_PATIENTS = 0.1
 _VOXELS_A_PATIENT = 2**15
 _VOXELS = 2**20
+_RAREST = 1e-4
 _BONE_COVERAGE = 0.8
 _BONE_TAILS = 1.0, 0.05, 0.03, 0.02, 0.012, 0.007, 0.004, 0.002, 0.001
 
@@ -42,16 +45,33 @@ probability of bone, that CT, and the predicted mean and SD."""
 
 def observe(fitted: "Method", sample: Sample, patients: int) -> np.ndarray:
     """What is `Observed` of one of so many calibration patients."""
-    inputs, ct, _ = sample
+    stride = -(-len(sample.ct) // min(_VOXELS_A_PATIENT, -(-_VOXELS // patients)))
+    return _observe(fitted, sample, np.s_[::stride])[1]
+
+
+def observe_neighbours(fitted: "Method", sample: Sample, patients: int) -> Float[np.ndarray, "rows 3"]:
+    """The `lag_sums` of the errors in the middle of one of so many calibration patients."""
+    if sample.grid is None:
+        return np.empty((0, 3))
+    middle, half = len(sample.ct) // 2, _VOXELS // patients
+    sites, observed = _observe(fitted, sample, np.s_[max(middle - half, 0) : middle + half])
+    below, above = observed[:, 1:3].T
+    scores = np.full(sample.grid[0].astype(int), np.nan, np.float32)
+    scores.flat[sites] = ndtri(np.where(below < 1, below, 1 - above).clip(_RAREST, 1 - _RAREST))
+    return lag_sums(scores, sample.grid[1])
+
+
+def _observe(fitted: "Method", sample: Sample, some: slice) -> tuple[np.ndarray, np.ndarray]:
+    """The sites that were observed, and what was."""
+    inputs, ct = sample.inputs, sample.ct
     if inputs.local is None or inputs.local.lattice is None:  # voxels without neighbours can be skipped
-        stride = -(-len(ct) // min(_VOXELS_A_PATIENT, -(-_VOXELS // patients)))
-        sites, local, ct = jax.tree.map(lambda rows: rows[::stride], (inputs.sites, inputs.local, ct))
+        sites, local, ct = jax.tree.map(lambda rows: rows[some], (inputs.sites, inputs.local, ct))
         inputs = inputs._replace(sites=sites, local=local)
     found = [
         (_tail_probabilities(distribution, np.resize(ct[rows], distribution.probabilities.shape[1])), rows)
         for rows, distribution in fitted.distributions(inputs)
     ]
-    return np.concatenate([np.asarray(padded)[: len(ct[rows])] for padded, rows in found])
+    return inputs.sites, np.concatenate([np.asarray(padded)[: len(ct[rows])] for padded, rows in found])
 
 
 def choose_tails(observed: Observed, patients: int) -> Tails:

@@ -30,10 +30,12 @@ class Sample(NamedTuple):
     """At `inputs.sites`. The intervals are calibrated on these."""
     extra: PyTree = None
     """Whatever else the method trains on, such as whole volumes."""
+    grid: Float[np.ndarray, "2 3"] | None = None
+    """The shape and the voxel size of the scan that the sites lie in."""
 
     @classmethod
     def of(cls, pair: Pair, inputs: Inputs, extra: PyTree = None) -> "Sample":
-        return cls(inputs, pair.ct.take(inputs.sites), extra)
+        return cls(inputs, pair.ct.take(inputs.sites), extra, np.array([pair.ct.shape, pair.scan.spacing]))
 
     def voxels(self) -> Voxels:
         """The CT as the first channel, and then the local features."""

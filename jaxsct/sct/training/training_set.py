@@ -156,7 +156,7 @@ class TrainingSet:
     def calibrate(self, fitted: "Method") -> Tails:
         """The levels at which a fitted method's 90% intervals cover 90% of these patients' CTs as given.
 
-        The model keeps the scores of the last patients that it was calibrated on.
+        The model keeps the scores and the errors' correlation of the last patients that it was calibrated on.
         """
         given = dataclasses.replace(self, patients=[each._replace(aligned=None) for each in self.patients])
         found = [
@@ -164,4 +164,7 @@ class TrainingSet:
             for (each,) in given.collect(lambda _, sample: [calibration.observe(fitted, sample, len(self))])
         ]
         self.checkpoint["assessed"] = np.array([calibration.assess(observed) for observed in found])
+        (self.checkpoint["lag sums"],) = given.concatenate(
+            lambda _, sample: [calibration.observe_neighbours(fitted, sample, len(self))]
+        )
         return calibration.choose_tails(np.concatenate(found), len(self))
