@@ -3,16 +3,16 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
+from scipy import ndimage
 
 import jaxsct
 from benchmarks.cohorts import split_heads
 from benchmarks.timing import options, print_table
 from jaxsct.io import read_cohort
-from jaxsct.sct import Model, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
+from jaxsct.sct import Model, Patient, Settings, quick_score, simulate_cohort, train
 from jaxsct.sct.features.local import local_features, variance_floor
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate
@@ -20,6 +20,7 @@ from jaxsct.sct.training.train import read_samples, train_on
 
 SCORES = "mae", "me", "mae_bone", "mae_dense_bone", "dice_bone", "coverage"
 HEADER = "Method", "MAE", "Mean error", "Bone MAE", "Dense bone MAE", "Bone Dice", "Coverage"
+LIMB_SCORES = "mae_below_skin", "mae_bone", "dice_bone", "bone_mass", "coverage", "coverage_bone"
 THESIS = "gmm", "sgmm", "hmm", "hmrf"
 PARTITIONED = "partitioned-gmm", "partitioned-sgmm", "rgmm"
 Rows = Iterator[Sequence[object]]
@@ -41,7 +42,7 @@ def scored(
 def methods(
     training: Sequence[Patient], new: Sequence[Patient], names: Sequence[str], **chosen: object
 ) -> Rows:
-    candidates = [Settings(name, **chosen) for name in names]
+    candidates = [Settings(name, align_training=False, **chosen) for name in names]
     patients = read_samples(training, candidates)
     for settings in candidates:
         model = train_on(patients, settings)
@@ -49,7 +50,7 @@ def methods(
         if settings.is_partitioned:
             hard = dataclasses.replace(model, estimator=dataclasses.replace(model.estimator, hard=True))
             yield f"{settings.method}, hard routing", *scored(hard, new)
-        if settings == Settings("gmm"):
+        if settings == Settings("gmm", align_training=False):
             yield "gmm, no masks", *scored(model, new, masks=False)
 
 
@@ -93,19 +94,45 @@ def precision(training: Sequence[Patient], new: Sequence[Patient]) -> Rows:
             yield dtype.__name__, f"{mae:.2f}", f"{np.diff(result.history).min():.1e}"
 
 
-def limbs(folder: Path) -> Rows:
-    cohort = read_cohort(folder / "limbs")
-    comparison = cross_validate(cohort, [Settings("gated")], estimate="median", refit=False)
-    for name, scores in zip(comparison.names, comparison.scores[0], strict=True):
-        yield name, *averages([scores])
-    yield "mean", *averages(comparison.scores[0])
+def limbs(training: Sequence[Patient], new: Sequence[Patient]) -> Rows:
+    for name, settings in ("gated", Settings()), ("gated, CTs as given", Settings(align_training=False)):
+        model = train(training, settings)
+        found = [quick_score(model.predict(patient), patient) for patient in new]
+        yield name, *(f"{np.nanmean([each[score] for each in found]):.3g}" for score in LIMB_SCORES)
+
+
+def bent(patient: Patient, seed: int) -> Patient:
+    """With the CT of a single plane moved by a smooth random field, 5 mm long in the root mean square."""
+    plane, rng = patient.ct[..., 0], np.random.default_rng(seed)
+    field = np.stack([ndimage.gaussian_filter(rng.standard_normal(plane.shape), 25) for _ in range(2)])
+    field *= 5 / np.sqrt((field**2).sum(0).mean()) / patient.spacing[:2, None, None]
+    ct = ndimage.map_coordinates(plane, np.indices(plane.shape) + field, order=1, mode="nearest")
+    return dataclasses.replace(patient, ct=ct[..., None])
+
+
+def misaligned(training: Sequence[Patient], new: Sequence[Patient]) -> Rows:
+    forty = [training[index] for index in np.linspace(0, len(training) - 1, 40).astype(int)]
+    moved = [bent(patient, seed) for seed, patient in enumerate(forty)]
+    yield "as given", *scored(train(forty), new)
+    yield "bent", *scored(train(moved), new)
+    yield "bent, and not aligned", *scored(train(moved, Settings(align_training=False)), new)
+
+
+def adapted(cohort: Sequence[Patient]) -> Rows:
+    """The third character of a head's name is its centre."""
+    cohort = sorted(cohort, key=lambda patient: patient.name)
+    first, others = ([each for each in cohort if (each.name[2] == "C") == own] for own in (False, True))
+    model, four, new = train(first), others[:4], others[4:]
+    yield "centres A and B", *scored(model, new)
+    yield "four of centre C", *scored(train(four), new)
+    yield "adapted on those four", *scored(train(four, start=model), new)
 
 
 def field_folds(name: str, cohort: Sequence[Patient]) -> Rows:
     """Every leave-one-out fold for five seeds, at a size that the thesis's model would have."""
     steps, finite = [], 0
     for seed in range(5):
-        settings = Settings("hmrf", classes=8, features="raw", voxels=2**17, seed=seed)
+        settings = Settings("hmrf", classes=8, features="raw", voxels=2**17, seed=seed, align_training=False)
         patients = read_samples(cohort, [settings])
         for out in range(len(patients)):
             kept, seen = patients[:out] + patients[out + 1 :], []
@@ -118,7 +145,8 @@ def field_folds(name: str, cohort: Sequence[Patient]) -> Rows:
 
 
 def main() -> None:
-    sections = ["phantom", "folds", "gated", "thesis", "raw", "partitioned", "precision", "limbs"]
+    sections = ["phantom", "folds", "gated", "thesis", "raw", "partitioned", "precision"]
+    sections += ["limbs", "misaligned", "adapted"]
     chosen = options(__doc__, sections)
     if "phantom" in chosen.sections:
         *training, first, second = simulate_cohort(6, size=64, seed=11)
@@ -144,7 +172,13 @@ def main() -> None:
     if "precision" in chosen.sections:
         print_table("Precision", ["Type", "MAE", "Least gain of a step"], precision(training, new))
     if "limbs" in chosen.sections:
-        print_table("Limbs, left out one by one; gated, median", ["Patient", *HEADER[1:]], limbs(chosen.data))
+        cohort = list(read_cohort(chosen.data / "limbs"))
+        kept = [patient for index, patient in enumerate(cohort) if index % 4 != 3]
+        print_table("Limbs", ["Method", *LIMB_SCORES], limbs(kept, cohort[3::4]))
+    if "misaligned" in chosen.sections:
+        print_table("Forty heads", ["Training CTs", *HEADER[1:]], misaligned(training, new))
+    if "adapted" in chosen.sections:
+        print_table("Centre C's other heads", ["Trained on", *HEADER[1:]], adapted([*training, *new]))
 
 
 if __name__ == "__main__":

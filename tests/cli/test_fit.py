@@ -12,7 +12,7 @@ from scipy import stats
 from jaxsct.io import read_model
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
-QUICK = "--voxels", 4000, "--features", "raw"
+QUICK = "--voxels", 4000, "--features", "raw", "--no-align-training"
 
 
 @pytest.fixture(scope="module")
@@ -45,10 +45,12 @@ def test_fit_then_predict_without_ct_or_mask(cli, cohort, tmp_path):
 
 
 def test_crossval_scores_each_patient_and_refits_the_best(cli, cohort, tmp_path):
-    run = cli("crossval", cohort, "--out", tmp_path, "--method", "gmm", "--classes", 1, 5, *QUICK)
+    run = cli("crossval", cohort, "--out", tmp_path, "--method", "gmm", "--classes", 1, 5, *QUICK, "--align")
     assert run.status == 0 and "gmm 5 has the lowest MAE." in run.out
     scores = rows(tmp_path / "scores.csv")
     assert [(row["classes"], row["fold"]) for row in scores] == [(k, fold) for k in "15" for fold in "123"]
+
+    assert "Optimistic" in run.out and all(float(row["optimistic_mae"]) > 0 for row in scores)
 
     worse, best = np.reshape([float(row["mae"]) for row in scores], (2, 3))
     gap = next(row for row in rows(tmp_path / "differences.csv") if row["score"] == "mae")
@@ -57,6 +59,19 @@ def test_crossval_scores_each_patient_and_refits_the_best(cli, cohort, tmp_path)
     model = read_model(tmp_path / "model.safetensors")
     assert (model.settings.classes, model.patients) == (5, 3)
     assert "Methods on left-out patients" in (tmp_path / "report.html").read_text()
+
+
+def test_a_pair_that_cannot_be_aligned_is_named_and_stops_the_fit(cli, cohort, tmp_path):
+    write_simulated_cohort(tmp_path / "cohort", 4, size=24)
+    ct = nibabel.load(path := tmp_path / "cohort/simulated-002/ct.nii.gz")
+    nibabel.save(nibabel.Nifti1Image(np.roll(ct.get_fdata(), 11, 1), ct.affine), path)
+    run = cli("fit", tmp_path / "cohort", "--out", tmp_path / "m", "--method", "gmm", "--classes", 5, *QUICK[:4])
+    assert run.status == 3 and "patient simulated-002 was left out" in " ".join(run.err.split())
+    assert "left out" in run.out and read_model(tmp_path / "m").settings.align_training
+
+    run = cli("fit", cohort, "--out", tmp_path / "adapted", "--start", tmp_path / "m")
+    assert run.status == 1 and "gmm, which cannot be adapted" in run.err
+    assert "is an input" in cli("fit", cohort, "--out", tmp_path / "m", "--start", tmp_path / "m").err
 
 
 def test_auto_chooses_the_classes_by_cross_validation(cli, cohort, tmp_path, monkeypatch):
