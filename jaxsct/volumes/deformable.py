@@ -152,6 +152,7 @@ def _choose_voxels(
     sites = np.flatnonzero(known)
     sites = sites[rng.integers(len(sites), size=16 * _POINTS)]
     body, bone = (smooth(tissue, 4.0, spacing).take(sites) for tissue in fixed[:2])
+    body /= smooth(fixed[2], 4.0, spacing).take(sites)
     odds = np.minimum(body, 0.1).astype(float) + 1e-6, np.sqrt(np.abs(bone), dtype=float) + 1e-6
     count = min(_POINTS, int(known.sum()) // 4 + 2) // 2
     chosen = [np.sort(rng.choice(sites, count, p=each / each.sum())) for each in odds]

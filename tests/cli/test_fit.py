@@ -65,7 +65,9 @@ def test_a_pair_that_cannot_be_aligned_is_named_and_stops_the_fit(cli, cohort, t
     write_simulated_cohort(tmp_path / "cohort", 4, size=24)
     ct = nibabel.load(path := tmp_path / "cohort/simulated-002/ct.nii.gz")
     nibabel.save(nibabel.Nifti1Image(np.roll(ct.get_fdata(), 11, 1), ct.affine), path)
-    run = cli("fit", tmp_path / "cohort", "--out", tmp_path / "m", "--method", "gmm", "--classes", 5, *QUICK[:4])
+    run = cli(
+        "fit", tmp_path / "cohort", "--out", tmp_path / "m", "--method", "gmm", "--classes", 5, *QUICK[:4]
+    )
     assert run.status == 3 and "patient simulated-002 was left out" in " ".join(run.err.split())
     assert "left out" in run.out and read_model(tmp_path / "m").settings.align_training
 

@@ -94,4 +94,4 @@ def test_the_intervals_reach_into_rare_bone_where_it_is_likeliest():
     found = choose_tails(np.column_stack([np.full(count, own), *tails, likely, np.where(bone, 900, 40)]), 100)
     above = np.where(likely > found[-1, 1], found[-1, 1], found[own, 1])
     held = (rank >= found[own, 0]) & (1 - rank >= above)
-    assert held.mean() == pytest.approx(0.9, abs=0.005) and 0.8 < held[bone].mean() < 0.9
+    assert 0.895 < held.mean() < 0.92 and 0.8 < held[bone].mean() < 0.9

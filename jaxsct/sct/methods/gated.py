@@ -17,7 +17,7 @@ from jaxsct.sct.network.crops import Sizes, Target, Variety, Window, cut_window
 from jaxsct.sct.network.gate import Network
 from jaxsct.sct.network.prediction import predict_slices
 from jaxsct.sct.network.schedule import CHUNK, Schedule
-from jaxsct.sct.network.step import Lesson, NetworkStep, Training
+from jaxsct.sct.network.step import Lesson, NetworkStep, Training, bone_weight
 from jaxsct.sct.network.unet import Convolution, UNet
 from jaxsct.sct.network.views import Slices, View
 from jaxsct.sct.scan import Scan
@@ -27,7 +27,8 @@ from jaxsct.sct.training.samples import Sample
 from jaxsct.sct.training.training_set import TrainingSet
 
 _CROPS = 4
-_CALIBRATION_SLICES = 24
+_CALIBRATION_SLICES = 16
+_CHECKED_PATIENTS = 10
 
 
 class GatedNetwork(Method):
@@ -59,14 +60,14 @@ class GatedNetwork(Method):
     @classmethod
     def train(cls, cohort: TrainingSet) -> tuple[Self, Tails]:
         settings, start = cohort.settings, cohort.start
-        shapes, spacings, bone_maps = cohort.concatenate(_describe)
+        shapes, spacings, bone_maps, bone_shares = cohort.concatenate(_describe)
         network = start.network if isinstance(start, cls) else _new_network(cohort, spacings)
         sizes = Sizes.suiting(network.view, shapes, spacings)
         plan = Schedule.of(
             settings.max_steps, len(cohort), align=settings.align_training, adapting=bool(start)
         )
         steps, aligning = plan.steps, list(plan.aligning)
-        variety = Variety.suiting(bone_maps)
+        suited = Variety.suiting(bone_maps), bone_weight(bone_shares.mean())
 
         step = NetworkStep(sizes.crop)
         state, tails = step.begin(network), nominal_tails()
@@ -89,12 +90,8 @@ class GatedNetwork(Method):
                 rng = np.random.default_rng([settings.seed, index])
                 chosen = rng.choice(drawn, _CROPS, p=odds / odds.sum())
                 windows = _windows(cohort.subset(chosen), network.view, sizes, index)
-                yield Lesson(
-                    windows,
-                    rng.integers(2**32, size=2, dtype=np.uint32),
-                    np.float32(plan.rate(index)),
-                    variety,
-                )
+                seed = rng.integers(2**32, size=2, dtype=np.uint32)
+                yield Lesson(windows, seed, np.array(plan.rate(index), np.float32), *suited)
 
         def after_chunk(result: Result[Training]) -> None:
             nonlocal tails
@@ -114,7 +111,9 @@ class GatedNetwork(Method):
             resume=resume,
             name="training the gate",
         )
-        return fitted(result), tails
+        # The held-out patients are few, and their CTs may happen to be less noisy or better aligned than most.
+        trained_on = cohort.subset(cohort.split()[0][:_CHECKED_PATIENTS])
+        return fitted(result), np.minimum(tails, trained_on.calibrate(fitted(result), scored=False))
 
     def distributions(self, inputs: Inputs) -> Iterator[Chunk]:
         return predict_slices(self.network, inputs.context, inputs.sites)
@@ -127,10 +126,9 @@ class GatedNetwork(Method):
 
 
 def _describe(_: int, sample: Sample) -> list[np.ndarray]:
-    return [
-        np.array([each])
-        for each in (sample.extra.ct.shape, sample.inputs.context.spacing, sample.extra.bone_map())
-    ]
+    target = sample.extra
+    facts = target.ct.shape, sample.inputs.context.spacing, target.bone_map(), target.bone_share()
+    return [np.array([each]) for each in facts]
 
 
 def _new_network(cohort: TrainingSet, spacings: np.ndarray) -> Network:

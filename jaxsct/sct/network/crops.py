@@ -40,6 +40,9 @@ class Target(NamedTuple):
             ct.astype(np.float16, "C"), np.transpose(np.unravel_index(np.concatenate(centres), ct.shape))
         )
 
+    def bone_share(self) -> float:
+        return float(np.mean(self.ct[*self.centres[:_CENTRES].T] > BONE_HU))
+
     def bone_map(self) -> Float[np.ndarray, " places"]:
         """Where the bone lies within the body's extent, seen along z, on a coarse grid."""
         body, bone = np.split(self.centres[:, 1:], 2)
@@ -147,7 +150,8 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
             np.arange(side // apart) * apart + (each * apart).astype(int) for each in uniform[:2]
         )
         scored = jnp.repeat(rows, len(columns)), jnp.tile(columns, len(rows))
-        ct = bilinear(jnp.asarray(window.ct, "f4")[None, ..., None], 0, x[scored], y[scored])[:, 0]
+        # The nearest voxel, since interpolation would take the noise out of the CT.
+        ct = jnp.asarray(window.ct, "f4")[*(jnp.rint(each[scored]).astype(int) for each in (x, y))]
         known = inside[scored] & jnp.isfinite(ct)
         return mr, inside, *jnp.asarray(scored, "f4"), jnp.where(known, ct, 0), known.astype("f4")
 

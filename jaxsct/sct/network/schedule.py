@@ -6,7 +6,7 @@ import numpy as np
 
 CHUNK = 20
 """The steps between two reports of progress. Each stage begins at a multiple of it."""
-_STEPS_A_PATIENT, _MOST_STEPS = 300, 5600
+_STEPS_A_PATIENT, _MOST_STEPS = 300, 5400
 _ALIGN_AT = 0.14, 0.34, 0.56
 _LEAST_PILOT_STEPS = 200
 """A network that has trained for less is no guide to alignment."""

@@ -14,6 +14,7 @@ from jaxsct.core.loop import Info
 from jaxsct.mixtures.gated import class_crps
 from jaxsct.sct.network.crops import Variety, Window, vary
 from jaxsct.sct.network.gate import Network
+from jaxsct.sct.patient import BONE_HU
 
 if TYPE_CHECKING:
     import optax
@@ -23,6 +24,12 @@ _LIKELIHOOD_HU = 5.0
 """The weight of the log-likelihood, which gives each class its width and the tails their shape."""
 _MEAN_ERROR = 0.25
 """The weight of the mean's absolute error. Without it the mean of a doubtful voxel lies between tissues."""
+_BONE_SHARE = 0.12
+
+
+def bone_weight(share: float) -> Float[np.ndarray, ""]:
+    """Where bone is rare, a network gives it up to soft tissue unless its voxels count for more."""
+    return np.array(np.clip(_BONE_SHARE / max(share, 1e-6), 1, 3), np.float32)
 
 
 class Training(NamedTuple):
@@ -38,6 +45,7 @@ class Lesson(NamedTuple):
     rate: Float[np.ndarray, ""]
     """From 0 to 1. It is data, so that a fit of any length is one compiled program."""
     variety: Variety
+    bone_weight: Float[np.ndarray, ""]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +62,7 @@ class NetworkStep:
         key = jax.random.wrap_key_data(lesson.seed, impl="threefry2x32")
         crops = vary(lesson.windows, key, state.network.view, self.crop, lesson.variety)
         which, ct = np.indices(crops.x.shape, np.int32)[0].ravel(), crops.ct.ravel()
-        weights = crops.weights.ravel()
+        weights = crops.weights.ravel() * jnp.where(ct > BONE_HU, lesson.bone_weight, 1)
 
         def loss(parameters: Any) -> Array:
             network = state.network.with_trainable(parameters)

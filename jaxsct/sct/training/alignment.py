@@ -21,7 +21,7 @@ from jaxsct.volumes.filters import Image
 if TYPE_CHECKING:
     from jaxsct.sct.methods.base import Method
 
-_COMPARED_SLICE_MM = 3.0
+_COMPARED_MM = 2.9
 _SKIN_MM = 3.0
 _NEAR_SKIN_MM = 15.0
 _LEAST_GAIN = 0.2
@@ -51,10 +51,12 @@ class Alignment(NamedTuple):
 
 
 def expected_tissues(fitted: "Method", pair: Pair, settings: Settings) -> Tissues:
-    """In slices about 3 mm apart, with air where both scans show air; elsewhere NaN."""
-    region = pair.some_slices(round(pair.ct.shape[2] * pair.scan.spacing[2] / _COMPARED_SLICE_MM))
+    """At voxels 2 to 3 mm apart, with air where both scans show air; elsewhere NaN."""
+    grid = np.zeros(pair.ct.shape, bool)
+    grid[*(np.s_[:: max(int(_COMPARED_MM / mm), 1)] for mm in pair.scan.spacing)] = True
+    region = pair.usable & grid if (pair.usable & grid).any() else pair.usable
     inputs, shares = fitted.inputs(pair.scan, region, settings), np.full((2, region.size), np.nan, np.float32)
-    shares[:, (pair.air_outside() & region.any((0, 1))).ravel()] = 0
+    shares[:, (pair.air_outside() & grid).ravel()] = 0
     for rows, found in [(rows, _mean_shares(each)) for rows, each in fitted.distributions(inputs)]:
         sites = inputs.sites[rows]
         shares[:, sites] = np.asarray(found)[:, : len(sites)]

@@ -36,7 +36,7 @@ _VOXELS_A_PATIENT = 2**15
 _VOXELS = 2**20
 _RAREST = 1e-4
 _BONE_COVERAGE = 0.8
-_BONE_TAILS = 1.0, 0.05, 0.03, 0.02, 0.012, 0.007, 0.004, 0.002, 0.001
+_BONE_TAILS = 1.0, 0.05, 0.03, 0.02, 0.012, 0.007, 0.004
 
 Observed = Float[np.ndarray | Array, "voxels 7"]
 """Each voxel's band, the largest tail on either side with which the interval would hold its CT, the
@@ -77,18 +77,17 @@ def _observe(fitted: "Method", sample: Sample, some: slice) -> tuple[np.ndarray,
 def choose_tails(observed: Observed, patients: int) -> Tails:
     """With the largest tail for bone at which the intervals hold enough of the true bone."""
     bands, below, above, likely_bone, ct = np.asarray(observed).T[:5]
-    members = [np.flatnonzero(bands == index) for index in range(len(nominal_tails()) - 1)]
-    bone = ct > BONE_HU
     # Patients differ far more than voxels do, so a few patients move the levels only part of the way.
     tails, trust = nominal_tails(), patients / (patients + _PRIOR_PATIENTS)
+    for index, tail in enumerate(tails[:-1]):
+        if len(members := observed[bands == index, 1:3]):
+            wanted = np.clip(np.quantile(members, TAIL, axis=0), 1e-4, 0.45)
+            tail += (wanted - TAIL) * trust * len(members) / (len(members) + _PRIOR_VOXELS)
+    (least_below, least_above), bone = tails[bands.astype(int)].T, ct > BONE_HU
     for for_bone in _BONE_TAILS:
-        room = np.stack([below, np.where((likely_bone > for_bone) & (above >= for_bone), 1, above)], 1)
-        for tail, own in zip(tails, members, strict=False):
-            if len(own):
-                wanted = np.clip(np.quantile(room[own], TAIL, axis=0), 1e-4, 0.45)
-                tail[:] = TAIL + (wanted - TAIL) * trust * len(own) / (len(own) + _PRIOR_VOXELS)
+        reach = np.where(likely_bone > for_bone, np.minimum(least_above, for_bone), least_above)
         tails[-1, 1] = for_bone
-        if (room[bone] >= tails[bands[bone].astype(int)]).all(1).sum() >= _BONE_COVERAGE * bone.sum():
+        if ((below >= least_below) & (above >= reach))[bone].sum() >= _BONE_COVERAGE * bone.sum():
             break
     return tails
 

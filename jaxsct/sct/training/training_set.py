@@ -153,18 +153,19 @@ class TrainingSet:
         wide = len(self) >= _WIDE_FROM_PATIENTS if context == "auto" else context == "wide"
         return Stencil(len(self.patients[0].channels), all(each.planar for each in self.patients), wide)
 
-    def calibrate(self, fitted: "Method") -> Tails:
+    def calibrate(self, fitted: "Method", *, scored: bool = True) -> Tails:
         """The levels at which a fitted method's 90% intervals cover 90% of these patients' CTs as given.
 
-        The model keeps the scores and the errors' correlation of the last patients that it was calibrated on.
+        If they are `scored`, the model keeps their scores and the correlation of their errors.
         """
         given = dataclasses.replace(self, patients=[each._replace(aligned=None) for each in self.patients])
         found = [
             each
             for (each,) in given.collect(lambda _, sample: [calibration.observe(fitted, sample, len(self))])
         ]
-        self.checkpoint["assessed"] = np.array([calibration.assess(observed) for observed in found])
-        (self.checkpoint["lag sums"],) = given.concatenate(
-            lambda _, sample: [calibration.observe_neighbours(fitted, sample, len(self))]
-        )
+        if scored:
+            self.checkpoint["assessed"] = np.array([calibration.assess(observed) for observed in found])
+            (self.checkpoint["lag sums"],) = given.concatenate(
+                lambda _, sample: [calibration.observe_neighbours(fitted, sample, len(self))]
+            )
         return calibration.choose_tails(np.concatenate(found), len(self))
