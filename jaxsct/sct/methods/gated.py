@@ -111,7 +111,7 @@ class GatedNetwork(Method):
             resume=resume,
             name="training the gate",
         )
-        # The held-out patients are few, and their CTs may happen to be less noisy or better aligned than most.
+        # The held-out patients are few, and their CTs may be less noisy or better aligned than most.
         trained_on = cohort.subset(cohort.split()[0][:_CHECKED_PATIENTS])
         return fitted(result), np.minimum(tails, trained_on.calibrate(fitted(result), scored=False))
 

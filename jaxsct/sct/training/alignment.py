@@ -21,7 +21,7 @@ from jaxsct.volumes.filters import Image
 if TYPE_CHECKING:
     from jaxsct.sct.methods.base import Method
 
-_COMPARED_MM = 2.9
+_COMPARED_MM, _COMPARED_SLICE_MM = 2.9, 6.9
 _SKIN_MM = 3.0
 _NEAR_SKIN_MM = 15.0
 _LEAST_GAIN = 0.2
@@ -51,9 +51,10 @@ class Alignment(NamedTuple):
 
 
 def expected_tissues(fitted: "Method", pair: Pair, settings: Settings) -> Tissues:
-    """At voxels 2 to 3 mm apart, with air where both scans show air; elsewhere NaN."""
+    """At voxels a few mm apart, with air where both scans show air; elsewhere NaN."""
     grid = np.zeros(pair.ct.shape, bool)
-    grid[*(np.s_[:: max(int(_COMPARED_MM / mm), 1)] for mm in pair.scan.spacing)] = True
+    apart_mm = np.array([_COMPARED_MM, _COMPARED_MM, _COMPARED_MM if 1 in grid.shape else _COMPARED_SLICE_MM])
+    grid[*(np.s_[:: max(int(stride), 1)] for stride in apart_mm / pair.scan.spacing)] = True
     region = pair.usable & grid if (pair.usable & grid).any() else pair.usable
     inputs, shares = fitted.inputs(pair.scan, region, settings), np.full((2, region.size), np.nan, np.float32)
     shares[:, (pair.air_outside() & grid).ravel()] = 0
