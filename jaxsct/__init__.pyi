@@ -11,6 +11,7 @@ from .core.errors import FlagWarning as FlagWarning
 from .core.errors import InputError as InputError
 from .core.errors import InputWarning as InputWarning
 from .core.errors import NumericalError as NumericalError
+from .core.gradient_check import check_gradients as check_gradients
 from .core.loop import Info as Info
 from .core.loop import Result as Result
 from .core.loop import Status as Status

@@ -89,6 +89,20 @@ def hmrf(large: bool, _: Path) -> Job:
     return Job(size, steps_from(jaxsct.hmrf, head_shaped(data)))
 
 
+@FEATURES.row("`gmm` with diagonal covariances, likewise", peer="scikit-learn")
+def diagonal(large: bool, _: Path) -> Job:
+    size, data = voxels(large, 1_000_000)
+    ours = steps_from(partial(jaxsct.gmm, covariance_type="diag"), data)
+    return Job(size, ours, partial(scikit_learn(covariance_type="diag").fit, data))
+
+
+@FEATURES.row("`gmm` with a fifth of the values missing, likewise")
+def missing(large: bool, _: Path) -> Job:
+    size, data = voxels(large, 300_000)
+    gaps = np.random.default_rng(0).random(data.shape) < 0.2
+    return Job(size, steps_from(jaxsct.gmm, jaxsct.Voxels(np.ma.array(data, mask=gaps))))
+
+
 @FEATURES.row("`em_step`", "em_step")
 def em_step(large: bool, _: Path) -> Job:
     size, data = voxels(large)
@@ -148,6 +162,13 @@ def regress(large: bool, _: Path) -> Job:
 def information(large: bool, _: Path) -> Job:
     size, data = voxels(large, 300_000)
     return Job(size, partial(jaxsct.standard_errors, steps_from(jaxsct.gmm, data)().value, data))
+
+
+@FEATURES.row("`check_gradients` of a log-likelihood", "check_gradients")
+def check_gradients(large: bool, _: Path) -> Job:
+    size, data = voxels(large, 300_000)
+    model = jaxsct.gmm(data, CLASSES, key=key())
+    return Job(size, partial(jaxsct.check_gradients, model.log_likelihood, data))
 
 
 def chain(large: bool) -> tuple[str, list[np.ndarray], list[np.ndarray]]:
