@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA_OPTION := $(if $(DATA),--data=$(DATA))
 TARGETED := mixtures boosting commands cluster accuracy files guard metrics reconstruction \
-	real_scans start_up spike_slab spike_slab_images levy
+	real_scans convergence start_up spike_slab spike_slab_images levy
 
 .PHONY: demo test pytest lint bench bench-all reference constraints
 

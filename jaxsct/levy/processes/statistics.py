@@ -48,10 +48,11 @@ def wavelet_law(process: Process, level: int, wavelet: str = "haar", step: float
     In more dimensions it is the diagonal band. The coefficients of a level share this distribution, away
     from the edges, if the wavelet has as many vanishing moments as the inverse has pinned terms.
     """
+    import pywt
+
     check_count("level", level)
     transform, ndim = Wavelet(wavelet, level), process.operator.ndim
-    taps = np.count_nonzero(_adjoint(Wavelet(wavelet, 1), _unit((256,), 192)))
-    count = 2 * int(taps) + 4
+    count = 2 * pywt.Wavelet(wavelet).dec_len + 4  # pyright: ignore[reportAttributeAccessIssue]
     return coefficient_law(process, transform, (count * 2**level,) * ndim, (count + count // 2,) * ndim, step)
 
 
