@@ -99,7 +99,7 @@ def proximal_gradient(matrix, y, weight):
     return inv.fista(inv.Matrix(matrix), y, inv.Term(inv.Gradient(), inv.Laplace(weight)), **tight(y)).value
 
 
-@ROWS.row(regression, *names("irls irwl1 wiener"), **SOLVER)
+@ROWS.row(regression, *names("irls irwl1 wiener"), **SOLVER, costly=True)
 def reweighting(matrix, y, weight):
     term = inv.Term(inv.Identity(), inv.Laplace(weight / 10))
     found = [solve(inv.Identity(), y, term, **tight(y)).value for solve in (inv.irls, inv.irwl1)]
@@ -118,6 +118,7 @@ def spike_and_slab(matrix, y, weight):
     differentiable=False,
     random=True,
     slack=10,
+    costly=True,
 )
 def sampling(matrix, y, weight, key):
     fit = inv.icr(matrix, y, sigma=0.2, lam=weight / 20, kappa=0.4)

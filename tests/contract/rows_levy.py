@@ -85,6 +85,7 @@ def distributions(weights, numbers):
     *names("compound_poisson_process mondrian_process self_similar_field"),
     differentiable=False,
     random=True,
+    costly=True,
 )
 def draws(numbers, key):
     images = levy.mondrian_process(numbers[0]), levy.self_similar_field(0.7, noise=levy.Gaussian(numbers[1]))
@@ -93,14 +94,14 @@ def draws(numbers, key):
     ]
 
 
-@ROWS.row(signal, *names("lmmse mmse"), step=1e-3, slack=100)
+@ROWS.row(signal, *names("lmmse mmse"), step=1e-3, slack=100, costly=True)
 def smoothers(y, numbers):
     noise, observed = levy.Gaussian(numbers[0]), np.arange(12) != 5
     estimate = levy.mmse(noise, y, numbers[1], points=32)
     return levy.lmmse(noise, y, numbers[1], observed=observed), estimate.mean, estimate.log_likelihood
 
 
-@ROWS.row(signal, *names("map_estimate NoisePotential"), differentiable=False, slack=10)
+@ROWS.row(signal, *names("map_estimate NoisePotential"), differentiable=False, slack=10, costly=True)
 def most_probable(y, numbers):
     return levy.map_estimate(levy.Laplace(numbers[0]), y, numbers[1]).value
 
@@ -115,6 +116,7 @@ def fits(increments, numbers):
     *names("fit_process"),
     step=1e-3,
     slack=100,
+    costly=True,
 )
 def learning(y):
     fit = levy.fit_process(levy.Gaussian(), y, points=32, tol=1e-7).value

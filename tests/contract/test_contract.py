@@ -22,7 +22,6 @@ from tests.contract import harness
 
 ROWS = [(name, row) for name in harness.TABLES for row in harness.table(name).ROWS]
 ON_FILES = ("io", "report", "workflows")
-AWAITING = ("inverse", "levy")
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +33,10 @@ def as_a_user():
 
 @pytest.mark.parametrize(("table", "row"), ROWS, ids=[f"{table[5:]}-{row}" for table, row in ROWS])
 def test_row(table, row, as_a_user, request):
-    as_a_user(harness.check, table, row, request.config.getoption("--whole-contract"))
+    whole = request.config.getoption("--whole-contract")
+    if harness.table(table).ROWS[row].costly and not whole:
+        pytest.skip("compiles for long: pass --whole-contract")
+    as_a_user(harness.check, table, row, whole)
 
 
 def takes_arrays(value):
@@ -58,7 +60,7 @@ def test_every_public_name_that_takes_arrays_has_a_row():
     missing = [
         f"{package}.{name}".lstrip(".")
         for package, name, value in public_names()
-        if package not in ON_FILES + AWAITING and id(value) not in known and takes_arrays(value)
+        if package not in ON_FILES and id(value) not in known and takes_arrays(value)
     ]
     assert missing == []
 
