@@ -42,9 +42,16 @@ def maximise(
         level = value - lowest <= jnp.finfo(lowest.dtype).eps * jnp.abs(lowest)
         return (point + move, state), Info(-lowest, jnp.abs(move).max(), done=level & (tol > 0))
 
+    def slopes(point: Array, given: tuple[Model, Any]) -> Array:
+        """By differences, as the second derivatives of a likelihood's far tails overflow in float32."""
+        reach = float(jnp.finfo(point.dtype).eps) ** (1 / 3)
+        shifts = reach * jnp.concatenate([jnp.eye(len(point)), -jnp.eye(len(point))])
+        ahead, behind = jnp.split(jax.lax.map(lambda shift: loss(point + shift, given), shifts), 2)
+        return (ahead - behind) / (2 * reach)
+
     def newton(point: Array, given: tuple[Model, Any]) -> Array:
-        curvature = jax.hessian(loss)(*without_derivatives((point, given)))
-        return point - jnp.linalg.solve(curvature, jax.grad(loss)(point, given))
+        curvature = jax.jacfwd(slopes)(*without_derivatives((point, given)))
+        return point - jnp.linalg.solve(curvature, slopes(point, given))
 
     first = jnp.stack([_unbounded(leaf, limit) for leaf, limit in parameters(frozen[0])])
     result = iterate(step, (first, solver.init(first)), None, max_steps=max_steps, tol=tol)

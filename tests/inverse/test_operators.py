@@ -150,7 +150,8 @@ def test_fast_sizes_are_scipys():
     assert list(map(fast_size, sizes)) == [scipy.fft.next_fast_len(size, real=True) for size in sizes]
 
 
-def test_rows_in_blocks_are_the_rows_at_once():
+def test_rows_in_blocks_are_the_rows_at_once(monkeypatch):
+    monkeypatch.setattr("jaxsct.inverse.arrays.block_size", lambda size, _: size // 4)
     x = RANDOM.random((10, 100, 100), np.float32)
     seen = []
 

@@ -103,6 +103,7 @@ def _is_large_lasso(operator: Operator, y: Any, terms: tuple[Term, ...]) -> bool
 @eqx.filter_jit
 def _approach(operator: Operator, y: Array, terms: tuple[Term, ...], tol: Array) -> tuple[AdmmState, Array]:
     """A start by FISTA, in less time than the SVD would take, and whether it is near enough to need none."""
+    assert isinstance(operator, Matrix)
     found = descend(
         "FISTA", operator, y, terms[0], None, min(operator.matrix.shape), jnp.maximum(tol / 30, 1e-6)
     )

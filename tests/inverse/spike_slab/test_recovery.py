@@ -77,6 +77,7 @@ def test_a_support_that_outgrows_its_capacity_is_reported_or_given_room():
     assert np.std(y[:, 7] - matrix @ x) < 3 * SIGMA
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU cuts a batch into parts")
 def test_a_signal_gets_the_same_answer_wherever_it_stands_in_a_batch(paper, count_compilations, monkeypatch):
     monkeypatch.setattr("jaxsct.inverse.spike_slab.batches.CORES", 2)
     matrix, _, y = paper
