@@ -13,7 +13,8 @@ EXEMPT = {
         "inverse.Recovery inverse.PosteriorImage inverse.Problem"
     ),
     "they choose shapes and weights on the host, and return NumPy arrays or numbers": (
-        "inverse.Solver inverse.restore inverse.restore_series inverse.choose_weight inverse.residual_noise_sd"
+        "inverse.Solver inverse.restore inverse.restore_series "
+        "inverse.choose_weight inverse.residual_noise_sd"
     ),
 }
 
