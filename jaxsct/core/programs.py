@@ -99,7 +99,7 @@ def _split(tree: Any) -> tuple[list[Any], _Rest]:
 
 
 class _Program(NamedTuple):
-    run: Callable[..., Any]
+    run: jax.stages.Compiled
     rest: _Rest
     """Of the result."""
 

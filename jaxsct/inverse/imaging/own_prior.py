@@ -36,5 +36,5 @@ class _Weighted(Potential):
         return self.potential.prox(v, self.weight * step)
 
     @property
-    def convex(self) -> bool:
+    def convex(self) -> bool | Array:
         return self.potential.convex

@@ -73,7 +73,7 @@ def recentred(kspace: np.ndarray, centre: Sequence[int], shape: Sequence[int]) -
 
 def phase_window(frames: Bool[np.ndarray, "frames *grid"]) -> Float[np.ndarray, " *grid"] | None:
     """If the scan is partial, a taper over the centre of k-space that every frame has on both sides."""
-    observed, reached = frames.all(axis=0), profiles(frames.any(axis=0))
+    observed, reached = np.asarray(frames.all(axis=0)), profiles(np.asarray(frames.any(axis=0)))
     sides = [np.abs(np.flatnonzero(each)[[0, -1]] + 0.5 - len(each) / 2) for each in reached]
     if all(min(pair) + 1 >= _LOPSIDED * max(pair) for pair in sides):
         return None
