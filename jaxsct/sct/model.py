@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _BISECTIONS = 8
 """With the Newton step after them, these find a quantile to well under 1 HU."""
-_RIM_MM = 3.0
+_RIM_MM, _CUT_MM = 3.0, 6.0
 _DARK = 0.3
 _OUTSIDE = (AIR_HU, 0.0, AIR_HU, AIR_HU, 1.0, 0.0, 0.0)
 
@@ -199,8 +199,11 @@ class Model(eqx.Module):
         Within the margin, the model has learned what lies outside the outline, and is believed.
         """
         brightness = scan.mr.mean(0)
-        ways = ways_out(brightness, scan.depth, scan.spacing)
-        walls = within(ways > 1, 1.1 * scan.spacing[:2].max(), scan.spacing)
+        ways, blank = ways_out(brightness, scan.depth, scan.spacing), brightness == 0
+        if blank.any():  # the body may go on there, so a bone that ends at the blank is not exposed
+            measured = ~within(blank, _CUT_MM, scan.spacing)
+            ways = np.where(blank, ways, ways_out(brightness, scan.depth, scan.spacing, measured))
+        walls = within((ways > 1) & ~blank, 1.1 * scan.spacing[:2].max(), scan.spacing)
         exposed = (ways > 0) | walls | (scan.depth < -self.margin_mm)
         empty = (ways > 1) | ((scan.depth < -max(self.margin_mm, _RIM_MM)) & (brightness < _DARK))
         return (exposed & (hu > BONE_HU)) | (empty & (hu > CAVITY_HU))

@@ -90,18 +90,21 @@ def fill_slices(mask: Mask) -> Mask:
     return mask | ~outside[labels]
 
 
-def ways_out(brightness: Image, depth: Image, spacing: Spacing) -> Int[np.ndarray, "x y z"]:
+def ways_out(
+    brightness: Image, depth: Image, spacing: Spacing, clear: Mask | bool = True
+) -> Int[np.ndarray, "x y z"]:
     """In how many of its axial slice's four directions a voxel inside the outline sees the air outside.
 
-    The outline closes narrow gaps, such as that between two legs, and this finds them again.
+    The outline closes narrow gaps, such as that between two legs, and this finds them again. A line of sight
+    passes only through voxels that are `clear`.
     """
-    dark, outside = ~_bright(smooth(brightness, 1.0, spacing)), depth <= 0
-    counts = np.zeros(depth.shape, np.uint8)
+    dark, outside = ~_bright(smooth(brightness, 1.0, spacing)) & clear, depth <= 0
+    air, counts = outside & clear, np.zeros(depth.shape, np.uint8)
     for axis in [axis for axis in range(3) if depth.shape[axis] > 1][:2]:
         for step in 1, -1:
-            clear, beyond, found = (np.moveaxis(each, axis, 0)[::step] for each in (dark, outside, counts))
+            passing, beyond, found = (np.moveaxis(each, axis, 0)[::step] for each in (dark, air, counts))
             reached = beyond[0]
-            for row in range(1, len(clear)):
-                reached = beyond[row] | (reached & clear[row])
+            for row in range(1, len(passing)):
+                reached = beyond[row] | (reached & passing[row])
                 found[row] += reached
     return counts * ~outside

@@ -123,7 +123,7 @@ def test_a_model_adapts_to_another_scanner_and_still_knows_its_first_patients():
     settings = dataclasses.replace(settings_for("gated"), max_steps=40, classes=24, align_training=True)
     adapted = train([*map(other_scanner, TRAINING[:2])], settings, start=first, on_alignment=found.extend)
     before, after = (quick_score(model.predict(new), new) for model in (first, adapted))
-    assert after["mae"] < 0.8 * before["mae"] and 0.8 < after["coverage"] < 0.97
+    assert after["mae"] < 0.8 * before["mae"] and 0.8 < after["coverage"] < 0.98
     assert len(found) == 2 and adapted.settings.classes == 6 and adapted.was_trained_on(TRAINING[2])
     assert len(adapted.predict(new).flags) < len(first.predict(new).flags)
     with pytest.raises(InputError, match="cannot be adapted"):

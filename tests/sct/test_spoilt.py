@@ -121,6 +121,22 @@ def test_a_gap_between_two_limbs_is_air(model, new):
     assert estimate[depth < -10].max() <= -200
 
 
+def test_a_bone_that_ends_where_the_mr_is_blanked_stays_bone(model, new):
+    mr = new.mr.copy()
+    mr[:, SIZE // 2 :] = 0
+    mr *= 1 - 0.9 * (new.ct > 200)[..., None]  # as dark as bone is in a T1
+    patient, near = replace(new, mr=mr), np.s_[:, SIZE // 2 - 3 : SIZE // 2 - 1]
+    scan = Scan.of(patient)
+    hu, inner = (
+        scan.from_file(new.ct),
+        scan.from_file(
+            np.pad(np.ones_like(new.mask[near]), [(0, 0), (SIZE // 2 - 3, SIZE // 2 + 1), (0, 0)])
+        ),
+    )
+    bone = inner & (hu > 600) & (scan.depth > 0)
+    assert bone.sum() > 20 and model._false_tissue(scan, hu)[bone].mean() < 0.1
+
+
 def test_a_patient_gets_the_bias_correction_of_the_training_cohort(cohort, new):
     model = train([prepare_patient(each, correct_bias=True)[0] for each in cohort], SETTINGS)
     corrected = model.predict(prepare_patient(new, correct_bias=True)[0])
