@@ -10,17 +10,18 @@ from benchmarks import spoiling
 from benchmarks.cohorts import split_heads
 from benchmarks.timing import parser, print_table
 from jaxsct.io import read_cohort, read_model
-from jaxsct.sct import Model, Patient, quick_score, simulate_cohort, train
+from jaxsct.sct import Model, Patient, Scan, quick_score, simulate_cohort, train
+from jaxsct.sct.guard import View
 
 Spoilings = dict[str, tuple[Callable[[Patient, float, np.random.Generator], Patient], Sequence[float]]]
 
 OF_ANY_MR: Spoilings = {
-    "Noise, %": (spoiling.noise, (3, 6, 10, 15)),
+    "Noise, %": (spoiling.noise, (6, 10, 15)),
     "Bias field, %": (spoiling.bias, (15, 30, 50)),
-    "Blur, mm": (spoiling.blur, (0.7, 1.2, 2, 3)),
-    "Void's radius, mm": (spoiling.void, (12, 20, 28)),
-    "Marker's radius, mm": (spoiling.marker, (5, 8)),
-    "Cut off, mm": (spoiling.cut, (8, 15, 25)),
+    "Blur, mm": (spoiling.blur, (1, 2, 3)),
+    "Void's radius, mm": (spoiling.void, (14, 20, 28)),
+    "Marker's radius, mm": (spoiling.marker, (7,)),
+    "Cut off, mm": (spoiling.cut, (15, 25)),
 }
 OF_TWO_SERIES: Spoilings = {
     "Second series moved, mm": (spoiling.moved, (0.7, 2, 11)),
@@ -32,33 +33,36 @@ UNFORESEEN: Spoilings = {
     "Dark band, mm": (spoiling.dark_band, (6, 16)),
 }
 """These played no part in the design of the guard or in the choice of its limits."""
-HEADER = "Spoiling", "Strength", "Flagged", "Wrong", "Wrong without a flag", "Median rise of the MAE, %"
+HEADER = "Spoiling", "Strength", "Flagged", "Wrong without a flag", "Largest rise without a flag, %"
 WRONG = 1.2
+SPOILT_PATIENTS = 10
 
 
-def outcomes(model: Model, patients: Sequence[Patient]) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each patient is flagged, and their MAE."""
-    found = [(model.predict(patient), patient) for patient in patients]
-    return np.array([bool(each.flags) for each, _ in found]), np.array(
-        [quick_score(*pair)["mae"] for pair in found]
-    )
+def unflagged_mae(model: Model, patient: Patient) -> float:
+    """NaN for a flagged patient. Most flags need no prediction, which saves half of the time."""
+    scan = Scan.of(patient)
+    if model.guard.inspect(View.of(scan, patient.channels, scan.region(patient.mask, model.margin_mm)), 0):
+        return np.nan
+    synthetic = model.predict(patient)
+    return np.nan if synthetic.flags else quick_score(synthetic, patient)["mae"]
 
 
 def spoilt(model: Model, patients: Sequence[Patient], spoilings: Spoilings) -> Iterator[Sequence[object]]:
-    flagged, clean = outcomes(model, patients)
-    yield "None", "", flagged.sum(), "", "", f"(MAE {clean.mean():.1f})"
+    clean = np.array([quick_score(model.predict(each), each)["mae"] for each in patients])
     for name, (spoil, strengths) in spoilings.items():
         for strength in strengths:
-            changed = [
+            changed = (
                 spoil(each, strength, np.random.default_rng(seed)) for seed, each in enumerate(patients)
-            ]
-            flagged, errors = outcomes(model, changed)
-            wrong, rise = errors > WRONG * clean, 100 * np.median(errors / clean - 1)
-            yield name, str(strength), flagged.sum(), wrong.sum(), (wrong & ~flagged).sum(), f"{rise:.0f}"
+            )
+            ratios = np.array([unflagged_mae(model, each) for each in changed]) / clean
+            flagged = np.isnan(ratios)
+            worst = "" if flagged.all() else f"{100 * np.nanmax(ratios - 1):.0f}"
+            yield name, str(strength), flagged.sum(), (ratios > WRONG).sum(), worst
 
 
 def mistaken(model: Model, patients: Sequence[Patient]) -> Iterator[Sequence[object]]:
     changes = {
+        "None": lambda each: each.mr,
         "Contrast inverted": lambda each: each.mr.max() - each.mr,
         "The CT given as the MR": lambda each: np.repeat(each.ct[..., None], len(each.channels), -1),
     }
@@ -66,7 +70,7 @@ def mistaken(model: Model, patients: Sequence[Patient]) -> Iterator[Sequence[obj
         changes["Channels swapped"] = lambda each: each.mr[..., ::-1]
     for name, change in changes.items():
         changed = [dataclasses.replace(each, mr=change(each)) for each in patients]
-        yield name, sum(bool(model.predict(each).flags) for each in changed)
+        yield name, sum(np.isnan(unflagged_mae(model, each)) for each in changed)
 
 
 def cohorts(data: Path | None) -> dict[str, Callable[[], tuple[Sequence[Patient], Sequence[Patient]]]]:
@@ -92,8 +96,10 @@ def main() -> None:
         training, new = split()
         model = read_model(chosen.models / f"{name}.safetensors") if chosen.models else train(training)
         spoilings = OF_ANY_MR | (OF_TWO_SERIES if len(model.channels) > 1 else {}) | UNFORESEEN
-        print_table(f"Of {len(new)} {name}", HEADER, spoilt(model, new, {} if name == "limbs" else spoilings))
-        print_table("Mistaken files", ["Mistake", "Flagged"], mistaken(model, new))
+        print_table(f"Of {len(new)} {name}", ["Mistake", "Flagged"], mistaken(model, new))
+        if name != "limbs":
+            some = new[:: len(new) // SPOILT_PATIENTS]
+            print_table(f"Of {len(some)} {name}", HEADER, spoilt(model, some, spoilings))
 
 
 if __name__ == "__main__":

@@ -106,6 +106,12 @@ def test_an_unsure_model_says_so(model, new):
     flag_with("unsure", strict.predict(new))
 
 
+def test_what_a_method_tolerates_is_not_flagged(model, new):
+    blurred = spoiling.blur(new, 4, None)
+    flags = replace(model, guard=model.guard.tolerating({"blur": 9})).predict(blurred).flags
+    assert set(model.predict(blurred).flags) - set(flags) == {flag_with("blurred", model.predict(blurred))}
+
+
 def test_a_gap_between_two_limbs_is_air(model, new):
     """Two halves of a head lie two voxels apart, and the outline closes over the gap."""
     half, air = SIZE // 2, new.mr[:2]

@@ -3,7 +3,8 @@
 Its covariance starts from the spread that real cohorts show, so that one training patient is enough.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import equinox as eqx
@@ -55,6 +56,13 @@ class Guard(eqx.Module):
     channels: tuple[str, ...] = eqx.field(static=True)
     limits: Limits = eqx.field(static=True, default=())
     most_sd_hu: float | None = eqx.field(static=True, default=None)
+
+    def tolerating(self, amounts: Mapping[str, float]) -> Self:
+        """With limits of at least these amounts, by the name of the check."""
+        widened = (
+            (name, tuple(np.maximum(most, amounts.get(name, 0)).tolist())) for name, most in self.limits
+        )
+        return dataclasses.replace(self, limits=tuple(widened))
 
     def inspect(self, view: View, sd_hu: float) -> tuple[str, ...]:
         """Every flag of a patient, for whom the model predicts this mean SD in the body."""

@@ -70,7 +70,7 @@ _SENTENCES = {
     "noise": "The noise of {subject} is {value:.1f}% of bright tissue, where up to {limit:.1f}% is ordinary.",
     "background": "The air around the body has {value:.1f}% of the signal of bright tissue, "
     "where up to {limit:.1f}% is ordinary: there may be noise or ghosts.",
-    "blur": "{subject} is blurred by {value:.1f} mm, where up to {limit:.1f} mm is ordinary: "
+    "blur": "{subject} is blurred by {value:.2f} mm, where up to {limit:.2f} mm is ordinary: "
     "it may come from a coarser scan.",
     "bias": "The brightness of {subject} drifts by {value:.0f}% across the body, "
     "where up to {limit:.0f}% is ordinary: it has a strong bias field.",

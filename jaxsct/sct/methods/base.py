@@ -37,6 +37,8 @@ class Method(eqx.Module):
     """Settings for a quick, rough fit."""
     parts: ClassVar[tuple[type, ...]] = ()
     """The classes of its fields that a model file must rebuild, besides those of mixtures and boosting."""
+    tolerates: ClassVar[Mapping[str, float]] = {}
+    """By the name of the guard's check, the values that are not flagged however clean the cohort was."""
     aligns_itself: ClassVar[bool] = False
     """Whether `train` calls `cohort.aligned`. If not, it is given CTs that were aligned to a brief fit."""
     adapts: ClassVar[bool] = False

@@ -126,6 +126,7 @@ def train_on(
     each = TrainingPatient._make(zip(*patients, strict=True))  # each field, over the patients
     channels, voltages = tuple(patients[0].channels.tolist()), set(map(float, each.kvp))
     guard = fit_guard(list(each.signature), channels, list(each.measurements), assessed[:, -1].tolist())
+    guard = guard.tolerating(fitted.tolerates)
     kvp = (voltages.pop() or None) if len(voltages) == 1 else None
     left_out = len(assessed) < len(patients)
     record = Record.of(
