@@ -110,7 +110,7 @@ class Model(eqx.Module):
         pending, tails = deque[tuple[slice, Array, Array | None]](), jnp.asarray(self.tails)
         for rows, distribution in self.estimator.distributions(inputs):
             summary = _summarise(distribution, tails, estimate == "median", probabilities)
-            pending.append((rows, summary, tabulate(distribution, tails) if sampling else None))
+            pending.append((rows, summary, tabulate(distribution) if sampling else None))
             if len(pending) > 4:
                 collect(*pending.popleft())
         while pending:

@@ -18,7 +18,6 @@ from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
 from jaxsct.core.workers import one_ahead
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.correlation import SCALES_MM, Correlation
-from jaxsct.sct.intervals import TAIL, Tails, band
 from jaxsct.sct.patient import AIR_HU
 from jaxsct.sct.synthetic import Samples
 from jaxsct.volumes.grids import Grid
@@ -32,19 +31,13 @@ _STEPS, _LAST_STEP = 32, 127
 """A normal score is stored in one byte, in steps of 1/32."""
 
 
-def normal_scores(distribution: Predictive, tails: Tails, hu: Float[Array, "n #voxels"]) -> Array:
-    """Φ⁻¹ of each voxel's distribution function at `hu`, stretched so that the calibrated bounds hold 90%."""
-    scores = ndtri(jnp.clip(jax.lax.map(distribution.cdf, hu), 1e-6, 1 - 1e-6))
-    below, above = -ndtri(jnp.asarray(tails))[band(distribution.mean())].T
-    size, bound = jnp.abs(scores), jnp.where(scores < 0, below, above)
-    stretched = -ndtri(TAIL) * jnp.minimum(size / bound, 1) + jnp.maximum(size - bound, 0)
-    return jnp.sign(scores) * jnp.where(size < 4.7, jnp.minimum(stretched, 4), 4)
-
-
 @jax.jit
-def tabulate(distribution: Predictive, tails: Tails) -> Int8[Array, "voxels knots"]:
-    """A chunk of a `Sampler`'s table. Its ends take all that lies beyond the range of a CT."""
-    scores = jnp.rint(_STEPS * normal_scores(distribution, tails, KNOTS_HU[:, None]))
+def tabulate(distribution: Predictive) -> Int8[Array, "voxels knots"]:
+    """A chunk of a `Sampler`'s table: Φ⁻¹ of each voxel's distribution function at the knots.
+
+    Its ends take all that lies beyond the range of a CT.
+    """
+    scores = jnp.rint(_STEPS * ndtri(jnp.clip(jax.lax.map(distribution.cdf, KNOTS_HU[:, None]), 0, 1)))
     scores = jnp.clip(scores, -_LAST_STEP, _LAST_STEP).at[0].set(-_LAST_STEP).at[-1].set(_LAST_STEP)
     return scores.astype(jnp.int8).T
 

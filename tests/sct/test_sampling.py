@@ -6,7 +6,6 @@ from scipy import special
 from jaxsct.mixtures.predictive import Normal, Predictive
 from jaxsct.sct import Patient, Settings, SyntheticCT, score, train
 from jaxsct.sct.correlation import Correlation, lag_sums
-from jaxsct.sct.intervals import nominal_tails
 from jaxsct.sct.physics.beam_range import Rays
 from jaxsct.sct.sampling import Sampler, tabulate
 from jaxsct.volumes.grids import Grid
@@ -16,9 +15,9 @@ BODY = np.pad(np.ones((50, 50, 12), bool), [(2, 4), (3, 3), (0, 0)])
 CORRELATION = Correlation((0.2, 0, 0.4, 0.3, 0.1, 0, 0))
 
 
-def sampler(shares, means, sds, tails=None):
+def sampler(shares, means, sds):
     shares, means, sds = (np.array(each, np.float32)[:, None] for each in (shares, means, sds))
-    row = tabulate(Predictive(shares, Normal(means, sds)), nominal_tails() if tails is None else tails)
+    row = tabulate(Predictive(shares, Normal(means, sds)))
     return Sampler.of(np.repeat(row, BODY.sum(), 0), np.array(np.nonzero(BODY)), GRID, CORRELATION)
 
 
@@ -42,12 +41,6 @@ def test_voxels_follow_a_distribution_of_two_peaks_and_the_outside_is_air():
     shares = np.array([np.mean(samples[:, BODY] < hu) for hu in levels])
     # The table is straight between its knots, which moves a narrow peak by a few HU.
     assert (cdf(levels - 3) - 0.01 < shares).all() and (shares < cdf(levels + 3) + 0.01).all()
-
-
-def test_the_calibrated_bounds_hold_nine_samples_in_ten():
-    samples = draw(sampler([0.5, 0.5], [20, 20], [40, 40], nominal_tails() * np.float32([0.1, 4])))
-    bounds = 20 + 40 * special.ndtri([0.005, 0.8])
-    assert [np.mean(samples[:, BODY] < bound) for bound in bounds] == pytest.approx([0.05, 0.95], abs=0.015)
 
 
 def test_the_correlation_that_was_sampled_is_fitted_back(normal):
