@@ -22,11 +22,16 @@ def forget_compiled_code() -> None:
     shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 
 
+def chosen_method(method: str) -> list[str]:
+    """The default method as users get it, and the others without the fit that aligns their CTs."""
+    return ["--method", method, *["--no-align-training"] * (method != METHODS[0])]
+
+
 def fit_and_predict(work: Path, cohort: Path, new: Path, methods: Sequence[str], *more: object) -> Rows:
     for method in methods:
         forget_compiled_code()
         model = work / f"{method}.safetensors"
-        fitting = measure_command("jaxsct", "fit", cohort, "--out", model, "--method", method, *more)
+        fitting = measure_command("jaxsct", "fit", cohort, "--out", model, *chosen_method(method), *more)
         first, again = (
             measure_command("jaxsct", "predict", model, new, "--out", work / "sct", "--overwrite")
             for _ in range(2)
@@ -59,7 +64,7 @@ def growth(work: Path, patients: Sequence[Path], counts: Sequence[int], methods:
             yield (
                 method,
                 count,
-                *measure_command("jaxsct", "fit", cohort, "--out", work / "m", "--method", method),
+                *measure_command("jaxsct", "fit", cohort, "--out", work / "m", *chosen_method(method)),
             )
 
 

@@ -26,7 +26,19 @@ def model_file(method: str, large: bool, folder: Path) -> Path:
 def fit(method: str, large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
     return Job(
-        size, Command(["jaxsct", "fit", path, "--out", model_file(method, large, folder), "--method", method])
+        size,
+        Command(
+            [
+                "jaxsct",
+                "fit",
+                path,
+                "--out",
+                model_file(method, large, folder),
+                "--method",
+                method,
+                "--no-align-training",
+            ]
+        ),
     )
 
 

@@ -22,7 +22,8 @@ CtOffset = Annotated[
     float | None, typer.Option(help="Subtract this from CTs stored with an offset, usually 1024.")
 ]
 EstimateOption = Annotated[
-    Estimate, typer.Option(help="The mean keeps more bone, as dose needs; the median has the lower MAE.")
+    Estimate,
+    typer.Option(help="The mean keeps more bone, as dose needs; a mixture's median has the lower MAE."),
 ]
 Align = Annotated[
     bool,
