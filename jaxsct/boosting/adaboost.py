@@ -159,7 +159,7 @@ def checked_rows(
     features: Float[ArrayLike, "rows features"], labels: Int[ArrayLike, " rows"]
 ) -> tuple[Float[np.ndarray, "rows features"], Int[np.ndarray, " rows"]]:
     """Rows with a masked entry are left out."""
-    hidden = [np.ma.getmaskarray(each) for each in (features, labels) if np.ma.is_masked(each)]
+    hidden = [np.ma.getmaskarray(np.asanyarray(each)) for each in (features, labels) if np.ma.is_masked(each)]
     features, labels = np.asarray(features, np.float32), np.asarray(labels)
     if features.ndim != 2 or not features.size or labels.shape != features.shape[:1]:
         raise InputError(

@@ -1,5 +1,6 @@
 """Comparing a function's derivatives with finite differences."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,11 +30,13 @@ def check_gradients(
     """
     arguments = jax.tree.map(lambda x: inexact(x) if _is_float(x) else x, arguments)
     places = [(path, leaf) for path, leaf in jax.tree.leaves_with_path(arguments) if _is_float(leaf)]
-    results = [np.asarray(leaf) for leaf in jax.tree.leaves(function(*arguments)) if _is_float(leaf)]
+    results: list[np.ndarray] = [
+        np.asarray(leaf) for leaf in jax.tree.leaves(function(*arguments)) if _is_float(leaf)
+    ]
     if not places or not any(np.isfinite(result).any() for result in results):
         raise InputError("check_gradients needs a floating-point argument, and a finite result")
     rounding = max(float(jnp.finfo(each.dtype).eps) for each in (*results, *(leaf for _, leaf in places)))
-    step, tolerance = step or rounding ** (1 / 3), tolerance or 20 * rounding**0.5
+    step, allowed = step or rounding ** (1 / 3), tolerance or 20 * math.sqrt(rounding)
 
     # JAX's tolerance grows with the size of an array, so it is given one number for each result.
     def summed(values: Any) -> list[Array]:
@@ -52,9 +55,9 @@ def check_gradients(
             return summed(function(*shifted))
 
         try:
-            noise = tolerance / 10
+            noise = allowed / 10
             jax.test_util.check_grads(
-                moved, (jnp.zeros_like(leaf),), order, ("fwd", "rev"), noise, tolerance, step
+                moved, (jnp.zeros_like(leaf),), order, ("fwd", "rev"), noise, allowed, step
             )
         except AssertionError as error:
             name = f"arguments{jax.tree_util.keystr(path)}"
