@@ -82,11 +82,12 @@ class SimplePlan:
             "couch_angles": [0.0] * len(ANGLES[particle]),
         }
         options: dict[str, Any] = {"machine": "Generic", "num_of_fractions": 1}
-        options["prop_dose_calc"] = {"dose_grid": {"resolution": dict.fromkeys("xyz", _VOXEL_MM)}}
+        engine: dict[str, Any] = {"dose_grid": {"resolution": dict.fromkeys("xyz", _VOXEL_MM)}}
+        options["prop_dose_calc"] = engine
         if particle == "proton":
             beams["bixel_width"] = _SPOT_MM
             return self._engine.IonPlan(radiation_mode="protons", prop_stf=beams, bio_model="none", **options)
-        options["prop_dose_calc"]["enable_dij_sampling"] = False  # which would add random noise
+        engine["enable_dij_sampling"] = False  # which would add random noise
         beams |= {"generator": "photonOpenFields", "bixel_width": float(field_mm)}
         return self._engine.PhotonPlan(prop_stf=beams, **options)
 
