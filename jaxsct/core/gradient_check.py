@@ -44,7 +44,9 @@ def check_gradients(
         for value, at_start in zip(filter(_is_float, jax.tree.leaves(values)), results, strict=True):
             known = np.isfinite(at_start)  # a history is padded with NaN
             weights = rng.normal(size=known.sum()) / (np.linalg.norm(at_start[known]) or 1)
-            sums.append((jnp.ravel(value)[np.flatnonzero(known)] * weights.astype(at_start.real.dtype)).sum())
+            sums.append(
+                (jnp.ravel(value)[np.flatnonzero(known)] * weights.astype(np.real(at_start).dtype)).sum()
+            )
         return sums
 
     for path, leaf in places:
