@@ -85,6 +85,19 @@ def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(wor
         np.testing.assert_allclose(many, one, rtol=2e-3, atol=2e-3 * np.abs(one).max())
 
 
+def test_the_network_trains_and_predicts_on_several_devices():
+    code = (
+        "from jaxsct.sct import *; *cohort, new = simulate_cohort(3, size=24); "
+        "print(quick_score(train(cohort, Settings(classes=6, max_steps=60)).predict(new), new)['mae'], "
+        "abs(new.ct[new.mask]).mean())"
+    )
+    settings = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    run = subprocess.run([sys.executable, "-c", code], env=settings, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-2000:]
+    mae, of_water = map(float, run.stdout.split())
+    assert mae < 0.85 * of_water
+
+
 @pytest.mark.parametrize("kind", [ValueError, jax.errors.JaxRuntimeError])
 def test_any_broken_exchange_is_one_line(kind, monkeypatch, capsys):
     monkeypatch.setattr(cluster, "_initialise", lambda *_: None)

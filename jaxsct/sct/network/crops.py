@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsct.core.draws import bulk_key
 from jaxsct.sct.network.unet import Image, Inside
 from jaxsct.sct.network.views import Slices, View, as_image, bilinear
 from jaxsct.sct.patient import BONE_HU
@@ -132,7 +131,7 @@ class Crop(NamedTuple):
 def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Variety) -> Crop:
     """A random crop of each window."""
     crops, seen, channels = windows.mr.shape[:3]
-    keys = jax.random.split(bulk_key(key), 3)
+    keys = jax.random.split(key, 3)  # the faster Philox does not compile for several devices
     uniform = jax.random.uniform(keys[0], (3, crops, 8), "f4")
     normal = jax.random.normal(keys[1], (crops, 5, channels, 1, 1), "f4")
     normal = 0.97 * normal[:, :, :1] + 0.25 * normal * (channels > 1)  # echoes keep nearly their ratios
