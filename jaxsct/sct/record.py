@@ -88,7 +88,7 @@ def mr_digest(patient: Patient, channels: Sequence[str]) -> str:
     digest = hashlib.sha256()
     for name in sorted(channels):
         values = thinned(upright[..., patient.channels.index(name)]).ravel()
-        digest.update(np.packbits(values[1:] > values[:-1]))
+        digest.update(np.packbits(values[1:] > values[:-1]).tobytes())
     return digest.hexdigest()
 
 

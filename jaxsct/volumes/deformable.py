@@ -126,8 +126,8 @@ def register_deformable(expected: Sequence[Image], ct: Image, spacing: Spacing) 
         by_mode = scales * fft.dctn(by_knot, axes=(1, 2, 3), norm="ortho")
         return energy + float(np.log(unexplained).sum() / 2 + (pull * moves).sum()), by_mode.ravel()
 
-    for blur_mm, stiffness, steps in _LEVELS:
-        match = _Match(fixed, moving, voxels, spacing, blur_mm)
+    matches = [_Match(fixed, moving, voxels, spacing, blur_mm) for blur_mm, _, _ in _LEVELS]
+    for match, (_, stiffness, steps) in zip(matches, _LEVELS, strict=True):
         options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-5}
         modes = minimize(loss, modes.ravel(), (match, stiffness), "L-BFGS-B", jac=True, options=options).x
 
@@ -136,7 +136,7 @@ def register_deformable(expected: Sequence[Image], ct: Image, spacing: Spacing) 
         deformation = deformation._replace(knots=0.9 * deformation.knots)
     moves = moves_of(deformation.knots)
     moved_mm = float(np.linalg.norm(moves[:, : moves.shape[1] // 2 + 1], axis=0).mean())
-    return Bending(deformation, moved_mm, match(0 * moves)[0], match(moves)[0])
+    return Bending(deformation, moved_mm, matches[-1](0 * moves)[0], matches[-1](moves)[0])
 
 
 def _with_known(shares: Sequence[Image]) -> Float[np.ndarray, "3 x y z"]:
@@ -267,6 +267,6 @@ def _tensor_rows(bases: Sequence[np.ndarray], voxels: Int[np.ndarray, "3 points"
 
 def _mode_scales(counts: Sequence[int], shape: tuple[int, ...]) -> Knots:
     """The search is over cosine modes, scaled to cost alike in strain, so that broad moves come first."""
-    waves = np.meshgrid(*(np.arange(count) * np.pi / count for count in counts), indexing="ij")
+    waves = np.meshgrid(*(np.linspace(0, np.pi, count, endpoint=False) for count in counts), indexing="ij")
     scales = math.prod(counts) ** 0.5 / np.sqrt(np.square(waves).sum(0) + 0.4**2)
     return scales * (np.array(shape) > 1)[:, None, None, None]

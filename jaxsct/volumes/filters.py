@@ -66,4 +66,4 @@ def within(mask: Mask, radius_mm: float, spacing: Spacing) -> Mask:
 
 def surface(mask: Mask) -> Mask:
     """The mask's voxels that touch one outside it, if only at a corner. The volume's edges are no surface."""
-    return mask & ~ndimage.minimum_filter(mask, 3, mode="nearest")
+    return mask & ~np.asarray(ndimage.minimum_filter(mask, 3, mode="nearest"), bool)

@@ -50,7 +50,7 @@ def test_context_features_are_read_at_their_offsets_in_mm():
     site = np.ravel_multi_index((50, 25, 16), scan.depth.shape)
     features = np.asarray(context_features(Context.of(scan), np.array([site]), stencil))[0]
     columns = stencil.columns()
-    near = columns.mr & ~columns.offsets[3:].any(0) & (columns.maps <= map_names(1).index(("mr0", 1)))
+    near = ~columns.offsets[3:].any(0) & (columns.maps <= map_names(1).index(("mr0", 1)))
     roots = features[near] / 3 + 0.7
     np.testing.assert_allclose(roots / roots[0], 1 + columns.offsets[0, near] / 60, atol=0.025)
     assert np.ptp(roots / roots[0]) > 0.25

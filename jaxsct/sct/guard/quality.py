@@ -67,6 +67,7 @@ def bias(view: View) -> Iterator[Finding]:
     terms = np.array([*trends, *(np.exp(-depth[body] / mm) for mm in (5, 15, np.inf))]).T
     for name, values in zip(view.channels, mr[:, body], strict=True):
         logarithm, fitted = np.log(values + 0.02), np.full(len(values), np.log(np.median(values) + 0.02))
+        weights = np.zeros(terms.shape[1])
         for _ in range(3):  # bone and air, which are far darker than the trend, are left out
             kept = logarithm > fitted - 0.7
             weights = np.linalg.lstsq(terms[kept], logarithm[kept])[0]

@@ -50,13 +50,19 @@ def make_batch(network: Network, scans: Sequence[Scan], regions: Sequence[np.nda
         axes = np.rint(np.linalg.solve(scan.file_affine, scan.affine))[
             :3, [axis, *np.delete(range(3), axis), 3]
         ]
-        rows.append((mr, mask, axes.astype(np.int32), np.int32(slices.mr[:, 0].shape), slices.spacing))
+        rows.append(
+            (mr, mask, axes.astype(np.int32), np.array(slices.mr[:, 0].shape, np.int32), slices.spacing)
+        )
     mr, mask, axes, size, spacing = zip(*rows, strict=True)
     frame = np.max([frame_shape(network.view, n[1:], mm[1:]) for n, mm in zip(size, spacing, strict=True)], 0)
-    volumes, largest = (stack_volumes(mr, 0), stack_volumes(mask, False)), np.max(size, 0)
-    return Batch(
-        *volumes, *map(np.stack, (axes, size, spacing)), tuple(largest.tolist()), tuple(frame.tolist())
+    arrays = (
+        stack_volumes(mr, 0),
+        stack_volumes(mask, False),
+        np.stack(axes),
+        np.stack(size),
+        np.stack(spacing),
     )
+    return Batch(*arrays, tuple(np.max(size, 0).tolist()), tuple(frame.tolist()))
 
 
 def predict_moments(network: Network, patient: Batch) -> Moments:

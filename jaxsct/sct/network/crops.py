@@ -46,7 +46,7 @@ class Target(NamedTuple):
         """Where the bone lies within the body's extent, seen along z, on a coarse grid."""
         body, bone = np.split(self.centres[:, 1:], 2)
         extent = np.stack([body.min(0), body.max(0) + 1], 1)
-        return np.histogram2d(*bone.T, _MAP_SIDE, extent)[0].ravel()
+        return np.histogram2d(bone[:, 0], bone[:, 1], _MAP_SIDE, extent.tolist())[0].ravel()
 
 
 class Variety(NamedTuple):
@@ -158,10 +158,11 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
         noise = jax.random.normal(keys[2], (2, *mr.shape[1:]), "f4")
         return jax.vmap(lambda mr, uniform: _degrade(mr, uniform, noise, mm, variety))(mr, uniform[2])
 
-    mr, inside, *scored = jax.vmap(cut)(windows, uniform[0])
+    mr, inside, x, y, ct, weights = jax.vmap(cut)(windows, uniform[0])
     mr = jax.vmap(lambda *each: _shade(*each, mm, variety))(mr, uniform[1], normal)
     mr = jax.lax.cond(uniform[1, 0, 1] < _DEGRADED_STEPS, degrade, lambda mr: mr, mr)
-    return jax.lax.optimization_barrier(Crop(*jax.vmap(as_image)(mr, inside), *scored))
+    image, inside = jax.vmap(as_image)(mr, inside)
+    return jax.lax.optimization_barrier(Crop(image, inside, x, y, ct, weights))
 
 
 def _positions(window: Window, uniform: Array, side: int, variety: Variety) -> tuple[Array, Array]:

@@ -33,22 +33,22 @@ class Slab(NamedTuple):
 def scan_slab(
     network: Network,
     mr: Float[Array, "z seen channels x y"],
-    size: Array,
-    spacing: Array,
+    size: Int[Array | np.ndarray, "2"],
+    spacing: Float[Array | np.ndarray, "2"],
     shape: tuple[int, int],
 ) -> Slab:
     """Of the first `size` voxels along x and y; the rest of `mr` is padding."""
+    mr, extent, pixel_mm = jnp.asarray(mr, "f4"), jnp.asarray(size), jnp.asarray(spacing)
 
     def maps(mr: Array) -> Maps:
-        return network.scan(*jax.vmap(lambda planes: network.view.frame(planes, size, spacing, shape))(mr))
+        return network.scan(*jax.vmap(lambda planes: network.view.frame(planes, extent, pixel_mm, shape))(mr))
 
-    mr = jnp.asarray(mr, "f4")
     return Slab(
-        maps(mr), maps(mr.take(size[0] - 1 - jnp.arange(mr.shape[3]), 3, mode="clip")), size[0], spacing
+        maps(mr), maps(mr.take(extent[0] - 1 - jnp.arange(mr.shape[3]), 3, mode="clip")), extent[0], pixel_mm
     )
 
 
-def read_slab(network: Network, slab: Slab, places: Int[Array, "voxels 3"]) -> Predictive:
+def read_slab(network: Network, slab: Slab, places: Int[Array | np.ndarray, "voxels 3"]) -> Predictive:
     """The average of the two views, which errs less than either."""
     (z, x, y), view = jnp.transpose(places), network.view
     x, flipped = (view.in_frame(each, slab.spacing[0]) for each in (x, slab.width - 1 - x))

@@ -59,7 +59,7 @@ class NetworkStep:
         return Training(network, _optimiser().init(network.trainable()))
 
     def __call__(self, state: Training, lesson: Lesson) -> tuple[Training, Info]:
-        key = jax.random.wrap_key_data(lesson.seed, impl="threefry2x32")
+        key = jax.random.wrap_key_data(jnp.asarray(lesson.seed), impl="threefry2x32")
         crops = vary(lesson.windows, key, state.network.view, self.crop, lesson.variety)
         which, ct = np.indices(crops.x.shape, np.int32)[0].ravel(), crops.ct.ravel()
         weights = crops.weights.ravel() * jnp.where(ct > BONE_HU, lesson.bone_weight, 1)

@@ -33,7 +33,7 @@ class Convolution(eqx.Module):
     def __call__(self, image: Image) -> Image:
         if (side := math.isqrt(len(self.weights) // image.shape[-1])) == 1:
             return image @ self.weights + self.biases
-        kernel = self.weights.reshape(side, side, image.shape[-1], -1)
+        kernel = jnp.reshape(self.weights, (side, side, image.shape[-1], -1))
         layout, stored = ("NHWC", "HWIO", "NHWC"), jax.lax.optimization_barrier
         # Without the barriers, XLA computes the activations again inside the gradient's slow transposes.
         result = jax.lax.conv_general_dilated(stored(image[None]), kernel, (1, 1), "SAME", None, None, layout)
