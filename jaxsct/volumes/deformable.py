@@ -260,7 +260,7 @@ def _tensor_rows(bases: Sequence[np.ndarray], voxels: Int[np.ndarray, "3 points"
         nearest = np.argsort(-basis, 1)[index, :3].astype(np.int32)
         weights = (weights[:, :, None] * basis[index[:, None], nearest][:, None]).reshape(len(index), -1)
         columns = (columns[:, :, None] * basis.shape[1] + nearest[:, None]).reshape(len(index), -1)
-    starts = np.arange(0, weights.size + 1, weights.shape[1], np.int32)
+    starts = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
     shape = len(weights), math.prod(basis.shape[1] for basis in bases)
     return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape)
 

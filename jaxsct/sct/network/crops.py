@@ -159,7 +159,7 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
         return jax.vmap(lambda mr, uniform: _degrade(mr, uniform, noise, mm, variety))(mr, uniform[2])
 
     mr, inside, x, y, ct, weights = jax.vmap(cut)(windows, uniform[0])
-    mr = jax.vmap(lambda *each: _shade(*each, mm, variety))(mr, uniform[1], normal)
+    mr = jax.vmap(_shade, (0, 0, 0, None, None))(mr, uniform[1], normal, mm, variety)
     mr = jax.lax.cond(uniform[1, 0, 1] < _DEGRADED_STEPS, degrade, lambda mr: mr, mr)
     image, inside = jax.vmap(as_image)(mr, inside)
     return jax.lax.optimization_barrier(Crop(image, inside, x, y, ct, weights))
