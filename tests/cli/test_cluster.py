@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -46,6 +47,10 @@ def workers(tmp_path):
         process.communicate()
 
 
+def without_progress(text):
+    return [line for line in text.splitlines() if not re.fullmatch(r"[\w ]+: \d+ of \d+, after \d+ s", line)]
+
+
 def listening(pid):
     """The addresses on which a process listens, where the system shows them."""
     sockets = set()
@@ -72,14 +77,16 @@ def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(wor
     assert listening(first.pid) <= {HOST} and listening(second.pid) <= {HOST, "127.0.0.1"}
     second.kill()
     message = first.communicate(timeout=200)[1]
-    assert message.splitlines() == [
+    assert without_progress(message) == [
         "error: another process of this fit was lost; start them all again to resume"
     ]
     assert first.returncode != 0 and not shared.exists()
 
     resumed = workers("fit", cohort, "--out", shared, *OPTIONS)
     assert cli("fit", cohort, "--out", alone, *OPTIONS).status == 0
-    assert [(process.communicate(timeout=400)[1], process.returncode) for process in resumed] == [("", 0)] * 2
+    assert [(without_progress(each.communicate(timeout=400)[1]), each.returncode) for each in resumed] == [
+        ([], 0)
+    ] * 2
     assert not (tmp_path / "shared.checkpoint").exists()
     for many, one in zip(*(jax.tree.leaves(read_model(path)) for path in (shared, alone)), strict=True):
         np.testing.assert_allclose(many, one, rtol=2e-3, atol=2e-3 * np.abs(one).max())

@@ -7,7 +7,10 @@ from jaxsct.workflows import write_simulated_cohort
 
 
 def prepare(folder):
-    model = train(simulate_cohort(2, size=24), Settings("gmm", classes=5, features="raw", voxels=4000))
+    model = train(
+        simulate_cohort(2, size=24),
+        Settings("gmm", classes=5, features="raw", voxels=4000, align_training=False),
+    )
     write_model(folder / "head.safetensors", model)
     write_simulated_cohort(folder / "new", 1, size=24, seed=1)
     for name, shift in ("on-ct", 0), ("on-sct", 1):

@@ -14,7 +14,7 @@ from jaxsct.sct import Settings, quick_score, train
 )
 def test_a_small_gmm_is_well_ahead_of_water(data_dir, name, training, new):
     cohort = read_cohort(data_dir / name)
-    model = train(cohort[training], Settings("gmm", classes=16, voxels=60_000))
+    model = train(cohort[training], Settings("gmm", classes=16, voxels=60_000, align_training=False))
     for patient in cohort[new]:
         masked = quick_score(model.predict(patient), patient)["mae"]
         assert masked < (0.7 if name == "heads" else 0.95) * np.abs(patient.ct[patient.mask]).mean()

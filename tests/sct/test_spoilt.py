@@ -14,7 +14,7 @@ from jaxsct.volumes.grids import Grid, Volume, resample
 from tests.io.scanner import positions, rigid, turned
 
 SIZE = 56
-SETTINGS = Settings("gmm", classes=12, voxels=12_000)
+SETTINGS = Settings("gmm", classes=12, voxels=12_000, align_training=False)
 
 
 @pytest.fixture(scope="module")

@@ -76,6 +76,8 @@ def _sorted(sizes: Float[Array, " n"]) -> Float[Array, " n"]:
             lambda given: np.sort(np.asarray(given)), sizes, sizes, vmap_method="expand_dims"
         )
 
+    if sizes.dtype != np.float32:  # a callback runs on another thread, where `enable_x64` may not hold
+        return jnp.sort(sizes)
     return jax.lax.platform_dependent(sizes, cpu=on_host, default=jnp.sort)
 
 
