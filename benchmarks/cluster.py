@@ -21,7 +21,17 @@ SMALL = "--classes", "5", "--features", "raw", "--voxels", "20000", "--max-steps
 
 
 def started(cohort: Path, settings: Sequence[str], devices: int, processes: int) -> list[subprocess.Popen]:
-    command = [sys.executable, "-m", "jaxsct", "fit", cohort, "--out", cohort.with_name("model"), *settings]
+    command = [
+        sys.executable,
+        "-m",
+        "jaxsct",
+        "fit",
+        cohort,
+        "--out",
+        cohort.with_name("model"),
+        "--overwrite",
+        *settings,
+    ]
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         cluster = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", str(processes)]

@@ -31,7 +31,9 @@ def fit_and_predict(work: Path, cohort: Path, new: Path, methods: Sequence[str],
     for method in methods:
         forget_compiled_code()
         model = work / f"{method}.safetensors"
-        fitting = measure_command("jaxsct", "fit", cohort, "--out", model, *chosen_method(method), *more)
+        fitting = measure_command(
+            "jaxsct", "fit", cohort, "--out", model, "--overwrite", *chosen_method(method), *more
+        )
         first, again = (
             measure_command("jaxsct", "predict", model, new, "--out", work / "sct", "--overwrite")
             for _ in range(2)
@@ -50,7 +52,9 @@ def real_heads(work: Path, data: Path, methods: Sequence[str]) -> Rows:
     training = linked_cohort(work / "training", [head for head in heads if head not in heads[3::4]])
     validation = linked_cohort(work / "validation", heads[3::4])
     for row in fit_and_predict(work, training, validation, methods):
-        measure_command("jaxsct", "evaluate", work / "sct", validation, "--out", work / "scores")
+        measure_command(
+            "jaxsct", "evaluate", work / "sct", validation, "--out", work / "scores", "--overwrite"
+        )
         scores = csv.DictReader((work / "scores/metrics.csv").read_text(encoding="utf-8-sig").splitlines())
         yield *row, np.mean([float(each["mae"]) for each in scores])
 
@@ -64,7 +68,9 @@ def growth(work: Path, patients: Sequence[Path], counts: Sequence[int], methods:
             yield (
                 method,
                 count,
-                *measure_command("jaxsct", "fit", cohort, "--out", work / "m", *chosen_method(method)),
+                *measure_command(
+                    "jaxsct", "fit", cohort, "--out", work / "m", "--overwrite", *chosen_method(method)
+                ),
             )
 
 

@@ -172,7 +172,7 @@ def evaluate(large: bool, folder: Path) -> Job:
     size, home = _head(large, folder)
     for name in "cohort", "predictions":
         linked_cohort(home / f"three-{name}", [home / name / _NAME], 3)
-    words = home / "three-predictions", home / "three-cohort", "--out", folder / "scores"
+    words = home / "three-predictions", home / "three-cohort", "--out", home / "scores"
     return Job(f"3 heads of {size}", Command(["jaxsct", "evaluate", *words]))
 
 
@@ -316,7 +316,7 @@ def compare_dose(large: bool, folder: Path) -> Job:
     paths = folder / "reference.nii.gz", folder / "evaluated.nii.gz"
     for path, dose in zip(paths, pair, strict=True):
         io.write_volume(path, dose)
-    return Job(size, Command(["jaxsct", "compare-dose", *paths, "--out", folder / "doses"]))
+    return Job(size, Command(["jaxsct", "compare-dose", *paths, "--out", folder / f"doses-{large}"]))
 
 
 @FEATURES.row("`read_structures`: body, bone, uncertain", "io.read_structures")

@@ -65,7 +65,9 @@ def crossval(large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
     return Job(
         size,
-        Command(["jaxsct", "crossval", path, "--out", folder / "folds", "--method", "gmm", "--folds", 2]),
+        Command(
+            ["jaxsct", "crossval", path, "--out", folder / f"folds-{large}", "--method", "gmm", "--folds", 2]
+        ),
     )
 
 

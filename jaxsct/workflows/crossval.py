@@ -8,6 +8,9 @@ from typing import NamedTuple
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, write_model
 from jaxsct.io.atomic import check_outputs
+from jaxsct.io.digests import digest
+from jaxsct.io.models import model_run
+from jaxsct.io.runs import check_run, patient_digests, read_run, write_run
 from jaxsct.report.comparison import comparison_files, write_comparison
 from jaxsct.report.tables import Table
 from jaxsct.sct import Comparison, Settings, cross_validate
@@ -32,12 +35,21 @@ def compare_methods(
     align: bool = False,
     ct_offset: float | None = None,
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
+    overwrite: bool = False,
     progress: Progress = silently,
 ) -> Compared:
-    """Cross-validate the candidates, and write their scores, a report and the best one's model into `out`."""
+    """Cross-validate the candidates, and write their scores, a report and the best one's model into `out`.
+
+    What another run wrote there is replaced only with `overwrite`, unless this one only adds to it.
+    """
     out = Path(out)
     patients, model = read_cohort(cohort, ct_offset=ct_offset), out / "model.safetensors"
     check_outputs([model, *comparison_files(out)], patients.files)
+    shared = digest(sorted(patient_digests(patients).values()), folds, estimate)
+    run = {digest(shared, each) for each in [*candidates, *["align"] * align]}
+    if not overwrite:
+        check_run([model], model_run(model), run)
+        check_run(comparison_files(out), read_run(out), run)
     comparison = cross_validate(
         patients,
         candidates,
@@ -48,5 +60,6 @@ def compare_methods(
         cache_bytes=cache_bytes,
     )
     assert comparison.refitted is not None
-    write_model(model, comparison.refitted)
+    write_model(model, comparison.refitted, run=run)
+    write_run(out, run)
     return Compared(comparison, model, *write_comparison(out, comparison, patients, estimate, progress))

@@ -14,8 +14,10 @@ from jaxsct.core.workers import one_ahead
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort
 from jaxsct.io.cohort.prepared import read_record
+from jaxsct.io.digests import digest
 from jaxsct.io.formats.dicom.structures import read_structures
 from jaxsct.io.predictions import check_one_model, names_patient, prediction_finder, read_found, read_notes
+from jaxsct.io.runs import Run, check_run, file_digest, patient_digests, read_run, write_run
 from jaxsct.report.page import Report
 from jaxsct.report.scores import cells, labels
 from jaxsct.report.tables import Table, write_csv
@@ -44,6 +46,7 @@ def report_predictions(
     structures: str | os.PathLike[str] | None = None,
     dose: Literal["photon", "proton"] | None = None,
     align: bool = False,
+    overwrite: bool = False,
     progress: Progress = silently,
 ) -> Outcome:
     """Score each patient's synthetic CT and write the report. One bad patient does not stop the others.
@@ -52,6 +55,7 @@ def report_predictions(
         structures: One patient's RTSTRUCT, or a folder with a file or a subfolder named after each patient.
         dose: Also plan simple beams on each true CT, and recompute them on the synthetic one.
         align: Also score against each true CT bent on to the synthetic one, which is optimistic.
+        overwrite: Replace another run's scores. A run that only adds patients or tables needs none.
     """
     out, (found, failures) = Path(out), _find_all(predictions, cohort.names)
     check_one_model(found.values())
@@ -64,6 +68,15 @@ def report_predictions(
         outputs += doses.files(list(found))
     check_outputs(outputs, [*cohort.files, *found.values(), *drawn.values()])
     report, settings, by_structure = Report(len(found), synthrad=synthrad), {}, {}
+    truths, runs = patient_digests(cohort), dict[str, Run]()
+    for name, path in found.items():
+        scored = digest(truths[name], file_digest(path), synthrad)
+        parts = "scores", dose, align and "align", file_digest(drawn.get(name))
+        runs[name] = {digest(scored, part) for part in parts if part}
+    if not overwrite:
+        # Not the patients' doses, which an interrupted run leaves without a record.
+        summaries = [path for path in outputs if path.parent == out]
+        check_run(summaries, read_run(out), set().union(*runs.values()))
     places = {name: index for index, name in enumerate(cohort.names)}
 
     def read(name: str) -> tuple[SyntheticCT, Patient, dict[str, np.ndarray]]:
@@ -97,6 +110,7 @@ def report_predictions(
     progress("Scoring", len(found), len(found))
     if not report:
         raise InputError(f"no patient could be scored: {[*failures.values()][-1]}")
+    write_run(out, set().union(*(run for name, run in runs.items() if name not in failures)))
     shown = {setting: " | ".join(values) for setting, values in settings.items()}
     # The causes stay out of the page: they quote paths, and those can hold people's names.
     note = "These patients' files are missing or unusable, and the means below leave them out."

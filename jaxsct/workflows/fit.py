@@ -10,7 +10,9 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, read_model, write_model
 from jaxsct.io.atomic import check_outputs
-from jaxsct.io.models import CheckpointFile
+from jaxsct.io.digests import digest
+from jaxsct.io.models import CheckpointFile, model_run
+from jaxsct.io.runs import check_run, file_digest, patient_digests
 from jaxsct.sct import Model, Settings, train
 from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.crossval import choose_classes
@@ -26,12 +28,14 @@ def fit_cohort(
     auto_classes: bool = False,
     ct_offset: float | None = None,
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
+    overwrite: bool = False,
     progress: Progress = silently,
     on_alignment: Callable[[list[Alignment]], None] = lambda _: None,
 ) -> Model:
     """Fit a model and write it to `out`. An interrupted fit goes on from the checkpoint beside that.
 
     `start` is the file of a model to adapt. Of several processes, only the first writes files.
+    A model of other patients or settings is replaced only with `overwrite`.
     """
     out = Path(out)
     patients, first = read_cohort(cohort, ct_offset=ct_offset), jax.process_index() == 0
@@ -42,6 +46,10 @@ def fit_cohort(
     begun = read_model(start) if start else None
     if begun and auto_classes:
         raise InputError("a model that is adapted keeps its classes, so they cannot be chosen")
+    run = set()
+    if first:
+        run = {digest(sorted(patient_digests(patients).values()), settings, auto_classes, file_digest(start))}
+        check_run([] if overwrite else [out], model_run(out), run)
     if auto_classes:
         settings = choose_classes(patients, settings, progress=progress, cache_bytes=cache_bytes)
     model = train(
@@ -54,6 +62,6 @@ def fit_cohort(
         on_alignment=on_alignment,
     )
     if first:
-        write_model(out, model)
+        write_model(out, model, run=run)
         checkpoint.path.unlink(missing_ok=True)
     return model

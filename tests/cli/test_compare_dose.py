@@ -66,6 +66,11 @@ def test_the_figures_reach_the_terminal_the_csv_and_the_page(cli, tmp_path):
     assert float(whole["d2_evaluated"]) - float(whole["d2_reference"]) == pytest.approx(1.6, abs=0.002)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "100.0% pass 3%/3 mm" in page and "&lt;b&gt;.dcm" in page and page.count("<img") == 2
+    doses = tmp_path / "<b>.dcm", tmp_path / "b.nii"
+    for other in doses, (*doses[::-1], "--gamma", "3/2"):
+        assert "--overwrite" in cli("compare-dose", *other, "--out", tmp_path).err
+    assert (tmp_path / "report.html").read_text(encoding="utf-8") == page
+    assert cli("compare-dose", *doses, "--out", tmp_path, "--gamma", "3/2", "--gamma", "4/4").status == 0
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,21 @@ def test_one_bad_patient_is_named_and_costs_the_others_nothing(cli, cohort, pred
     assert "Not scored" in page and "simulated-002" in page and "Private Name" not in page
 
 
+def test_scores_are_replaced_only_by_a_run_that_loses_none(cli, cohort, predictions, tmp_path):
+    def evaluate(patients, *options):
+        return cli("evaluate", predictions, patients, "--out", tmp_path / "out", *options)
+
+    one = cohort / "simulated-002"
+    assert [evaluate(patients).status for patients in (one, cohort)] == [0, 0]
+    assert "--overwrite" in evaluate(one).err and "--overwrite" in evaluate(cohort, "--synthrad", 2023).err
+    truth = read_cohort(one)[0]
+    write_prediction(predictions, SyntheticCT(truth.name, truth.affine, truth.ct + 9), overwrite=True)
+    assert evaluate(cohort).status == 1 and read_metrics(tmp_path / "out")[one.name]["mae"] == "70.0"
+    assert (
+        evaluate(one, "--overwrite").status == 0 and read_metrics(tmp_path / "out")[one.name]["mae"] == "9.0"
+    )
+
+
 def test_bad_arguments_are_refused_before_anything_is_written(cli, cohort, predictions, tmp_path):
     for arguments, cause in [
         ((tmp_path / "nowhere", cohort), "does not exist"),

@@ -59,6 +59,20 @@ def test_crossval_scores_each_patient_and_refits_the_best(cli, cohort, tmp_path)
     model = read_model(tmp_path / "model.safetensors")
     assert (model.settings.classes, model.patients) == (5, 3)
     assert "Methods on left-out patients" in (tmp_path / "report.html").read_text()
+    assert "--overwrite" in cli("crossval", cohort, "--out", tmp_path, "--method", "gmm", *QUICK).err
+
+
+def test_only_the_same_fit_replaces_a_model(cli, cohort, tmp_path):
+    def fit(patients, *options):
+        return cli("fit", patients, "--out", model, "--method", "gmm", "--classes", 5, *QUICK, *options)
+
+    (model := tmp_path / "model").write_text("someone's notes")
+    assert "--overwrite" in fit(cohort).err and fit(cohort, "--overwrite").status == 0
+    fitted = model.read_bytes()
+    assert (
+        "--overwrite" in fit(cohort, "--seed", 1).err and "--overwrite" in fit(cohort / "simulated-001").err
+    )
+    assert model.read_bytes() == fitted and fit(shutil.copytree(cohort, tmp_path / "moved")).status == 0
 
 
 def test_a_pair_that_cannot_be_aligned_is_named_and_stops_the_fit(cli, cohort, tmp_path):

@@ -65,7 +65,7 @@ def test_evaluate_scores_each_structure(cli, exported, tmp_path):
         rows = {row["structure"]: row for row in csv.DictReader(file)}
     assert [float(row["me"]) for row in rows.values()] == [10] * 3
     assert float(rows["Uncertain"]["volume_cm3"]) == pytest.approx((head.ct > 300).sum() * (25.6 / 24) ** 3)
-    run = cli("evaluate", *inputs, "--structures", folder / "cohort")
+    run = cli("evaluate", *inputs, "--structures", folder / "cohort", "--overwrite")
     assert run.status == 1 and "no DICOM RTSTRUCT" in run.err
 
 

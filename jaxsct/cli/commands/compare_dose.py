@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import terminal
+from jaxsct.cli import options, terminal
 
 EXAMPLES = (
     "jaxsct compare-dose on-ct.dcm on-sct.dcm --structures rtstruct.dcm --out comparison",
@@ -29,6 +29,7 @@ def compare_dose(
     normalisation: Annotated[
         float | None, typer.Option(help="The dose that is 100%. By default the reference's maximum.")
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Compare two doses by gamma pass rates and dose-volume histograms, and write a report."""
     criteria = [_criterion(text) for text in gamma or ()]
@@ -36,9 +37,11 @@ def compare_dose(
     from jaxsct.report.dose import dose_table
     from jaxsct.workflows import report_doses
 
-    options = {"threshold_percent": threshold, "local": local, "normalisation": normalisation}
+    chosen = {"threshold_percent": threshold, "local": local, "normalisation": normalisation}
     table = dose_table(
-        report_doses(reference, evaluated, out, structures=structures, criteria=criteria, **options)
+        report_doses(
+            reference, evaluated, out, structures=structures, criteria=criteria, overwrite=overwrite, **chosen
+        )
     )
     terminal.table(table.header, table.text)
     terminal.say(

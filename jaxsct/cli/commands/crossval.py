@@ -35,6 +35,7 @@ def crossval(
     ] = None,
     estimate: options.EstimateOption = "mean",
     align: options.Align = False,
+    overwrite: options.Overwrite = False,
     *,
     training: options.Training,
 ) -> None:
@@ -53,6 +54,7 @@ def crossval(
             align=align,
             ct_offset=training.ct_offset,
             cache_bytes=int(training.cache_gb * 1e9),
+            overwrite=overwrite,
             progress=progress,
         )
     terminal.table(table.header, table.text)

@@ -17,12 +17,15 @@ def demo(
     method: Annotated[MethodName, typer.Option(help="The method to show.")] = METHODS[0],
     size: Annotated[int, typer.Option(help="Voxels along each side of a head.")] = 96,
     seed: options.Seed = Settings.seed,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate heads, fit a model briefly, predict two new heads, and score and draw them."""
     from jaxsct.workflows import run_demo
 
     with terminal.progress() as progress:
-        report, (picture, page) = run_demo(out, method=method, size=size, seed=seed, progress=progress)
+        report, (picture, page) = run_demo(
+            out, method=method, size=size, seed=seed, overwrite=overwrite, progress=progress
+        )
     table = report.table(brief=True)
     terminal.table(table.header, table.text)
     terminal.say(f"The heads are simulated, and errors are in HU. Look at {picture} and {page}")

@@ -35,6 +35,7 @@ def evaluate(
     ] = None,
     align: options.Align = False,
     ct_offset: options.CtOffset = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Score synthetic CTs against the true ones, and write a report with images."""
     from jaxsct.io import read_cohort
@@ -50,6 +51,7 @@ def evaluate(
             structures=structures,
             dose=dose,
             align=align,
+            overwrite=overwrite,
             progress=progress,
         )
     table = report.table(brief=True)

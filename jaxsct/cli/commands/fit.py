@@ -31,6 +31,7 @@ def fit(
     start: Annotated[
         Path | None, typer.Option(help="A gated model to adapt to this cohort, such as a new scanner's.")
     ] = None,
+    overwrite: options.Overwrite = False,
     *,
     training: options.Training,
     coordinator: cluster.Coordinator = None,
@@ -57,6 +58,7 @@ def fit(
                 auto_classes=classes == "auto",
                 ct_offset=training.ct_offset,
                 cache_bytes=int(training.cache_gb * 1e9),
+                overwrite=overwrite,
                 progress=progress,
                 on_alignment=alignments.extend,
             )
