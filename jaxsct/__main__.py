@@ -1,5 +1,3 @@
-import sys
+from jaxsct.cli.main import program
 
-from jaxsct.cli.main import main
-
-sys.exit(main())
+program()

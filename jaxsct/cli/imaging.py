@@ -1,6 +1,5 @@
 """What `reconstruct` and `deconvolve` share: their options, and what they print."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -48,21 +47,25 @@ class Options(NamedTuple):
 
 
 def run(
-    workflow: Callable[..., Any],
+    name: str,
     shared: Options,
     nonnegative: bool = False,
     temporal_prior: str = "gradient",
     **files: Any,
 ) -> None:
-    """Call the workflow with a command's own options, and with the shared ones as its settings."""
+    """Call the named workflow with a command's own options, and with the shared ones as its settings."""
+    from jaxsct.core.programs import load_ahead
+
+    load_ahead(name)
+    from jaxsct import workflows
     from jaxsct.inverse import Prior, Solver
     from jaxsct.workflows import ImagingSettings
 
     prior = Prior(shared.prior, shared.transform, shared.wavelet, shared.spins, nonnegative, temporal_prior)
-    named = {name: value for name, value in shared._asdict().items() if name in ImagingSettings._fields}
+    named = {key: value for key, value in shared._asdict().items() if key in ImagingSettings._fields}
     with terminal.progress() as progress:
         settings = ImagingSettings(Solver(prior, shared.max_steps, shared.tol), progress=progress, **named)
-        frames, typical, worth, ratio = workflow(settings=settings, **files)
+        frames, typical, worth, ratio = getattr(workflows, name)(settings=settings, **files)
     shown = frames[typical]
     terminal.say(
         f"{prior.potential.capitalize()} prior on the {prior.transform}: "

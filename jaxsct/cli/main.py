@@ -8,6 +8,7 @@ import inspect
 import os
 import pkgutil
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -27,6 +28,22 @@ EXAMPLES = (
 FLAGGED = 3
 """The exit status when everything was written, but something is flagged."""
 _STOPPED_BY_FLAGS = "prepare", "fit", "predict"
+_LOADING_SECONDS = 2.5
+
+
+def program() -> None:
+    """The `jaxsct` executable. It ends without taking its modules apart, which is slow once JAX is loaded."""
+    finished = []
+
+    @atexit.register  # as the first, it runs after the threads have ended and the libraries have tidied up
+    def leave() -> None:
+        if finished:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(finished[0])
+
+    finished.append(main())
+    sys.exit(finished[0])
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,11 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _cache_compilations()
     if arguments is None:
         arguments = sys.argv[1:]
-        # Importing JAX and tracing make millions of objects that last. Looking through them for cycles,
-        # again and again and once more on exit, would take a quarter of a short command.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
-        _keep_programs()
+        _own_process()
     app, flags = application(*arguments[:1]), []
 
     def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
@@ -130,7 +143,16 @@ def _cache_compilations() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
-def _keep_programs() -> None:
-    """Only in a process of its own, as a Python program that calls `main` may have patched jaxsct."""
+def _own_process() -> None:
+    """What a Python program that calls `main` would not want. It may also have patched jaxsct."""
+    # Importing JAX and tracing make millions of objects that last. Looking through them for cycles,
+    # again and again, would take a quarter of a short command.
+    gc.set_threshold(50_000)
+    gc.disable()
+    collecting = threading.Timer(_LOADING_SECONDS, gc.enable)
+    collecting.daemon = True
+    collecting.start()
+    # OpenBLAS's threads would otherwise spin after each product, on the cores that XLA needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     if "://" not in (cache := os.environ["JAX_COMPILATION_CACHE_DIR"]) and cache:
         os.environ.setdefault("JAXSCT_PROGRAM_CACHE_DIR", str(Path(cache) / "programs"))

@@ -16,6 +16,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -25,6 +26,7 @@ import numpy as np
 from jax.experimental import serialize_executable
 
 from jaxsct.core.tracing import is_concrete
+from jaxsct.core.workers import in_background
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -37,6 +39,7 @@ NETWORK_OPTIONS = {
 _LIBRARIES = ("jax", "jaxlib", "equinox", "numpy")
 _LEAST_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 _NO_EFFECT = ("jax_default_device", "jax_compilation_cache_dir", _LEAST_SECONDS)
+_MOST_AHEAD = 6
 _compiling = threading.RLock()
 
 
@@ -58,27 +61,69 @@ def kept(function: Function, cpu_options: Mapping[str, Any] | None = None) -> Fu
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        folder, given = os.environ.get(FOLDER_VARIABLE), (arguments, keywords)
-        if not (
-            folder
-            and jax.config.values["jax_enable_compilation_cache"]
-            and is_concrete(given)
-            and jax.device_count() == 1
-        ):
+        if not (folder := _folder()) or not is_concrete(given := (arguments, keywords)):
             return jitted()(*arguments, **keywords)
         arrays, rest = _split(given)
-        kinds = [(kind.shape, str(kind.dtype), kind.weak_type) for kind in map(jax.typeof, arrays)]
+        kinds = tuple((kind.shape, kind.dtype, kind.weak_type) for kind in map(jax.typeof, arrays))
         settings = {name: value for name, value in jax.config.values.items() if name not in _NO_EFFECT}
-        key = rest, tuple(map(type, rest.leaves)), repr((kinds, sorted(settings.items())))
+        key = rest, tuple(map(type, rest.leaves)), kinds, repr(sorted(settings.items()))
         with _compiling:  # so that threads do not each compile the same program
             if key not in programs:
-                programs[key] = _program(function, arrays, key, Path(folder), options())
+                programs[key] = _program(function, arrays, key, folder, options())
         program = programs[key]
         return (
             jitted()(*arguments, **keywords) if program is None else program.rest.join(program.run(*arrays))
         )
 
     return cast(Function, call)
+
+
+def load_ahead(command: str) -> None:
+    """Start loading the programs that this command used last time, while it imports and reads its input."""
+    if folder := _folder():
+        _ahead.start(folder / f"{command}-{_environment().hex()}")
+
+
+def _folder() -> Path | None:
+    folder = os.environ.get(FOLDER_VARIABLE)
+    usable = folder and jax.config.values["jax_enable_compilation_cache"] and jax.device_count() == 1
+    return Path(folder) if folder and usable else None
+
+
+_Loaded = tuple[jax.stages.Compiled, bytes] | tuple[()] | None
+"""An executable and its pickled result; empty if the program cannot be kept; None if it has no sound file."""
+
+
+class _Ahead:
+    """A guess at a run's first programs. One is used only when the run asks for its file by name."""
+
+    record: Path | None = None
+
+    def __init__(self) -> None:
+        self.loading: dict[str, Future[_Loaded]] = {}
+        self.used: list[str] = []
+
+    def start(self, record: Path) -> None:
+        self.record, names = record, (_read(record) or b"").decode().split()
+        self.loading = {name: in_background(_load, record.with_name(name)) for name in names}
+
+    def load(self, path: Path) -> _Loaded:
+        early = self.loading.pop(path.name, None)
+        if self.record and len(self.used) < _MOST_AHEAD:
+            self.used.append(path.name)
+            if not early:
+                _write(self.record, " ".join(self.used).encode())
+        return early.result() if early else _load(path)
+
+
+_ahead = _Ahead()
+
+
+def _load(path: Path) -> _Loaded:
+    if not (content := _read(path)):
+        return None if content is None else ()
+    serialised, result = pickle.loads(content)
+    return serialize_executable.deserialize_and_load(*serialised), result
 
 
 class _Rest(NamedTuple):
@@ -107,15 +152,12 @@ class _Program(NamedTuple):
 def _program(function: Callable, arrays: list[Any], key: Any, folder: Path, options: Any) -> _Program | None:
     """From its file, or else compiled and written there. None if it is of a kind that cannot be kept."""
     try:
-        identity = _pickled((function.__module__, function.__qualname__, key, options))
+        identity = _pickled((function.__module__, function.__qualname__, *key[:2], repr(key[2:]), options))
     except (pickle.PicklingError, AttributeError, TypeError):
         return None
     path = folder / f"{function.__name__}-{hashlib.sha256(_environment() + identity).hexdigest()}"
-    if (content := _read(path)) is not None:
-        if not content:
-            return None
-        serialised, result = pickle.loads(content)
-        return _Program(serialize_executable.deserialize_and_load(*serialised), _split(result)[1])
+    if (loaded := _ahead.load(path)) is not None:
+        return _Program(loaded[0], _split(pickle.loads(loaded[1]))[1]) if loaded else None
 
     results = []
 
@@ -138,7 +180,8 @@ def _program(function: Callable, arrays: list[Any], key: Any, folder: Path, opti
         jax.config.update(_LEAST_SECONDS, usual)
     try:
         # As a tree, since the structure of an Equinox module does not survive pickling.
-        result = program.rest.structure.unflatten(program.rest.leaves)
+        # Apart from the executable, which is loaded before the modules of these types are.
+        result = _pickled(program.rest.structure.unflatten(program.rest.leaves))
         _write(path, _pickled((serialize_executable.serialize(program.run), result)))
     except (pickle.PicklingError, AttributeError, NotImplementedError, TypeError, ValueError):
         _write(path, b"")  # later runs use JAX's cache

@@ -23,6 +23,14 @@ def in_threads(work: Callable[..., Value], *arguments: Iterable) -> list[Value]:
         return [call.result() for call in calls]
 
 
+def in_background(work: Callable[..., Value], *arguments: object) -> Future[Value]:
+    """Start one call, and go on with other work."""
+    pool = ThreadPoolExecutor(1)
+    started = pool.submit(work, *arguments)
+    pool.shutdown(wait=False)
+    return started
+
+
 def one_ahead(load: Callable[[Task], Value], tasks: Iterable[Task]) -> Iterator[Future[Value]]:
     """Load the next task while the caller works on this one. Only its own `result()` raises a failure."""
     return _started(load, zip(tasks), threads=1, ahead=1)

@@ -5,16 +5,14 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
-from matplotlib.figure import Figure
 
+from jaxsct.core.workers import in_background
 from jaxsct.report.planes import Views
 from jaxsct.report.rendering import Picture, render, write_page
-from jaxsct.report.sections import Sections
+from jaxsct.report.sections import Sections, ticks
 from jaxsct.report.tables import Table, format_cell
 from jaxsct.sct.patient import BONE_HU, Patient
 from jaxsct.sct.physics.beam_range import RAY_MM, Rays
-from jaxsct.sct.record import tissue_ml
-from jaxsct.sct.scan import Scan
 from jaxsct.sct.synthetic import UNSURE_SD_HU, SyntheticCT
 from jaxsct.volumes.grids import Volume, reorient
 from jaxsct.volumes.registration import BODY_HU
@@ -36,9 +34,14 @@ def write_check(
     settings: Mapping[str, object] | None = None,
 ) -> None:
     """`cohort_ml` has the training cohort's volumes of body, bone and air, if the model recorded them."""
-    assert synthetic.sd is not None and synthetic.correlation is not None
+    assert synthetic.sd is not None and synthetic.correlation is not None and synthetic.tissue_ml
     predicted = synthetic.sd > 0
-    views, rays = Views.of(synthetic, patient, predicted), Rays.into(predicted, synthetic.affine)
+    casting, views = (
+        in_background(Rays.into, predicted, synthetic.affine),
+        Views.of(synthetic, patient, predicted),
+    )
+    pictures = [_overview(views, synthetic.name), *_flag_pictures(synthetic, patient)]
+    rays = casting.result()
     widths = 2 * rays.half_widths(synthetic.estimate, synthetic.sd, synthetic.correlation)
     angles = np.unique(rays.angles)
     by_angle = np.array(
@@ -56,9 +59,9 @@ def write_check(
             _advice(angles, by_angle[:, 0]) if len(angles) else "The body is too small for bands on range.",
             _describe_cuts(cuts),
         ],
-        pictures=[_overview(views, synthetic.name), *_flag_pictures(synthetic, patient)],
+        pictures=pictures,
         bands=_bands(angles, by_angle) if len(angles) else None,
-        tables=[_volumes(synthetic, patient, cohort_ml), *([_cut_table(cuts)] if cuts else [])],
+        tables=[_volumes(synthetic.tissue_ml, cohort_ml), *([_cut_table(cuts)] if cuts else [])],
         settings=settings,
     )
     write_page(path, page)
@@ -89,20 +92,14 @@ def _flag_pictures(synthetic: SyntheticCT, patient: Patient) -> list[Picture]:
 
 
 def _bands(angles: np.ndarray, widths: Float[np.ndarray, "angles 2"]) -> Picture:
-    figure = Figure((4.6, 3.2))
-    axes = figure.add_axes(
-        (0.13, 0.15, 0.84, 0.7), xlabel="Gantry angle (°)", ylabel="Width of the band (mm)"
-    )
-    axes.bar(angles, widths[:, 0], 11, label="mean of the rays")
-    axes.plot(angles, widths[:, 1], "_", color="black", label="one ray in ten is above")
-    axes.set_xticks(range(0, 360, 45))
-    figure.legend(loc="upper center", ncols=2, frameon=False)
+    top = 1.05 * max(widths.max(), 0.1)
+    chart = render("bands.svg", bands=np.c_[angles, widths].tolist(), top=top, ticks=ticks(0, top))
     caption = (
         f"Parallel rays cover the whole body and run {RAY_MM:g} mm into it. The band is meant to hold a "
         "ray's true water-equivalent length nine times in ten. 0° is from the front and 90° from the "
         "patient's left, as for a patient who lies head first and supine."
     )
-    return Picture.of(figure, "The 90% band on range", caption)
+    return Picture.of(chart, "The 90% band on range", caption)
 
 
 def _advice(angles: np.ndarray, widths: np.ndarray) -> str:
@@ -139,11 +136,9 @@ def _cut_table(cuts: Mapping[str, tuple[float, float]]) -> Table:
     return Table("Cut by the field of view", ["Side", "Area (cm²)", "Of the body's widest section"], rows)
 
 
-def _volumes(synthetic: SyntheticCT, patient: Patient, cohort_ml: Mapping[str, Span] | None) -> Table:
-    scan = Scan.of(patient)
-    hu, predicted = scan.from_file(synthetic.estimate), scan.from_file(synthetic.sd) > 0
+def _volumes(tissue_ml: Mapping[str, float], cohort_ml: Mapping[str, Span] | None) -> Table:
     rows = []
-    for name, own in tissue_ml(hu, scan.depth, predicted, scan.spacing).items():
+    for name, own in tissue_ml.items():
         least, median, most = cohort_ml[name] if cohort_ml else (np.nan,) * 3
         remark = " (less than any)" if own < least else " (more than any)" if own > most else ""
         rows.append([name + remark, own, least, median, most])

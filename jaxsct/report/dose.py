@@ -105,7 +105,7 @@ def _slices(comparison: DoseComparison, title: str, unit: str) -> Picture:
     given = {"dose": reference.data, "difference": comparison.difference * (100 / highest), "gamma": gamma}
     views = Views.around(Volume(np.isfinite(gamma), reference.affine), given)
     reach = float(np.ceil(max(np.percentile(np.abs(views.volumes["difference"][views.voxels]), 99.5), 1)))
-    styles = {"dose": ("inferno", (0, highest)), "difference": ("RdBu_r", (-reach, reach))}
+    styles = {"dose": ("magma", (0, highest)), "difference": ("RdBu_r", (-reach, reach))}
     rows = [("dose", f"Reference{unit}"), ("difference", "Difference (%)"), ("gamma", "Gamma")]
     point = views.peak(views.volumes["gamma"])
     sections = Sections(views, point, rows, styles | {"gamma": ("coolwarm", (0, LARGEST_GAMMA))})

@@ -47,13 +47,7 @@ def write_figure(
         bar = figure.colorbar(column[-1].images[0], figure.add_axes(place), orientation="horizontal")
         bar.set_label(patient.channels[0] if name == "MR" else "HU", parse_math=False)
     figure.suptitle(patient.name if title is None else title, y=1 - 0.1 / height, parse_math=False)
-    save_figure(path, figure, dpi=110)
-
-
-def save_figure(path: str | os.PathLike[str], figure: Figure, dpi: int) -> None:
-    """Noise does not pack, so a PNG's usual effort would take as long as the drawing, for little gain."""
-    options: dict[str, Any] = (
-        {"pil_kwargs": {"compress_level": 1}} if Path(path).suffix.lower() == ".png" else {}
-    )
+    # Noise does not pack, so a PNG's usual effort would take as long as the drawing, for little gain.
+    quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 1}}
     with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=dpi, **options)
+        figure.savefig(partial, dpi=110, **(quick if Path(path).suffix.lower() == ".png" else {}))

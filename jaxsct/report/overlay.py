@@ -2,7 +2,7 @@
 
 import os
 
-from jaxsct.report.figure import save_figure
+from jaxsct.io.atomic import atomic_path
 from jaxsct.report.planes import Views
 from jaxsct.report.sections import Sections
 from jaxsct.sct.metrics import scored_voxels
@@ -18,4 +18,5 @@ def write_overlay(path: str | os.PathLike[str], patient: Patient, title: str) ->
         sections.outline(0, views.volumes["CT"], BODY_HU, "deepskyblue", "the CT's skin and air")
         sections.outline(0, views.volumes["CT"], BONE_HU, "orange", "the CT's bone")
     sections.outline(-1, views.voxels, 0.5, "lime", "the mask")
-    save_figure(path, sections.finished(title), dpi=135)
+    with atomic_path(path) as partial:
+        sections.finished(title).save(partial, compress_level=1)

@@ -1,16 +1,19 @@
 """Writing an HTML page that works offline. Whatever goes into a template is escaped."""
 
 import base64
+import functools
 import io
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jinja2
-from matplotlib import rc_context
-from matplotlib.figure import Figure
+from PIL import Image
 
 from jaxsct.io.atomic import atomic_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Picture(NamedTuple):
@@ -20,22 +23,29 @@ class Picture(NamedTuple):
     """The picture itself, as a data URL."""
 
     @classmethod
-    def of(cls, figure: Figure, title: str, caption: str) -> Self:
-        """Charts stay sharp as SVG, and slices small as JPEG."""
-        buffer = io.BytesIO()
-        if has_slices := any(axes.images for axes in figure.axes):
-            figure.savefig(buffer, format="jpeg", dpi=120, pil_kwargs={"quality": 90, "subsampling": 0})
+    def of(cls, drawing: "Image.Image | Figure | str", title: str, caption: str) -> Self:
+        """Slices stay small as JPEG. A chart stays sharp as SVG, which it may be already."""
+        buffer, kind = io.BytesIO(), "svg+xml"
+        if isinstance(drawing, Image.Image):
+            drawing.save(buffer, kind := "jpeg", quality=90, subsampling=0)
+        elif isinstance(drawing, str):
+            buffer.write(drawing.encode())
         else:
+            from matplotlib import rc_context
+
             with rc_context({"svg.fonttype": "none"}):
-                figure.savefig(buffer, format="svg")
-        kind = "jpeg" if has_slices else "svg+xml"
+                drawing.savefig(buffer, format="svg")
         return cls(title, caption, f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}")
 
 
-def render(template: str, **context: object) -> str:
+@functools.cache
+def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("jaxsct.report")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    return environment.get_template(template).render(version=version("jaxsct"), **context)
+    return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+
+
+def render(template: str, **context: object) -> str:
+    return _environment().get_template(template).render(version=version("jaxsct"), **context)
 
 
 def write_page(path: Path, page: str) -> None:

@@ -22,7 +22,7 @@ from jaxsct.sct.intervals import Tails, interval
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
 from jaxsct.sct.network.batch import Batch, Moments
 from jaxsct.sct.patient import AIR_HU, BONE_HU, OUTPUT_RANGE_HU, Patient
-from jaxsct.sct.record import Record
+from jaxsct.sct.record import Record, tissue_ml
 from jaxsct.sct.sampling import KNOTS_HU, Sampler, tabulate
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate, Settings
@@ -131,8 +131,9 @@ class Model(eqx.Module):
         sct, sd, lower, upper = (stack[..., index] for index in range(4))
         tissues = stack[..., 4:] if probabilities else None
         trained_on = self.was_trained_on(patient) or self.was_trained_on(seen)
+        sizes = tissue_ml(maps[0], scan.depth, region, scan.spacing)
         known = tissues, flags, patient.frame, trained_on, self.correlation
-        synthetic = SyntheticCT(patient.name, patient.affine, sct, sd, lower, upper, *known)
+        synthetic = SyntheticCT(patient.name, patient.affine, sct, sd, lower, upper, *known, tissue_ml=sizes)
         if not sampling:
             return synthetic, None
         columns, voxels = _predicted_voxels(scan, inputs, patient)

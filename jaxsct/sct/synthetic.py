@@ -1,6 +1,6 @@
 """What a prediction gives for one patient."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,3 +49,5 @@ class SyntheticCT:
     """Of its errors in space. With the SD, it gives the bands on a beam's range."""
     samples: Samples | Sequence[Float[np.ndarray, "x y z"]] = ()
     """Whole plausible CTs."""
+    tissue_ml: Mapping[str, float] | None = None
+    """The volumes of its body, its bone and the air in it, measured as those of the training CTs were."""

@@ -12,10 +12,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # which loads a part when it is first used: prediction needs none of these
 from jaxtyping import Float, Int
-from scipy import fft, sparse
-from scipy.interpolate import BSpline
-from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from jaxsct.volumes.filters import Image, Mask, Spacing, smooth
@@ -105,7 +103,9 @@ def register_deformable(expected: Sequence[Image], ct: Image, spacing: Spacing) 
     modes = np.zeros(scales.shape)
 
     def knots_of(modes: np.ndarray) -> Knots:
-        return np.asarray(fft.idctn(scales * modes.reshape(scales.shape), axes=(1, 2, 3), norm="ortho"), "f4")
+        return np.asarray(
+            scipy.fft.idctn(scales * modes.reshape(scales.shape), axes=(1, 2, 3), norm="ortho"), "f4"
+        )
 
     def moves_of(knots: Knots) -> Float[np.ndarray, "3 points"]:
         return np.ascontiguousarray((at_voxels @ knots.reshape(3, -1).T).T)
@@ -123,13 +123,15 @@ def register_deformable(expected: Sequence[Image], ct: Image, spacing: Spacing) 
         energy += _VOLUME_STIFFNESS * float(swollen @ swollen)
         by_knot += np.tensordot(2 * _VOLUME_STIFFNESS * swollen, swelling, 1)
         by_knot += (at_voxels.T @ by_move.T).T.reshape(knots.shape)
-        by_mode = scales * fft.dctn(by_knot, axes=(1, 2, 3), norm="ortho")
+        by_mode = scales * scipy.fft.dctn(by_knot, axes=(1, 2, 3), norm="ortho")
         return energy + float(np.log(unexplained).sum() / 2 + (pull * moves).sum()), by_mode.ravel()
 
     matches = [_Match(fixed, moving, voxels, spacing, blur_mm) for blur_mm, _, _ in _LEVELS]
     for match, (_, stiffness, steps) in zip(matches, _LEVELS, strict=True):
         options = {"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-5}
-        modes = minimize(loss, modes.ravel(), (match, stiffness), "L-BFGS-B", jac=True, options=options).x
+        modes = scipy.optimize.minimize(
+            loss, modes.ravel(), (match, stiffness), "L-BFGS-B", jac=True, options=options
+        ).x
 
     deformation = Deformation(knots_of(modes), ct.shape, spacing)
     while deformation.volume_change().min() < _LEAST_VOLUME:
@@ -238,7 +240,9 @@ def _basis(index: np.ndarray, side: int, mm: float, derivative: int = 0) -> Floa
     """The B-splines along one axis. An axis of one voxel has a single one, which is constant."""
     if not (cells := _cells(side, mm)):
         return np.full((len(index), 1), 1 - derivative, np.float32)
-    splines = BSpline(np.arange(-2, cells + 3) * (side - 1) * mm / cells, np.eye(cells + 2), 2)
+    splines = scipy.interpolate.BSpline(
+        np.arange(-2, cells + 3) * (side - 1) * mm / cells, np.eye(cells + 2), 2
+    )
     return splines(index * mm, derivative).astype(np.float32)
 
 
@@ -253,7 +257,9 @@ def _expand(values: Float[np.ndarray, "n a b c"], matrices: Sequence[np.ndarray]
     return (along_x @ planes.reshape(*planes.shape[:2], -1)).reshape(len(values), -1, *planes.shape[2:])
 
 
-def _tensor_rows(bases: Sequence[np.ndarray], voxels: Int[np.ndarray, "3 points"]) -> sparse.csr_array:
+def _tensor_rows(
+    bases: Sequence[np.ndarray], voxels: Int[np.ndarray, "3 points"]
+) -> "scipy.sparse.csr_array":
     """The weight of every knot at each of the voxels."""
     weights, columns = np.ones((voxels.shape[1], 1), np.float32), np.zeros((voxels.shape[1], 1), np.int32)
     for basis, index in zip(bases, voxels, strict=True):
@@ -262,7 +268,7 @@ def _tensor_rows(bases: Sequence[np.ndarray], voxels: Int[np.ndarray, "3 points"
         columns = (columns[:, :, None] * basis.shape[1] + nearest[:, None]).reshape(len(index), -1)
     starts = np.arange(0, weights.size + 1, weights.shape[1], dtype=np.int32)
     shape = len(weights), math.prod(basis.shape[1] for basis in bases)
-    return sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape)
+    return scipy.sparse.csr_array((weights.ravel(), columns.ravel(), starts), shape)
 
 
 def _mode_scales(counts: Sequence[int], shape: tuple[int, ...]) -> Knots:

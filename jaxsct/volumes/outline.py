@@ -26,14 +26,15 @@ def signed_distance(inside: Mask, spacing: Spacing) -> Image:
 
     if inside.all() or not inside.any():
         return np.full(inside.shape, MAX_DEPTH_MM if inside.any() else -MAX_DEPTH_MM, np.float32)
-    image = sitk.GetImageFromArray(inside.view(np.uint8), isVector=False)
-    image.SetSpacing(spacing[::-1].tolist())
+    # ITK spends as long on a line of one voxel as on a long one, so a single slice goes as a 2-D image.
+    axes = np.delete(range(3), np.argmin(inside.shape) if 1 in inside.shape else [])
+    image = sitk.GetImageFromArray(inside.view(np.uint8).reshape(np.take(inside.shape, axes)), isVector=False)
+    image.SetSpacing(spacing[axes[::-1]].tolist())
     distance = sitk.SignedMaurerDistanceMap(
         image, insideIsPositive=True, squaredDistance=False, useImageSpacing=True
     )
-    return np.clip(
-        sitk.GetArrayViewFromImage(distance) + _skin_mm(inside, spacing), -MAX_DEPTH_MM, MAX_DEPTH_MM
-    )
+    depth = sitk.GetArrayViewFromImage(distance).reshape(inside.shape) + _skin_mm(inside, spacing)
+    return np.clip(depth, -MAX_DEPTH_MM, MAX_DEPTH_MM)
 
 
 def _skin_mm(inside: Mask, spacing: Spacing) -> np.float32:

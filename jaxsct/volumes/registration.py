@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from jaxsct.volumes.filters import smooth, within
 from jaxsct.volumes.grids import Grid, Volume, centred_grid, reorient, resample, shrink
@@ -212,9 +213,9 @@ def _overlaps(ct: Volume, body: Volume, frame: np.ndarray, flat: np.ndarray, mm:
 
 def _correlate(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     full = np.add(first.shape, second.shape) - 1
-    shape = [fft.next_fast_len(length, True) for length in full]
-    spectrum = np.asarray(fft.rfftn(first, shape)) * np.asarray(fft.rfftn(np.flip(second), shape))
-    return np.asarray(fft.irfftn(spectrum, shape))[tuple(map(slice, full))]
+    shape = [scipy.fft.next_fast_len(length, True) for length in full]
+    spectrum = np.asarray(scipy.fft.rfftn(first, shape)) * np.asarray(scipy.fft.rfftn(np.flip(second), shape))
+    return np.asarray(scipy.fft.irfftn(spectrum, shape))[tuple(map(slice, full))]
 
 
 def _shifted(frame: np.ndarray, offset: np.ndarray, ct: Grid, mr: Grid) -> np.ndarray:

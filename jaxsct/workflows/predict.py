@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxsct.core.errors import FlagWarning, InputError
 from jaxsct.core.progress import Progress, silently
-from jaxsct.core.workers import one_ahead
+from jaxsct.core.workers import in_background, one_ahead
 from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.digests import digest, textures
@@ -62,9 +62,8 @@ def predict_cohort(
 
     cohort_ml = model.record.tissue_ml if model.record else None
 
-    # Matplotlib loads while the first patient is predicted.
-    importing = one_ahead(importlib.import_module, ["jaxsct.report.check"])
-    pages = next(importing)
+    # What draws the page loads while the first patient is predicted.
+    pages = in_background(importlib.import_module, "jaxsct.report.check")
 
     def predict(patient: Patient) -> tuple[str, ...]:
         origin = made_by | {"mr": digest(patient.mr), "scans": textures(Volume(patient.mr, patient.affine))}

@@ -84,5 +84,16 @@ def test_a_damaged_program_is_replaced(run, tmp_path):
     assert [run(inv.Identity(), X) for _ in range(2)] == [(X.tolist(), True), (X.tolist(), False)]
 
 
+def test_the_last_runs_programs_are_loaded_ahead_but_used_only_if_they_fit(run, monkeypatch):
+    def command(x):
+        monkeypatch.setattr(programs, "_ahead", programs._Ahead())
+        programs.load_ahead("command")
+        guessed = len(programs._ahead.loading)
+        return run(inv.Identity(), x), guessed - len(programs._ahead.loading)
+
+    for x, traced, used in (X, True, 0), (X, False, 1), (X.T, True, 0), (X, False, 0), (X, False, 1):
+        assert command(x) == ((x.tolist(), traced), used)
+
+
 def test_inside_a_transformation_it_is_an_ordinary_function(run):
     assert jax.grad(programs.kept(lambda x: x**2))(3.0) == 6

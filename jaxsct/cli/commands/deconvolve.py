@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -34,7 +34,4 @@ def deconvolve(
     shared: imaging.Options,
 ) -> None:
     """Remove a known blur from an image, with a sparse prior."""
-    options: dict[str, Any] = dict(locals())
-    from jaxsct.workflows import deconvolve_picture
-
-    imaging.run(deconvolve_picture, **options)
+    imaging.run("deconvolve_picture", **locals())

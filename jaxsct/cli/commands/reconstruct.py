@@ -72,9 +72,7 @@ def reconstruct(
 ) -> None:
     """Reconstruct MR images from undersampled k-space, Cartesian or not, with a sparse prior."""
     options: dict[str, Any] = locals() | {"size": _sizes(size)}
-    from jaxsct.workflows import reconstruct_scan
-
-    imaging.run(reconstruct_scan, **options)
+    imaging.run("reconstruct_scan", **options)
 
 
 def _sizes(text: str | None) -> tuple[int, ...] | None:

@@ -136,7 +136,9 @@ def _likeliest_order(contrast: Contrast, usual: Contrast) -> list[int]:
     Anatomy and bias field move all of a patient's channels alike, so only their differences are compared.
     Another order has to halve the mismatch.
     """
-    from scipy.optimize import linear_sum_assignment
+    if len(contrast) == 1:
+        return [0]
+    from scipy.optimize import linear_sum_assignment  # slow to import
 
     mismatch = (((usual - usual.mean(0))[:, None] - (contrast - contrast.mean(0))) ** 2).mean(-1)
     rows, order = linear_sum_assignment(mismatch)
