@@ -7,6 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from jaxsct.sct.guard.findings import Finding, View
+from jaxsct.sct.scan import Scan
+from jaxsct.volumes.filters import Mask
 from jaxsct.volumes.grids import Volume
 from jaxsct.volumes.outline import MAX_DEPTH_MM, signed_distance
 from jaxsct.volumes.registration import channel_motions
@@ -73,22 +75,51 @@ def cuts(view: View) -> Iterator[Finding]:
     The data ends at the volume's edge, or where a smaller field of view was padded with zeros, or
     at a slice that is missing.
     """
-    scan, brightness = view.scan, view.scan.mr.max(0)
-    tissue, empty = (brightness > _TISSUE_LEVEL) & (scan.depth > 0), brightness == 0
+    scan, (tissue, empty) = view.scan, _tissue_and_blank(view.scan)
     outside = empty & (scan.depth < 2 * scan.spacing.max())  # zeros deep in the body are a void
     for axis, end in itertools.product(range(3), range(2)):
         others = tuple({0, 1, 2} - {axis})
         faces, ended = tissue.copy(), outside | empty.all(others, keepdims=True)
         own, beyond = (np.moveaxis(each, axis, 0)[:: 1 - 2 * end] for each in (faces, ended))
         own[1:] &= beyond[:-1]
-        index = np.count_nonzero(faces, others).argmax()
-        face = faces.take([index], axis)
-        if faces.shape[axis] == 1 or not face.any():
-            yield Finding(0.0, _SIDES[axis][end])
-            continue
-        centre = np.argwhere(face).mean(0) + index * np.eye(3)[axis]
-        x, y, z = (scan.affine[:3] @ [*centre, 1]).tolist()
-        yield Finding(_width(face, scan.spacing), _SIDES[axis][end], (x, y, z))
+        yield _face(scan, faces, axis, end, int(np.count_nonzero(faces, others).argmax()))
+
+
+def ends(view: View) -> Iterator[Finding]:
+    """The same for the last slice with any data, so that defaced training patients do not widen the limit."""
+    tissue, empty = _tissue_and_blank(view.scan)
+    for axis, end, index in _last_slices(empty):
+        yield _face(view.scan, tissue, axis, end, index)
+
+
+def unseen(view: View) -> Iterator[Finding]:
+    """On each side, how much the mask holds behind the tissue of that last slice, in percent of the body."""
+    tissue, empty = _tissue_and_blank(view.scan)
+    body = np.count_nonzero(view.scan.depth > 0)
+    for axis, end, index in _last_slices(empty):
+        beyond = np.split(view.whole_mask, [index + end], axis)[end] & tissue.take([index], axis)
+        yield _face(view.scan, tissue, axis, end, index)._replace(value=100 * np.count_nonzero(beyond) / body)
+
+
+def _tissue_and_blank(scan: Scan) -> tuple[Mask, Mask]:
+    brightness = scan.mr.max(0)
+    return (brightness > _TISSUE_LEVEL) & (scan.depth > 0), brightness == 0
+
+
+def _last_slices(empty: Mask) -> Iterator[tuple[int, int, int]]:
+    """The axis, the end and the index of the outermost slice with data, on each side."""
+    for axis in range(3):
+        measured = np.flatnonzero(~empty.all(tuple({0, 1, 2} - {axis})))
+        yield from ((axis, end, int(measured[-end])) for end in range(2))
+
+
+def _face(scan: Scan, faces: Mask, axis: int, end: int, index: int) -> Finding:
+    face = faces.take([index], axis)
+    if faces.shape[axis] == 1 or not face.any():
+        return Finding(0.0, _SIDES[axis][end])
+    centre = np.argwhere(face).mean(0) + index * np.eye(3)[axis]
+    x, y, z = (scan.affine[:3] @ [*centre, 1]).tolist()
+    return Finding(_width(face, scan.spacing), _SIDES[axis][end], (x, y, z))
 
 
 def motions(view: View) -> Iterator[Finding]:

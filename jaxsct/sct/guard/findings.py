@@ -39,6 +39,8 @@ class View(NamedTuple):
     """A patient's scan, and the same on a coarse grid, which is enough to see a local fault."""
 
     scan: Scan
+    whole_mask: Mask
+    """On the scan's own grid."""
     channels: tuple[str, ...]
     mr: Float[np.ndarray, "channels x y z"]
     brightness: Image
@@ -57,6 +59,7 @@ class View(NamedTuple):
         stack = np.stack([channel.data for channel in mr])
         return cls(
             scan,
+            mask,
             channels,
             stack,
             stack.mean(0),

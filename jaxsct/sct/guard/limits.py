@@ -46,30 +46,42 @@ CHECKS = {
     "motions": Check(defects.motions, Rule(2.0, 0.1)),
     "left out": Check(defects.left_out, Rule(7.0, 0.1, 10.0)),
     "cuts": Check(defects.cuts, Rule(60.0, 0.08)),
+    "ends": Check(defects.ends, Rule(60.0, 0.08)),
+    "unseen": Check(defects.unseen, Rule(4.0, 0.05)),
     "voids": Check(defects.voids, Rule(20.0, 0.05, 28.0)),
     "markers": Check(defects.markers, Rule(20.0, 0.035)),
     "noise": Check(quality.noise, Rule(1.0, 0.08, 10.0)),
     "background": Check(quality.background, Rule(4.0, 0.1)),
+    "ghosts": Check(quality.ghosts, Rule(4.0, 0.1)),
     "blur": Check(quality.blur, Rule(0.3, 0.06)),
     "bias": Check(quality.bias, Rule(20.0, 0.08)),
 }
+_CUTS = "cuts", "ends", "unseen"
 UNCERTAINTY = Rule(10.0, 0.1)
 
+_CUT = (
+    "The field of view cuts off the body's {subject} side over a width of {value:.0f} mm, {where}. "
+    "Up to {limit:.0f} mm is ordinary."
+)
 _SENTENCES = {
     "gaps": "{subject} has no data in {value:.1f}% of the body, {where}: "
     "the channels may cover different parts.",
     "motions": "{subject} lie at least {value:.1f} mm apart, where up to {limit:.1f} mm is ordinary: "
     "the patient may have moved between them.",
     "left out": "The mask leaves out {value:.0f}% of the body, {where}, and that tissue has become air.",
-    "cuts": "The field of view cuts off the body's {subject} side over a width of {value:.0f} mm, {where}. "
-    "Up to {limit:.0f} mm is ordinary.",
+    "cuts": _CUT,
+    "ends": _CUT,
+    "unseen": "The field of view cuts off the body's {subject} side {where}: "
+    "the mask goes on where the MR has no data, for {value:.1f}% of the body.",
     "voids": "The MR has a signal void {value:.0f} mm wide {where}, as round an implant. "
     "Up to {limit:.0f} mm is ordinary.",
     "markers": "Something bright and about {value:.0f} mm wide lies outside the skin {where}: "
     "it may be a marker or a tube.",
     "noise": "The noise of {subject} is {value:.1f}% of bright tissue, where up to {limit:.1f}% is ordinary.",
     "background": "The air around the body has {value:.1f}% of the signal of bright tissue, "
-    "where up to {limit:.1f}% is ordinary: there may be noise or ghosts.",
+    "where up to {limit:.1f}% is ordinary: the scan may be noisy.",
+    "ghosts": "The signal in the air around the body varies by {value:.1f}% of bright tissue, "
+    "where up to {limit:.1f}% is ordinary: there may be ghosts from motion.",
     "blur": "{subject} is blurred by {value:.2f} mm, where up to {limit:.2f} mm is ordinary: "
     "it may come from a coarser scan.",
     "bias": "The brightness of {subject} drifts by {value:.0f}% across the body, "
@@ -104,7 +116,8 @@ def fit_limits(measurements: Sequence[Measurements]) -> Limits:
 
 
 def exceeded(view: View, limits: Limits) -> Iterator[Flag]:
-    """For each check, a flag of the finding that lies furthest beyond its limit."""
+    """For each check, a flag of the finding that lies furthest beyond its limit; for a cut, only the first."""
+    cut = False
     for name, most in limits:
         check = CHECKS[name].find
         beyond = [
@@ -112,5 +125,6 @@ def exceeded(view: View, limits: Limits) -> Iterator[Flag]:
             for finding, limit in zip(check(view), most, strict=True)
             if finding.value > limit
         ]
-        if beyond:
+        if beyond and not (cut and name in _CUTS):
+            cut |= name in _CUTS
             yield flag(name, *max(beyond, key=lambda pair: pair[0].value - pair[1]))

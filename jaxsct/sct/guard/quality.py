@@ -1,4 +1,4 @@
-"""Measuring the faults that spread over a whole MR: noise, blur and the bias field."""
+"""Measuring the faults that spread over a whole MR: noise, ghosts, blur and the bias field."""
 
 import itertools
 from collections.abc import Iterator
@@ -33,8 +33,18 @@ def noise(view: View) -> Iterator[Finding]:
 
 def background(view: View) -> Iterator[Finding]:
     """The signal in the air around the body, in percent of bright tissue."""
-    air = view.brightness[(view.depth < -5) & (view.depth > -30)]
+    air = _air(view)
     yield Finding(100 * float(np.percentile(air, 75)) if air.size else 0.0)
+
+
+def ghosts(view: View) -> Iterator[Finding]:
+    """How uneven that signal is, where it was not blanked. Noise lifts all air alike, and ghosts do not."""
+    air = _air(view)
+    yield Finding(100 * float(np.ptp(np.percentile(air[air > 0], [10, 90]))) if air.any() else 0.0)
+
+
+def _air(view: View) -> np.ndarray:
+    return view.brightness[(view.depth < -5) & (view.depth > -30)]
 
 
 def blur(view: View) -> Iterator[Finding]:
