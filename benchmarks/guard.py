@@ -22,13 +22,16 @@ OF_ANY_MR: Spoilings = {
     "Void's radius, mm": (spoiling.void, (14, 20, 28)),
     "Marker's radius, mm": (spoiling.marker, (7,)),
     "Cut off, mm": (spoiling.cut, (15, 25)),
+    "Ghosts, %": (spoiling.ghosts, (10, 25)),
 }
 OF_TWO_SERIES: Spoilings = {
     "Second series moved, mm": (spoiling.moved, (0.7, 2, 11)),
     "Second series shorter, mm": (spoiling.fewer_slices, (4, 20)),
 }
 UNFORESEEN: Spoilings = {
-    "Ghosts, %": (spoiling.ghosts, (10, 25)),
+    "Folded over, mm": (spoiling.folded, (10, 30)),
+    "Saturated, % of the body": (spoiling.clipped, (10, 40)),
+    "Ringing, % of k-space kept": (spoiling.ringing, (50, 25)),
     "Stripes, %": (spoiling.stripes, (5, 15)),
     "Dark band, mm": (spoiling.dark_band, (6, 16)),
 }

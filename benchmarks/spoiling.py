@@ -107,3 +107,27 @@ def dark_band(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
     y = _positions(patient)[..., 1]
     middle = np.percentile(y[patient.mask], rng.uniform(30, 70))
     return _with(patient, patient.mr * np.where(np.abs(y - middle) < mm / 2, 0.2, 1)[..., None])
+
+
+def folded(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
+    """This much of the front of the body folds over on to the back, as when the field of view is too small."""
+    scan, mr = Scan.of(patient), patient.mr.copy()
+    rows = np.flatnonzero((scan.to_file(scan.depth) > 0).any((0, 2)))
+    count = round(mm / patient.spacing[1])
+    mr[:, rows[-count:]] += patient.mr[:, rows[:count]]
+    return _with(patient, mr)
+
+
+def clipped(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """The brightest part of the body is saturated, as in an image that was exported with a window."""
+    return _with(
+        patient, np.minimum(patient.mr, np.percentile(patient.mr[patient.mask], 100 - percent, axis=0))
+    )
+
+
+def ringing(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """Only this share of k-space was measured from front to back, and the rest is filled with zeros."""
+    measured = np.abs(np.fft.fftfreq(patient.mr.shape[1])) <= percent / 200
+    return _with(
+        patient, np.abs(np.fft.ifft(np.fft.fft(patient.mr, axis=1) * measured[:, None, None], axis=1))
+    )

@@ -74,7 +74,8 @@ def write_prediction(
     home, beside = Path(folder, synthetic.name), beside or {}
     known = {"flags": list(synthetic.flags), **(origin or {}), "trained_on": synthetic.trained_on}
     notes = known | {"kvp": kvp, "frame": synthetic.frame, "settings": dict(settings or {})}
-    notes["correlation"] = synthetic.correlation and synthetic.correlation.weights
+    if correlation := synthetic.correlation:
+        notes |= {"correlation": correlation.weights, "band_scale": correlation.band_scale}
     names = {field: stem + _SUFFIXES[format] for field, stem in _STEMS.items() if field != "samples"}
     earlier = [home / (stem + suffix) for stem in _STEMS.values() for suffix in _SUFFIXES.values()]
     earlier.append(home / CHECK_PAGE)
@@ -236,7 +237,7 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
         upper,
         flags=flags,
         trained_on=trained_on,
-        correlation=Correlation(tuple(weights)) if weights else None,
+        correlation=Correlation(tuple(weights), band_scale=notes.get("band_scale", 1)) if weights else None,
         samples=_read_samples(drawn, grid, estimate.provenance.get("run")) if drawn else (),
     )
 

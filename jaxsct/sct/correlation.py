@@ -22,9 +22,13 @@ class Correlation:
 
     weights: tuple[float, ...] = (0.11, 0.34, 0.23, 0.17, 0.12, 0.02, 0.01)
     """Of each of `SCALES_MM`; they add up to 1."""
+    score_sd: float = 1.0
+    """Of the normal scores of samples. It is above 1 where the true errors exceed the predicted ones."""
+    band_scale: float = 1.0
+    """The factor by which a band on range from the SDs comes to hold nine rays in ten."""
 
     def __call__(self, distance_mm: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
-        return _curves(distance_mm) @ np.array(self.weights)
+        return curves(distance_mm) @ np.array(self.weights)
 
     @classmethod
     def fit(cls, sums: Float[np.ndarray, "rows 3"]) -> Self:
@@ -36,11 +40,11 @@ class Correlation:
         trust = np.sqrt(rows[:, 2] / rows[:, 2].sum())
         # The first row asks for a correlation of 1 at no distance.
         trust, lags, found = np.r_[100, trust], np.r_[0, rows[:, 0]], np.r_[1, rows[:, 1] / rows[:, 2]]
-        weights = nnls(trust[:, None] * _curves(lags), trust * found)[0]
+        weights = nnls(trust[:, None] * curves(lags), trust * found)[0]
         return cls(tuple((weights / weights.sum()).tolist()))
 
 
-def _curves(distance_mm: np.ndarray) -> np.ndarray:
+def curves(distance_mm: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape scales"]:
     return np.exp(-((np.asarray(distance_mm)[..., None] / SCALES_MM) ** 2) / 2)
 
 

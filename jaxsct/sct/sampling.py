@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
+from threadpoolctl import threadpool_limits
 
 from jaxsct.core.workers import one_ahead
 from jaxsct.mixtures import Predictive
@@ -67,14 +68,14 @@ class Sampler(eqx.Module):
         first, stop = indices.min(1), indices.max(1) + 1
         factors = [
             tuple(
-                _root(int(side), scale / mm) * weight ** (1 / 6)
+                _root(int(side), scale / mm) * (weight * correlation.score_sd**2) ** (1 / 6)
                 for side, mm in zip(stop - first, grid.spacing, strict=True)
             )
             for scale, weight in zip(SCALES_MM[1:].tolist(), correlation.weights[1:], strict=True)
         ]
         sites = np.ravel_multi_index(tuple(indices - first[:, None]), stop - first).astype(np.int32)
         margins = tuple(zip(first.tolist(), (grid.shape - stop).tolist(), strict=True))
-        noise_sd = jnp.float32(correlation.weights[0] ** 0.5)
+        noise_sd = jnp.float32(correlation.weights[0] ** 0.5 * correlation.score_sd)
         return cls(jax.device_put(table), jnp.asarray(sites), noise_sd, jax.device_put(factors), margins)
 
     @eqx.filter_jit
@@ -122,6 +123,7 @@ def _noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
     return (levels / levels.std())[chosen].reshape(shape)
 
 
+@threadpool_limits.wrap(limits=1, user_api="blas")  # beside other work, its threads only spin
 def _root(side: int, width: float) -> Float[np.ndarray, "side rank"]:
     """F with F Fᵀ = exp(-distance² / 2 width²). A wide curve needs few columns, and so few random numbers."""
     values, vectors = np.linalg.eigh(np.exp(-((np.subtract(*np.ogrid[:side, :side]) / width) ** 2) / 2))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxsct.sct.correlation import Correlation
+from jaxsct.sct.correlation import Correlation, curves
 from jaxsct.sct.physics.path_length import relative_density
 from jaxsct.volumes.grids import Volume, reorient
 from jaxsct.volumes.memory_order import bounding_box
@@ -15,8 +15,8 @@ RAY_MM = 80.0
 GANTRY_DEGREES = np.arange(0, 360, 15)
 FEWEST_SAMPLES = 19
 """Fewer give no 90% band."""
+NORMAL_90 = 1.645
 _RAYS_AN_ANGLE = 256
-_NORMAL_90 = 1.645
 
 
 class Rays(NamedTuple):
@@ -65,11 +65,19 @@ class Rays(NamedTuple):
     def half_widths(
         self, estimate: Float[np.ndarray, "i j k"], sd: Float[np.ndarray, "i j k"], correlation: Correlation
     ) -> Float[np.ndarray, " rays"]:
-        """Of the 90% band about `lengths(estimate)`, if a sum over so many voxels is normal."""
+        """Of the 90% band about `lengths(estimate)`."""
+        variances = self.variances(estimate, sd) @ correlation.weights
+        return NORMAL_90 * correlation.band_scale * np.sqrt(variances)
+
+    def variances(
+        self, estimate: Float[np.ndarray, "i j k"], sd: Float[np.ndarray, "i j k"]
+    ) -> Float[np.ndarray, "rays scales"]:
+        """Of the lengths, if the correlation were each one of its curves."""
         hu, spread = estimate[tuple(self.voxels)], sd[tuple(self.voxels)]
         sds = (relative_density(hu + spread) - relative_density(hu - spread)) * (self.step_mm / 2)
         depths = np.arange(sds.shape[1]) * self.step_mm
-        return _NORMAL_90 * np.sqrt((sds @ correlation(depths - depths[:, None]) * sds).sum(1))
+        kernels = np.moveaxis(curves(depths - depths[:, None]), -1, 0).astype(sds.dtype, "C")
+        return np.stack([np.einsum("rs,rs->r", sds @ kernel, sds) for kernel in kernels], 1)
 
 
 def band_of_samples(values: Float[np.ndarray, "samples *shape"]) -> Float[np.ndarray, "2 *shape"]:

@@ -17,13 +17,13 @@ from jaxtyping import Array, Float
 from scipy.special import ndtri
 
 from jaxsct.mixtures import Predictive
-from jaxsct.sct.correlation import lag_sums
 from jaxsct.sct.guard import sd_in_body
 from jaxsct.sct.intervals import TAIL, Tails, band, nominal_tails
 from jaxsct.sct.metrics.scores import error_scores
 from jaxsct.sct.metrics.voxel_sums import Errors
 from jaxsct.sct.patient import BONE_HU
 from jaxsct.sct.record import SCORES
+from jaxsct.sct.training.coherence import Coherence
 from jaxsct.sct.training.samples import Sample
 
 if TYPE_CHECKING:
@@ -49,16 +49,17 @@ def observe(fitted: "Method", sample: Sample, patients: int) -> np.ndarray:
     return _observe(fitted, sample, np.s_[::stride])[1]
 
 
-def observe_neighbours(fitted: "Method", sample: Sample, patients: int) -> Float[np.ndarray, "rows 3"]:
-    """The `lag_sums` of the errors in the middle of one of so many calibration patients."""
+def observe_neighbours(fitted: "Method", sample: Sample, patients: int) -> Coherence:
+    """Of the errors in the middle of one of so many calibration patients."""
     if sample.grid is None:
-        return np.empty((0, 3))
+        return Coherence.none()
     middle, half = len(sample.ct) // 2, _VOXELS // patients
     sites, observed = _observe(fitted, sample, np.s_[max(middle - half, 0) : middle + half])
-    below, above = observed[:, 1:3].T
-    scores = np.full(sample.grid[0].astype(int), np.nan, np.float32)
-    scores.flat[sites] = ndtri(np.where(below < 1, below, 1 - above).clip(_RAREST, 1 - _RAREST))
-    return lag_sums(scores, sample.grid[1])
+    below, above, _, *hu = observed.T[1:]
+    scores = ndtri(np.where(below < 1, below, 1 - above).clip(_RAREST, 1 - _RAREST))
+    volumes = np.full((4, int(sample.grid[0].prod())), np.nan, np.float32)
+    volumes[:, sites] = scores, *hu
+    return Coherence.of(*volumes.reshape(4, *sample.grid[0].astype(int)), sample.grid[1])
 
 
 def _observe(fitted: "Method", sample: Sample, some: slice) -> tuple[np.ndarray, np.ndarray]:

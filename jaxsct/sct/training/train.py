@@ -13,7 +13,6 @@ from jaxsct.core.cluster import gather
 from jaxsct.core.errors import InputError, InputWarning
 from jaxsct.core.progress import Progress, silently
 from jaxsct.sct.acquisition import Acquisition
-from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.guard import fit_guard
 from jaxsct.sct.model import Model
 from jaxsct.sct.patient import Patient
@@ -138,9 +137,8 @@ def train_on(
         start and start.record,
     )
     acquisition = Acquisition.of(np.array(each.acquired))
-    correlation = Correlation() if (sums := checkpointer["lag sums"]) is None else Correlation.fit(sums)
     cohort_facts = channels, margin_mm(patients), len(patients), kvp, acquisition, record
-    return Model(fitted, tails, guard, settings, *cohort_facts, correlation)
+    return Model(fitted, tails, guard, settings, *cohort_facts, cohort.correlation())
 
 
 def _aligned_to_a_pilot(cohort: TrainingSet) -> TrainingSet:

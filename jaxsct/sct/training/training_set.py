@@ -12,12 +12,14 @@ from jaxsct.core.cluster import gather
 from jaxsct.core.errors import FlagWarning
 from jaxsct.core.progress import Progress
 from jaxsct.core.workers import one_ahead
+from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.features.stencil import Stencil
 from jaxsct.sct.intervals import Tails
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.training import alignment, calibration
 from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.checkpoint import Checkpointer
+from jaxsct.sct.training.coherence import Coherence, fit_correlation
 from jaxsct.sct.training.pairs import Pair
 from jaxsct.sct.training.samples import Sample, TrainingPatient, sample_key
 from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES, SpillCache
@@ -156,7 +158,8 @@ class TrainingSet:
     def calibrate(self, fitted: "Method", *, scored: bool = True) -> Tails:
         """The levels at which a fitted method's 90% intervals cover 90% of these patients' CTs as given.
 
-        If they are `scored`, the model keeps their scores and the correlation of their errors.
+        They also calibrate the bands on range. If they are `scored`, the model keeps their scores and the
+        correlation of their errors.
         """
         given = dataclasses.replace(self, patients=[each._replace(aligned=None) for each in self.patients])
         found = [
@@ -165,7 +168,16 @@ class TrainingSet:
         ]
         if scored:
             self.checkpoint["assessed"] = np.array([calibration.assess(observed) for observed in found])
-            (self.checkpoint["lag sums"],) = given.concatenate(
-                lambda _, sample: [calibration.observe_neighbours(fitted, sample, len(self))]
-            )
+        coherence = given.concatenate(
+            lambda _, sample: calibration.observe_neighbours(fitted, sample, len(self))
+        )
+        for field, rows in zip(Coherence._fields, coherence, strict=True):
+            self.checkpoint[f"{field} {scored}"] = rows
         return calibration.choose_tails(np.concatenate(found), len(self))
+
+    def correlation(self) -> Correlation:
+        """From the patients that `calibrate` has seen."""
+        groups = [
+            [self.checkpoint[f"{field} {scored}"] for field in Coherence._fields] for scored in (True, False)
+        ]
+        return fit_correlation([Coherence._make(each) for each in groups if each[0] is not None])
