@@ -110,7 +110,7 @@ def dark_band(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
 
 
 def folded(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
-    """This much of the front of the body folds over on to the back, as when the field of view is too small."""
+    """This much of one side of the body folds over on to the other, as when the field of view is small."""
     scan, mr = Scan.of(patient), patient.mr.copy()
     rows = np.flatnonzero((scan.to_file(scan.depth) > 0).any((0, 2)))
     count = round(mm / patient.spacing[1])

@@ -3,11 +3,13 @@ import numpy as np
 import pytest
 from scipy import special
 
+from jaxsct.io import read_prediction, write_prediction
 from jaxsct.mixtures.predictive import Normal, Predictive
 from jaxsct.sct import Patient, Settings, SyntheticCT, score, train
 from jaxsct.sct.correlation import Correlation, lag_sums
 from jaxsct.sct.physics.beam_range import Rays
 from jaxsct.sct.sampling import Sampler, tabulate
+from jaxsct.sct.training.coherence import Coherence, fit_correlation
 from jaxsct.volumes.grids import Grid
 
 GRID = Grid((56, 56, 12), np.diag([2, 2, 3, 1.0]))
@@ -15,10 +17,10 @@ BODY = np.pad(np.ones((50, 50, 12), bool), [(2, 4), (3, 3), (0, 0)])
 CORRELATION = Correlation((0.2, 0, 0.4, 0.3, 0.1, 0, 0))
 
 
-def sampler(shares, means, sds):
+def sampler(shares, means, sds, correlation=CORRELATION):
     shares, means, sds = (np.array(each, np.float32)[:, None] for each in (shares, means, sds))
     row = tabulate(Predictive(shares, Normal(means, sds)))
-    return Sampler.of(np.repeat(row, BODY.sum(), 0), np.array(np.nonzero(BODY)), GRID, CORRELATION)
+    return Sampler.of(np.repeat(row, BODY.sum(), 0), np.array(np.nonzero(BODY)), GRID, correlation)
 
 
 def draw(made):
@@ -72,6 +74,23 @@ def test_both_bands_on_range_hold_nine_rays_in_ten(normal):
     for name in "range", "sampled_range":
         assert np.mean([each[f"{name}_coverage"] for each in found]) == pytest.approx(0.9, abs=0.035)
     assert found[0]["range_width_mm"] == pytest.approx(found[0]["sampled_range_width_mm"], rel=0.12)
+
+
+@pytest.mark.parametrize("predicted_sd", [100, 200])
+def test_calibration_mends_the_bands_of_a_model_whose_sd_is_wrong(normal, predicted_sd, tmp_path):
+    mean, sd = np.where(BODY, 700.0, -1000), np.where(BODY, predicted_sd, 0.0)
+    scores = np.where(BODY, (normal - 700) / predicted_sd, np.nan)
+    seen = [Coherence.of(scores[index], normal[index], mean, sd, GRID.spacing) for index in range(12)]
+    correlation = fit_correlation([Coherence(*map(np.concatenate, zip(*seen, strict=True)))])
+    assert correlation.band_scale == pytest.approx(150 / predicted_sd, rel=0.12)
+    drawn = draw(sampler([0.5, 0.5], [700, 700], [predicted_sd] * 2, correlation))
+    assert drawn[:, BODY].std() == pytest.approx(max(predicted_sd, 150), rel=0.04)
+
+    patients = [Patient(BODY[..., None] * 1.0, GRID.affine, ("mr",), ct, BODY, "a") for ct in normal[12:18]]
+    path = write_prediction(tmp_path, SyntheticCT("a", GRID.affine, mean, sd, correlation=correlation))
+    stored = read_prediction(path, patients[0])
+    covered = [score(stored, each)["range_coverage"] for each in patients]
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.04)
 
 
 @pytest.mark.parametrize("axes", [np.eye(3), [[0, 1, 0], [-1, 0, 0], [0, 0, 1]]])

@@ -1,6 +1,7 @@
 """An MR that is spoilt, or sampled unlike the training cohort's, gives the right sCT or a flag."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from benchmarks import spoiling
 from jaxsct.sct import Patient, Scan, Settings, prepare_patient, quick_score, simulate_cohort, train
 from jaxsct.sct.acquisition import Acquisition, describe
-from jaxsct.sct.guard.limits import Rule
+from jaxsct.sct.guard import View, measure
+from jaxsct.sct.guard.limits import Rule, exceeded, fit_limits
 from jaxsct.sct.preparation import regridded
 from jaxsct.volumes.grids import Grid, Volume, resample
 from tests.io.scanner import positions, rigid, turned
@@ -85,6 +87,47 @@ def test_a_volume_that_ends_inside_the_body_is_flagged_where_training_was_whole(
     top = np.flatnonzero(new.mask.any((0, 1)))[-1] - 3
     cropped = Patient(new.mr[:, :, :top], new.affine, new.channels)
     flag_with("head side", model.predict(cropped))
+
+
+def flags_of(checks, training, patient):
+    """Of a guard that knows only these patients, which needs no model."""
+    views = []
+    for each in *training, patient:
+        scan = Scan.of(replace(each, mr=each.mr[..., :1], channels=("mr",)))
+        views.append(View.of(scan, ("mr",), scan.region(each.mask, 0)))
+    limits = fit_limits([measure(view) for view in views[:-1]])
+    return list(exceeded(views[-1], tuple(each for each in limits if each[0] in checks)))
+
+
+cut_flags = partial(flags_of, ("cuts", "ends", "unseen"))
+
+
+def test_ghosts_are_told_from_noise_that_makes_the_air_as_bright():
+    rng, body = np.random.default_rng(0), np.hypot(*np.ogrid[-80:80, -80:80])[..., None] < 45
+    disc = spoiling.noise(Patient(body[..., None] * 100.0, np.eye(4), ("mr",), mask=body), 1, rng)
+    assert flags_of(["ghosts"], [disc], spoiling.noise(disc, 4, rng)) == []
+    (flag,) = flags_of(["ghosts"], [disc], spoiling.ghosts(disc, 20, rng))
+    assert "ghosts" in flag
+
+
+def test_a_cut_is_flagged_though_the_training_patients_were_defaced_on_that_side(cohort, new):
+    def blanked(patient, part):
+        return replace(patient, mr=patient.mr * ~part[..., None], mask=patient.mask & ~part)
+
+    _, y, z = np.moveaxis(positions(new.mask.shape, new.affine), -1, 0)
+    face, front = (y > 20) & (z < np.median(z[new.mask]) + 30), y > y[new.mask].max() - 20
+    defaced = [blanked(cohort[0], face)]
+    assert cut_flags(defaced, blanked(new, face)) == []
+    (flag,) = cut_flags(defaced, blanked(new, front))
+    assert "front side" in flag
+
+
+def test_a_mask_that_goes_on_beyond_the_mr_is_flagged_though_training_was_cut_there(cohort, new):
+    low = np.arange(SIZE) < np.flatnonzero(new.mask.any((0, 1)))[0] + 8
+    cut = [replace(each, mr=each.mr * ~low[:, None], mask=each.mask & ~low) for each in (cohort[0], new)]
+    assert cut_flags(cut[:1], cut[1]) == []
+    (flag,) = cut_flags(cut[:1], replace(cut[1], mask=new.mask))
+    assert "foot side" in flag and "mask goes on" in flag
 
 
 def test_zeros_in_the_body_are_a_void_and_a_slice_of_them_is_a_cut(model, new):

@@ -116,7 +116,7 @@ def fit_limits(measurements: Sequence[Measurements]) -> Limits:
 
 
 def exceeded(view: View, limits: Limits) -> Iterator[Flag]:
-    """For each check, a flag of the finding that lies furthest beyond its limit; for a cut, only the first."""
+    """For each check, a flag of the finding that lies furthest beyond its limit. A cut is flagged once."""
     cut = False
     for name, most in limits:
         check = CHECKS[name].find
