@@ -36,6 +36,10 @@ NETWORK_OPTIONS = {
     "xla_disable_hlo_passes": "cse_barrier_expander",  # which would remove the barriers before they act
 }
 """The `cpu_options` that suit a convolutional network."""
+_BRIEF_OPTIONS = {"xla_llvm_disable_expensive_passes": True} | (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
+"""These halve the time of compiling. A solver's loop would run a tenth to a quarter slower with them."""
 _LIBRARIES = ("jax", "jaxlib", "equinox", "numpy")
 _LEAST_SECONDS = "jax_persistent_cache_min_compile_time_secs"
 _NO_EFFECT = ("jax_default_device", "jax_compilation_cache_dir", _LEAST_SECONDS)
@@ -43,7 +47,9 @@ _MOST_AHEAD = 6
 _compiling = threading.RLock()
 
 
-def kept(function: Function, cpu_options: Mapping[str, Any] | None = None) -> Function:
+def kept(
+    function: Function, cpu_options: Mapping[str, Any] | None = None, *, brief: bool = False
+) -> Function:
     """`eqx.filter_jit`, for a module-level function whose result depends only on its arguments.
 
     If `JAXSCT_PROGRAM_CACHE_DIR` names a folder, as it does in the commands, the program is kept there. That
@@ -52,12 +58,12 @@ def kept(function: Function, cpu_options: Mapping[str, Any] | None = None) -> Fu
     """
     programs: dict[Any, _Program | None] = {}
 
-    def options() -> Any:
-        return dict(cpu_options) if cpu_options and jax.default_backend() == "cpu" else None
+    def options(chosen: Mapping[str, Any] | None) -> Any:
+        return dict(chosen) if chosen and jax.default_backend() == "cpu" else None
 
     @functools.cache
     def jitted() -> Callable:
-        return eqx.filter_jit(function, compiler_options=options())  # pyright: ignore[reportCallIssue]
+        return eqx.filter_jit(function, compiler_options=options(cpu_options))  # pyright: ignore[reportCallIssue]
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -69,13 +75,20 @@ def kept(function: Function, cpu_options: Mapping[str, Any] | None = None) -> Fu
         key = rest, tuple(map(type, rest.leaves)), kinds, repr(sorted(settings.items()))
         with _compiling:  # so that threads do not each compile the same program
             if key not in programs:
-                programs[key] = _program(function, arrays, key, folder, options())
+                programs[key] = _program(
+                    function, arrays, key, folder, options(_BRIEF_OPTIONS if brief else cpu_options)
+                )
         program = programs[key]
         return (
             jitted()(*arguments, **keywords) if program is None else program.rest.join(program.run(*arrays))
         )
 
     return cast(Function, call)
+
+
+def kept_brief(function: Function) -> Function:
+    """`kept`, for a function that takes far longer to compile than to run."""
+    return kept(function, brief=True)
 
 
 def load_ahead(command: str) -> None:

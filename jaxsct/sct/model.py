@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.programs import kept
+from jaxsct.core.programs import kept_brief
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.correlation import Correlation
@@ -236,7 +236,7 @@ def _on_patients_grid(
     return stack
 
 
-@kept
+@kept_brief
 def _summarise(
     distribution: Predictive, tails: Tails, median: bool, tissues: bool
 ) -> Float[Array, "maps voxels"]:
