@@ -13,7 +13,12 @@ from jaxsct.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 
-SLOWEST_FIRST = ("test_manual.py", "sct", "inverse", "levy", "mixtures", "cli")
+SLOWEST_FIRST = ("contract", "test_manual.py", "sct", "inverse", "levy", "mixtures", "cli")
+# The older code generator, which later versions lack, is twice as quick.
+QUICK_XLA_FLAGS = " ".join(
+    [os.environ.get("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]
+    + ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+)
 
 
 def pytest_addoption(parser):
@@ -37,12 +42,8 @@ def pytest_configure(config):
         os.environ[f"JAX_{name.upper()}"] = str(value)
     os.environ["MPLCONFIGDIR"] = str(config.cache.mkdir("matplotlib"))  # or each session lists the fonts anew
     gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
-    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
-    # The older code generator, which later versions lack, is twice as quick.
-    if jax.__version_info__ < (0, 11):
-        flags.append("--xla_cpu_use_fusion_emitters=false")
     with pytest.MonkeyPatch.context() as patch:  # the processes that tests start compile as users' do
-        patch.setenv("XLA_FLAGS", " ".join([os.environ.get("XLA_FLAGS", ""), *flags]))
+        patch.setenv("XLA_FLAGS", QUICK_XLA_FLAGS)
         jax.jit(abs)(0)
 
 
@@ -50,6 +51,7 @@ def pytest_collection_modifyitems(items):
     """The longest files go first, so that the workers finish together."""
     for name in reversed(SLOWEST_FIRST):
         items.sort(key=lambda item, name=name: name not in item.path.parts)
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -69,17 +71,18 @@ def _private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def _free_compiled_code():
-    """Thousands of live executables would exhaust the process's memory maps."""
+    """Thousands of live executables would exhaust the process's memory maps, but files share many."""
     yield
-    jax.clear_caches()
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
 
 
-@pytest.fixture(scope="module")
-def optimised():
-    """For tests that compute for longer than they compile."""
-    jax.config.update("jax_disable_most_optimizations", False)
-    yield
-    jax.config.update("jax_disable_most_optimizations", True)
+@pytest.fixture
+def two_devices():
+    """The environment of a process that has two devices, and compiles as quickly as this one."""
+    quick = {"XLA_FLAGS": QUICK_XLA_FLAGS, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    return os.environ | quick | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
 
 
 @pytest.fixture

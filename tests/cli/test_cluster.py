@@ -25,7 +25,7 @@ OPTIONS = "--method", "gmm", "--classes", "5", "--voxels", "4000", "--features",
 
 
 @pytest.fixture
-def workers(tmp_path):
+def workers(two_devices):
     """Starts two processes of two devices each."""
     started = []
 
@@ -34,11 +34,9 @@ def workers(tmp_path):
             probe.bind((HOST, 0))
             address = f"{HOST}:{probe.getsockname()[1]}"
         command = [sys.executable, "-m", "jaxsct", *arguments, "--coordinator", address, "--processes", "2"]
-        environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-        environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
         for index in "01":
             output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-            started.append(subprocess.Popen([*command, "--process-id", index], env=environment, **output))
+            started.append(subprocess.Popen([*command, "--process-id", index], env=two_devices, **output))
         return started[-2:]
 
     yield start
@@ -92,14 +90,14 @@ def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(wor
         np.testing.assert_allclose(many, one, rtol=2e-3, atol=2e-3 * np.abs(one).max())
 
 
-def test_the_network_trains_and_predicts_on_several_devices():
+def test_the_network_trains_and_predicts_on_several_devices(two_devices):
     code = (
+        "from jaxsct.sct.network import unet; unet._WIDTHS = 16, 24; "
         "from jaxsct.sct import *; *cohort, new = simulate_cohort(3, size=24); "
         "print(quick_score(train(cohort, Settings(classes=6, max_steps=60)).predict(new), new)['mae'], "
         "abs(new.ct[new.mask]).mean())"
     )
-    settings = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-    run = subprocess.run([sys.executable, "-c", code], env=settings, capture_output=True, text=True)
+    run = subprocess.run([sys.executable, "-c", code], env=two_devices, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-2000:]
     mae, of_water = map(float, run.stdout.split())
     assert mae < 0.85 * of_water

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -8,11 +7,9 @@ from jaxsct import inverse as inv
 
 SERIES = """
 import sys
-import jax
 import numpy as np
 from jaxsct import inverse as inv
 
-jax.config.update("jax_disable_most_optimizations", True)
 frames, used = np.load(sys.argv[1]), set()
 
 def problem(index):
@@ -25,14 +22,15 @@ print(len(used))
 """
 
 
-def test_a_series_is_spread_over_the_devices_and_keeps_its_order(tmp_path):
+def test_a_series_is_spread_over_the_devices_and_keeps_its_order(tmp_path, two_devices):
     images = np.stack([np.roll(inv.shepp_logan(16), shift, 0) for shift in range(5)])
     frames = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(images, (1, 2))), (1, 2)) * inv.radial_mask(
         (16, 16), 9
     )
     np.save(path := tmp_path / "frames.npy", frames)
-    two = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    with subprocess.Popen([sys.executable, "-c", SERIES, path], env=two, stdout=subprocess.PIPE) as other:
+    with subprocess.Popen(
+        [sys.executable, "-c", SERIES, path], env=two_devices, stdout=subprocess.PIPE
+    ) as other:
         alone = [inv.restore(inv.mri_problem(frame[None]), weight=0.01).image for frame in frames]
         assert other.communicate()[0].split() == [b"2"]
     np.testing.assert_allclose(np.load(path), alone, atol=1e-5 * np.abs(alone).max())

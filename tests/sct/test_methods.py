@@ -10,12 +10,20 @@ import numpy as np
 import pytest
 
 from jaxsct import InputError
+from jaxsct.core.programs import NETWORK_OPTIONS
 from jaxsct.io import read_model, write_model
 from jaxsct.io.models import CheckpointFile
 from jaxsct.mixtures.predictive import Normal, Predictive
 from jaxsct.sct import METHODS, Method, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
 
 *TRAINING, NEW = simulate_cohort(4, size=32, seed=3)
+
+
+@pytest.fixture(autouse=True)
+def _small_network(monkeypatch):
+    """The manual trains it at its full size. Here it runs for so long that optimising its code pays."""
+    monkeypatch.setitem(NETWORK_OPTIONS, "xla_backend_optimization_level", 1)
+    monkeypatch.setattr("jaxsct.sct.network.unet._WIDTHS", (16, 24, 32))
 
 
 def settings_for(method):
@@ -120,7 +128,7 @@ def test_a_model_adapts_to_another_scanner_and_still_knows_its_first_patients():
         return dataclasses.replace(patient, mr=patient.mr[..., [1, 0, 3, 2]])
 
     first, new, found = fitted("gated"), other_scanner(NEW), []
-    settings = dataclasses.replace(settings_for("gated"), max_steps=40, classes=24, align_training=True)
+    settings = dataclasses.replace(settings_for("gated"), classes=24, align_training=True)
     adapted = train([*map(other_scanner, TRAINING[:2])], settings, start=first, on_alignment=found.extend)
     before, after = (quick_score(model.predict(new), new) for model in (first, adapted))
     assert after["mae"] < 0.8 * before["mae"] and 0.8 < after["coverage"] < 0.98
