@@ -32,7 +32,7 @@ def rows(names: list[str], data: Path, work: Path) -> Iterator[tuple[object, ...
         words = "jaxsct", name, *command(name, data, work)
         shutil.rmtree(work / "cache", ignore_errors=True)
         first = measure_command(*words).seconds
-        pairs = [(measure_command(*words), measure_command(sys.executable, "-c", FLOOR)) for _ in range(3)]
+        pairs = [(measure_command(*words), measure_command(sys.executable, "-c", FLOOR)) for _ in range(5)]
         later, floor = (min(usage.seconds for usage in column) for column in zip(*pairs, strict=True))
         yield f"`jaxsct {name}`", first, later, floor, later / floor
 

@@ -1,6 +1,7 @@
 """What the benchmarks share: their options, a stopwatch and a table printer."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 import time
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+
+import jaxsct
 
 _MEASURE = """
 import resource, subprocess, sys, time
@@ -63,6 +66,7 @@ def measure_command(*command: object) -> Usage:
     words = [str(word) for word in command]
     if words[0] == "jaxsct":
         words = [sys.executable, "-m", *words]
+        compileall.compile_dir(Path(jaxsct.__file__).parent, quiet=2)  # as an installation does
     # A child's peak counts its parent's, so a small process in between starts the program and measures it.
     printed = subprocess.run(
         [sys.executable, "-c", _MEASURE, *words], stdout=subprocess.PIPE, check=True
