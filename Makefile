@@ -43,6 +43,8 @@ constraints: $(BIN)/python
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# pip would compile on one core, the libraries' own tests included. A file that does not compile is never imported.
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.$(if $(filter-out base,$*),[$*])'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.$(if $(filter-out base,$*),[$*])'
+	$(BIN)/python -m compileall -qq -j 0 -x '/site-packages/.*/tests/' jaxsct .venv/lib || true
 	touch $@

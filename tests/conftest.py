@@ -13,7 +13,18 @@ from jaxsct.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 
-SLOWEST_FIRST = ("contract", "test_manual.py", "sct", "inverse", "levy", "mixtures", "cli")
+SLOWEST_FIRST = (
+    "test_cluster.py",
+    "contract",
+    "test_manual.py",
+    "sct",
+    "report",
+    "inverse",
+    "levy",
+    "mixtures",
+    "cli",
+)
+"""The first of these mostly waits, which leaves its core to the linters."""
 # The older code generator, which later versions lack, is twice as quick.
 QUICK_XLA_FLAGS = " ".join(
     [os.environ.get("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]
@@ -83,6 +94,12 @@ def two_devices():
     """The environment of a process that has two devices, and compiles as quickly as this one."""
     quick = {"XLA_FLAGS": QUICK_XLA_FLAGS, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     return os.environ | quick | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+
+
+@pytest.fixture
+def rough_n4(monkeypatch):
+    """For tests of when the bias field is corrected, and not of how well."""
+    monkeypatch.setattr("jaxsct.sct.preparation._BIAS_VOXELS", 1000)
 
 
 @pytest.fixture

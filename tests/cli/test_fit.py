@@ -124,7 +124,7 @@ def test_help_imports_nothing_heavy():
     assert "Examples:" in words and not {"jax", "numpy", "matplotlib", "SimpleITK"} & set(words.split())
 
 
-def test_a_model_of_a_corrected_cohort_corrects_a_raw_patient(cli, cohort, tmp_path):
+def test_a_model_of_a_corrected_cohort_corrects_a_raw_patient(cli, cohort, tmp_path, rough_n4):
     prepared, model = tmp_path / "prepared", tmp_path / "model"
     cli("prepare", cohort, "--out", prepared, "--n4", "--no-register")
     for record in prepared.glob("*/prepare.json"):  # as if only the volumes had been copied

@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -43,16 +42,15 @@ def test_a_released_model_opens_and_predicts_as_it_did(path):
     np.testing.assert_allclose(summary(read_model(path)), expected, atol=2)
 
 
-def test_three_devices_predict_what_one_does():
+def test_three_devices_predict_what_one_does(two_devices):
     script = """
-import json, sys, jax
+import json, sys
 from jaxsct.sct.record import mr_digest
 from tests.io.test_models import read_model, summary
-jax.config.update("jax_disable_most_optimizations", True)
 print(json.dumps([summary(read_model(path)).tolist() for path in sys.argv[1:]]))
 """
     paths = [path for path in STORED if path.stem in ("gated", "hmm", "rgmm")]
-    three = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
+    three = two_devices | {"JAX_NUM_CPU_DEVICES": "3"}
     root = Path(__file__).parents[2]
     printed = subprocess.check_output([sys.executable, "-c", script, *paths], env=three, cwd=root)
     np.testing.assert_allclose(json.loads(printed), [summary(read_model(path)) for path in paths], atol=0.1)

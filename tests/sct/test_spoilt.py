@@ -186,7 +186,7 @@ def test_a_bone_that_ends_where_the_mr_is_blanked_stays_bone(model, new):
     assert bone.sum() > 20 and model._false_tissue(scan, hu)[bone].mean() < 0.1
 
 
-def test_a_patient_gets_the_bias_correction_of_the_training_cohort(cohort, new):
+def test_a_patient_gets_the_bias_correction_of_the_training_cohort(cohort, new, rough_n4):
     model = train([prepare_patient(each, correct_bias=True)[0] for each in cohort], SETTINGS)
     corrected = model.predict(prepare_patient(new, correct_bias=True)[0])
     np.testing.assert_allclose(model.predict(new).estimate, corrected.estimate, atol=0.01)
