@@ -4,6 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special, stats
 
 SIGMA = 0.018
 ROWS, COLUMNS = 8, 12
@@ -72,3 +73,41 @@ def enumerated_optimum(
         objectives = spikes[hopeful, None] - (targets * x).sum(-1)
         best = np.min(objectives, where=(x * signs > 0).all(-1), initial=best)
     return best + gamma[gamma < 0].sum()
+
+
+def enumerated_inclusion(
+    matrix: np.ndarray, y: np.ndarray, sigma: float, lam: float, kappa: float
+) -> np.ndarray:
+    """Each coefficient's posterior probability, over every support, also those larger than y.
+
+    A Laplace variable is a normal one of exponential variance, so a support's evidence is the mean of a
+    normal density over the variances. Supports that matter after a few draws of those get many more.
+    """
+    supports = np.array(list(itertools.product([0, 1], repeat=matrix.shape[1])))
+    uniform = stats.qmc.Sobol(matrix.shape[1], seed=0).random(4096)
+    spreads = 2 * sigma / lam * np.sqrt(-2 * np.log(uniform))  # over σ
+    gram, back = matrix.T @ matrix, matrix.T @ y / sigma
+
+    def log_posterior(support: np.ndarray, draws: int) -> float:
+        (used,) = support.nonzero()
+        sds = spreads[:draws, used]
+        precision = np.eye(len(used)) + sds[:, :, None] * gram[np.ix_(used, used)] * sds[:, None]
+        pull = sds * back[used]
+        explained = (pull * np.linalg.solve(precision, pull[..., None])[..., 0]).sum(1)
+        logs = (explained - np.linalg.slogdet(precision)[1]) / 2
+        return np.logaddexp.reduce(logs) - np.log(draws) + len(used) * special.logit(kappa)
+
+    logs = np.array([log_posterior(support, 16) for support in supports])
+    for least, draws in (1e-5, 256), (1e-3, 4096):
+        for index in np.flatnonzero(special.softmax(logs) > least):
+            logs[index] = log_posterior(supports[index], draws)
+    return special.softmax(logs) @ supports
+
+
+def uncertain_problem(seed: int, rows: int, correlation: float, sigma: float) -> Batch:
+    """Twelve columns of unequal length, and four non-zeros."""
+    random = np.random.default_rng(seed)
+    matrix = gaussian_matrix(random, rows, COLUMNS, correlation) * random.uniform(0.5, 2, COLUMNS)
+    x = random.laplace(size=COLUMNS) * (random.permutation(COLUMNS) < 4)
+    model = {"sigma": sigma, "lam": 2 * sigma**2, "kappa": 0.3}
+    return Batch(matrix, x, matrix @ x + sigma * random.normal(size=rows), model)

@@ -17,7 +17,7 @@ from jaxsct.mixtures.emissions.gaussian import has_voxels
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.priors.base import Blocks, Expectation
 from jaxsct.mixtures.priors.gated import Gated
-from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
+from jaxsct.mixtures.voxels import Data, Voxels, as_voxels, is_volume
 
 _TREND_STEPS = 10
 _MOST_TANGENT_STEPS = 2000
@@ -74,7 +74,7 @@ def fit(
     The derivatives of the model, and of the last entry of the history, are those of EM's fixed point, by the
     implicit function theorem. They are as exact as the fit has converged. A random field has none.
     """
-    state, arranged = _begin(model, *checked(model, data, key))
+    state, arranged = _begin(to_fit(model, data), *checked(model, data, key))
     run = functools.partial(iterate, _step, max_steps=max_steps, tol=tol, name="EM")
     if is_concrete(state, arranged):
         return reported(run(state, arranged))
@@ -109,6 +109,11 @@ def reported(result: Result[State]) -> Result[Mixture]:
         message = f"a class lost all its voxels and was restarted by splitting another ({restarts} in all)"
         warn(message, stacklevel=3)
     return result.with_value(result.value.model)
+
+
+def to_fit(model: Mixture, data: Data) -> Mixture:
+    """A model that is fitted to a volume remembers that, so that it can refuse data without a lattice."""
+    return Mixture(model.emission, model.prior.for_volumes()) if is_volume(data) else model
 
 
 def checked(model: Mixture, data: Data, key: PRNGKeyArray | None) -> tuple[Voxels, PRNGKeyArray | None]:

@@ -21,7 +21,7 @@ from jaxsct.core.cluster import AXIS, device_mesh, join_shards, largest
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result, drive
 from jaxsct.core.workers import one_ahead
-from jaxsct.mixtures.em import State, checked, conclude, reported
+from jaxsct.mixtures.em import State, checked, conclude, reported, to_fit
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.priors.base import Blocks, Expectation
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
@@ -50,6 +50,7 @@ def fit_shards(
     `callback` sees the result so far after each step; passing that as `resume` goes on from there.
     """
     start = jax.device_get(model if resume is None else resume.value)
+    start = to_fit(start, parts[0]) if len(parts) else start
     rounds = _Rounds(start, parts, key, shard_voxels, keep)
     history = np.zeros(0) if resume is None else np.asarray(resume.history)[: int(resume.steps)]
     state = State.after(start, history)

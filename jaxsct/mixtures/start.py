@@ -25,7 +25,7 @@ from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.priors.independent import Independent
 from jaxsct.mixtures.priors.markov import Markov
 from jaxsct.mixtures.priors.potts import STRONGEST_FIELD, Potts
-from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
+from jaxsct.mixtures.voxels import Data, Voxels, as_voxels, is_volume
 
 _SAMPLE = 2**15
 _RELATIVE_FLOOR = 1e-5
@@ -72,8 +72,7 @@ def hmm(
     """A hidden Markov model along the data's chains, with Gaussian or skew-normal classes."""
     model = _start(data, classes, key, floor, covariance_type, skew=skew, settle=skew)
     chain = eqx.filter_jit(Markov.from_weights)(model.prior.weights)
-    spatial = isinstance(data, Voxels) and data.spatial
-    return Mixture(model.emission, dataclasses.replace(chain, spatial=spatial))
+    return Mixture(model.emission, chain.for_volumes() if is_volume(data) else chain)
 
 
 def hmrf(
@@ -90,7 +89,7 @@ def hmrf(
 
     A fit keeps each dependence, times the size of the neighbourhood, below `strongest`.
     """
-    if not as_voxels(data).spatial:
+    if not is_volume(data):
         raise InputError("a random field needs to know each voxel's neighbours: use Voxels.from_volume")
     model = _start(data, classes, key, floor, covariance_type, skew=skew, settle=True)
     field = eqx.filter_jit(Potts.from_weights)(model.prior.weights)

@@ -140,6 +140,10 @@ Data = Voxels | Real[Array | np.ndarray, "voxels channels"]
 """A plain array has unit weights, and is one sequence to an HMM."""
 
 
+def is_volume(data: Data) -> bool:
+    return isinstance(data, Voxels) and data.spatial
+
+
 def as_voxels(data: Data, channels: int | None = None) -> Voxels:
     """The data as `Voxels`, refused if no model, or none of so many channels, could use it."""
     voxels = data if isinstance(data, Voxels) else Voxels(data)

@@ -77,8 +77,12 @@ def test_plain_sequences_stay_separate_chains():
 def test_the_chains_of_a_volume_cannot_be_lost(key):
     data = Voxels.from_volume(np.random.default_rng(0).normal(size=(4, 4, 4, 2)))
     model = jaxsct.hmm(data, 2, key=key)
-    with pytest.raises(InputError, match=r"data\.features"):
-        model.regress(data.values[:, 1:])
+    by_hand = Mixture(model.emission, Markov(model.prior.initial, model.prior.transition, sparse=False))
+    for each in model, jaxsct.fit(by_hand, data).value, jaxsct.fit_shards(by_hand, [data], max_steps=1).value:
+        with pytest.raises(InputError, match=r"data\.features"):
+            each.regress(data.values[:, 1:])
+    with pytest.raises(InputError, match="neighbours"):
+        Mixture(model.emission, jaxsct.Potts([0, 0], [1, 1])).regress(data.values[:, 1:])
     assert data.features.lattice is data.lattice and data.features.values.shape == (64, 1)
 
 

@@ -54,6 +54,10 @@ class LabelPrior(eqx.Module):
     def check(self) -> None:
         """Refuse parameters that are not a distribution, where their values are known."""
 
+    def for_volumes(self) -> Self:
+        """The prior as it is fitted to the voxels of a volume."""
+        return self
+
     def density(self, emission: Emission) -> Density:
         """The density of what the labels explain, which is by default all the channels."""
         return emission.density()

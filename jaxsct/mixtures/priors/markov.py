@@ -1,5 +1,6 @@
 """Labels that form Markov chains along a curve: the HMM of thesis sections 3.4 and 6.2."""
 
+import dataclasses
 from typing import Self
 
 import equinox as eqx
@@ -43,7 +44,7 @@ class Markov(LabelPrior):
     sparse: bool | None = eqx.field(static=True)
     """False promises that no transition is zero, which compiles sooner. By default each call looks."""
     spatial: bool = eqx.field(static=True, default=False)
-    """Whether the chains are those of a volume. Data without a lattice is then refused."""
+    """Whether the chains are those of a volume, as after a fit to one. A plain array is then refused."""
 
     def __init__(
         self, initial: ArrayLike, transition: ArrayLike, sparse: bool | None = None, spatial: bool = False
@@ -71,6 +72,9 @@ class Markov(LabelPrior):
     def check(self) -> None:
         check_distributions(self.initial, "the initial distribution")
         check_distributions(self.transition, "the transition matrix")
+
+    def for_volumes(self) -> Self:
+        return self if self.spatial else dataclasses.replace(self, spatial=True)
 
     def _chain(self) -> Chain:
         return Chain.of(self.initial, self.transition, self.sparse)
