@@ -50,6 +50,11 @@ class Table(dict):
         return add
 
 
+def tight(y):
+    """Options for a solver to be as exact as the precision allows. Short of that, rounding picks its path."""
+    return {"tol": 1e-6 if y.dtype == np.float32 else 1e-12}
+
+
 def table(name):
     """A module with `ROWS`, and `EXEMPT`: for each reason, the names that need no row."""
     return importlib.import_module(f"tests.contract.{name}")

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsct import inverse as inv
-from tests.contract.harness import Table
+from tests.contract.harness import Table, tight
 
 ROWS = Table()
 EXEMPT = {
@@ -25,11 +25,6 @@ def names(words):
 
 def waves(rng, *shape):
     return rng.normal(size=shape) + 1j * rng.normal(size=shape)
-
-
-def tight(y):
-    """As exact as the precision allows."""
-    return {"tol": 1e-6 if y.dtype == np.float32 else 1e-12}
 
 
 @ROWS.row(

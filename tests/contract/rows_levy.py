@@ -2,7 +2,7 @@ import jax
 import numpy as np
 
 from jaxsct import inverse, levy
-from tests.contract.harness import Table
+from tests.contract.harness import Table, tight
 
 ROWS = Table()
 EXEMPT = {
@@ -103,7 +103,7 @@ def smoothers(y, numbers):
 
 @ROWS.row(signal, *names("map_estimate NoisePotential"), differentiable=False, slack=10, costly=True)
 def most_probable(y, numbers):
-    return levy.map_estimate(levy.Laplace(numbers[0]), y, numbers[1]).value
+    return levy.map_estimate(levy.Laplace(numbers[0]), y, numbers[1], **tight(y)).value
 
 
 @ROWS.row(signal, *names("fit_noise"), step=1e-3, slack=30)

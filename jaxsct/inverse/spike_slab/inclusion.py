@@ -99,11 +99,10 @@ def _begin(matrix: Array, y: Array, fit: Recovery, slots: int) -> tuple[_Model, 
     norms = lengths(matrix)
     atoms = times(matrix, ratio(1.0, norms)).T
     scale = jnp.where(norms > 0, 2 * ratio(fit.sigma * norms, fit.lam), 1)
-    weights = jax.nn.log_softmax((real_parts(y) + 1) / 2 * np.log(_VARIANCES) - _VARIANCES)
+    nodes = jnp.asarray(_VARIANCES.astype(scale.dtype))
+    weights = jax.nn.log_softmax((real_parts(y) + 1) / 2 * jnp.log(nodes) - nodes)
     log_odds = weights[:, None] + jnp.broadcast_to(jnp.log(fit.kappa / (1 - fit.kappa)), norms.shape)
-    model = _Model(
-        atoms, atoms.conj() @ times(y, 1 / fit.sigma), 2 * jnp.outer(_VARIANCES, scale**2), log_odds
-    )
+    model = _Model(atoms, atoms.conj() @ times(y, 1 / fit.sigma), 2 * jnp.outer(nodes, scale**2), log_odds)
     (members,) = jnp.nonzero(fit.support, size=slots, fill_value=-1)
     return model, _Chain(members, 2 * scale[members] ** 2, atoms[members].conj() @ atoms.T)
 

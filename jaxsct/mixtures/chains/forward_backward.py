@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
@@ -97,7 +98,7 @@ def _checked(
 
 def _links(chain: Chain, log_likelihoods: Array, starts: Array | None) -> Links:
     steps, classes = log_likelihoods.shape
-    most = 1 if isinstance(chain, MappedChain) else block_size(steps, 48 * classes)
+    most = 1 if isinstance(chain, MappedChain) else block_size(steps, 96 * classes)
     return Links.build(steps, lane_count(steps, most), starts)
 
 
@@ -106,6 +107,8 @@ def _forward_backward(chain: Chain, log_likelihoods: Array, starts: Array | None
     total, marginals, filtered = infer(
         chain, InOrder(log_likelihoods), _links(chain, log_likelihoods, starts)
     )
+    # By waiting for the marginals, this can overwrite the logarithms, which saves a third of the memory.
+    filtered = jnp.exp(filtered + 0 * jax.lax.stop_gradient(marginals[0, 0]))
     return Posterior(marginals, jnp.where(total < IMPOSSIBLE / 2, -jnp.inf, total), filtered)
 
 

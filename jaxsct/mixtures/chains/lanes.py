@@ -17,6 +17,7 @@ from jaxtyping import Array, Int, PyTree, Shaped
 from jaxsct.core.blocks import BlockStep, RunningSum, pad_rows, scan_blocks
 from jaxsct.core.implicit import differentiable_fixed_point
 from jaxsct.core.loop import Info, iterate
+from jaxsct.mixtures.chains.tiles import TILE_STEPS, read_tile, write_tile
 
 _SHORTEST_LANE = 256
 _WARM_UP_STEPS = 96
@@ -34,14 +35,18 @@ def lane_count(voxels: int, most: int) -> int:
     return min(most, 1 << max(voxels // _SHORTEST_LANE, 1).bit_length() - 1)
 
 
+def _lane_length(voxels: int, lanes: int) -> int:
+    return voxels if lanes == 1 else -(-voxels // (lanes * TILE_STEPS)) * TILE_STEPS
+
+
 def lane_places(voxels: int, lanes: int) -> Int[Array, "steps lanes"]:
     """Where in the sequence each step of each lane is. Those from `voxels` on are padding."""
-    steps = -(-voxels // lanes)
+    steps = _lane_length(voxels, lanes)
     return jnp.arange(steps, dtype=jnp.int32)[:, None] + steps * jnp.arange(lanes, dtype=jnp.int32)
 
 
 def to_lanes(rows: Shaped[Array, "voxels *rest"], lanes: int) -> Shaped[Array, "steps *rest lanes"]:
-    steps = -(-len(rows) // lanes)
+    steps = _lane_length(len(rows), lanes)
     return jnp.moveaxis(pad_rows(rows, lanes * steps).reshape(lanes, steps, *rows.shape[1:]), 0, -1)
 
 
@@ -82,13 +87,17 @@ def _steps(inputs: PyTree) -> int:
     return next(len(leaf) for leaf in jax.tree.leaves(inputs, _is_in_order) if not _is_in_order(leaf))
 
 
+def _row(array: Array, index: Array | int) -> Array:
+    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
 def _read(inputs: PyTree, index: Array | int, first_lane: Array | int, width: int) -> PyTree:
     places = (first_lane + jnp.arange(width)) * _steps(inputs) + index
 
     def read(leaf: Any) -> Array:
         if _is_in_order(leaf):
             return jnp.moveaxis(leaf.rows.at[places].get(mode="clip"), 0, -1)
-        return jax.lax.dynamic_slice_in_dim(leaf[index], first_lane, width, -1)
+        return jax.lax.dynamic_slice_in_dim(_row(leaf, index), first_lane, width, -1)
 
     return jax.tree.map(read, inputs, is_leaf=_is_in_order)
 
@@ -119,45 +128,56 @@ def _settled(
     step, inputs = recursion
     steps, lanes = _steps(inputs), guess.shape[-1]
     _, term, output = jax.eval_shape(lambda: step(guess, _read(inputs, 0, 0, lanes)))
+    in_order = jax.tree.map(lambda x: x.rows if _is_in_order(x) else None, inputs, is_leaf=_is_in_order)
+    span = TILE_STEPS if jax.tree.leaves(in_order) or rows is not None else steps
 
     def empty(like: Any) -> Array:
         return jnp.zeros((steps, *like.shape) if rows is None else (rows, *like.shape[:-1]), like.dtype)
 
-    def write(index: Array, whole: Array, part: Array) -> Array:
+    def in_pass(count: Array, total: int | Array) -> Array:
+        return total - 1 - count if reverse else count
+
+    def run_tile(skipped: Array, count: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Those steps of a tile that are not among the first `skipped` of the pass."""
+        first, (message, running, outputs) = in_pass(count, steps // span) * span, state
+        ready = jax.tree.map(lambda given: read_tile(given, first, steps, lanes), in_order)
+
+        def advance(done: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+            index = in_pass(done, steps)
+
+            def choose(now: Array, tile: Array | None) -> Array:
+                return now if tile is None else _row(tile.reshape(span, *now.shape), index - first)
+
+            def keep(whole: Array, part: Array) -> Array:
+                part, at = (
+                    (part[None], index) if rows is None else (part.ravel(), (index - first) * part.size)
+                )
+                return jax.lax.dynamic_update_slice_in_dim(whole, part, at, 0, allow_negative_indices=False)
+
+            message, term, output = step(
+                state[0], jax.tree.map(choose, _read(inputs, index, 0, lanes), ready)
+            )
+            return message, state[1].add(term), jax.tree.map(keep, state[2], output)
+
+        ends = jnp.maximum(skipped, count * span), (count + 1) * span
         if rows is None:
-            return whole.at[index].set(part)
-        places = whole.at[jnp.arange(lanes) * steps + index]
-        return places.set(
-            jnp.moveaxis(part, -1, 0), mode="drop", unique_indices=True, wrap_negative_indices=False
-        )
-
-    def index(done: Array) -> Array:
-        return steps - 1 - done if reverse else done
-
-    # An `InOrder` is read a step ahead, and kept flat. XLA would else spread its layout, and not vectorise.
-    def fetch(done: Array) -> PyTree:
-        return jax.tree.map(jnp.ravel, _read(inputs, index(done), 0, lanes))
-
-    def advance(done: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
-        message, running, outputs, fetched = state
-
-        def choose(given: Any, flat: Array, now: Array) -> Array:
-            return flat.reshape(now.shape) if _is_in_order(given) else now
-
-        now = jax.tree.map(
-            choose, inputs, fetched, _read(inputs, index(done), 0, lanes), is_leaf=_is_in_order
-        )
-        message, term, output = step(message, now)
-        outputs = jax.tree.map(functools.partial(write, index(done)), outputs, output)
-        return message, running.add(term), outputs, fetch(done + 1)
+            return jax.lax.fori_loop(*ends, advance, state)
+        tiles = jax.tree.map(lambda like: jnp.zeros(span * like.size, like.dtype), output)
+        message, running, tiles = jax.lax.fori_loop(*ends, advance, (message, running, tiles))
+        write = functools.partial(write_tile, first=first, steps=steps, lanes=lanes)
+        return message, running, jax.tree.map(write, outputs, tiles)
 
     def next_pass(state: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], Info]:
         passes, incoming, _, outputs = state
-        first = jnp.where(passes == 0, steps - _WARM_UP_STEPS, 0)
+        skipped = jnp.where(passes == 0, steps - _WARM_UP_STEPS, 0)
         if alone is not None:
             incoming = _in_turn(alone, incoming, inputs, passes == _MOST_PASSES, reverse)
-        begun = incoming, zero, outputs, fetch(first)
-        outgoing, running, outputs, _ = jax.lax.fori_loop(first, steps, advance, begun)
+        outgoing, running, outputs = jax.lax.fori_loop(
+            skipped // span,
+            steps // span,
+            functools.partial(run_tile, skipped),
+            (incoming, zero, outputs),
+        )
         handed = jnp.roll(outgoing, -1 if reverse else 1, axis=-1)
         change = (jnp.abs(handed - incoming) / (1 + jnp.abs(handed))).max()
         settled = (passes > 0) & (change < 100 * jnp.finfo(change.dtype).eps)

@@ -67,8 +67,21 @@ class Chain(eqx.Module):
 
 
 def _predict_scaled(log_transition: Array, filtered: Message) -> Message:
-    transition = jnp.exp(jnp.maximum(log_transition, 1.5 * math.log(SMALLEST_TRANSITION)))
-    return jnp.log(matmul(transition.T, jnp.exp(filtered)))
+    return jnp.log(matmul(_floored(log_transition.T), jnp.exp(filtered)))
+
+
+def _floored(log_transition: Array) -> Array:
+    """Transpose before this, not after: XLA takes 20 times as long over a small transposed product."""
+    return jnp.exp(jnp.maximum(log_transition, 1.5 * math.log(SMALLEST_TRANSITION)))
+
+
+def _pull_back(predict: Prediction, log_transition: Array, filtered: Message, following: Message) -> Any:
+    """The vector-Jacobian product of `predict`, written out where JAX's would hold a transposed product."""
+    if predict is not _predict_scaled:
+        return jax.vjp(predict, log_transition, filtered)[1](following)
+    transition, shares = _floored(log_transition), jnp.exp(filtered)
+    gains = following / matmul(_floored(log_transition.T), shares)
+    return transition * matmul(shares, gains.T), shares * matmul(transition, gains)
 
 
 def _predict_in_logarithms(log_transition: Array, filtered: Message) -> Message:
@@ -104,8 +117,9 @@ def filter_forward(
     observed: PyTree,
     links: Links,
     log_likelihoods: Callable[[Any], Message] = lambda given: given,
-) -> tuple[Float[Array, ""], Lanes]:
-    """The log-likelihood, and each voxel's log-probabilities given the voxels up to it."""
+    rows: int | None = None,
+) -> tuple[Float[Array, ""], Array]:
+    """The log-likelihood, and each voxel's log-probabilities given the voxels up to it, perhaps as `rows`."""
 
     def step(predicted: Message, inputs: tuple[Any, Links]) -> tuple[Message, Array, Message]:
         observed, link = inputs
@@ -115,7 +129,7 @@ def filter_forward(
         return following - log_total, jnp.where(link.real, shift + log_total, 0).sum(), joint - log_total
 
     uniform = jnp.zeros((len(chain.log_initial), links.starts.shape[1]), chain.log_initial.dtype)
-    return scan_lanes(step, uniform, (observed, links))
+    return scan_lanes(step, uniform, (observed, links), rows=rows)
 
 
 class Counts(NamedTuple):
@@ -127,11 +141,12 @@ class Counts(NamedTuple):
 
 def smooth_backward(
     chain: Chain,
-    filtered: Lanes,
+    filtered: Lanes | InOrder,
     links: Links,
     observed: PyTree = None,
     use: Callable[[Any, Message], tuple[PyTree, PyTree]] = lambda _, posterior: (None, posterior),
     rows: int | None = None,
+    counted: bool = True,
 ) -> tuple[Counts, PyTree, PyTree]:
     """The expected counts, and the sum and the stack of the two things that `use` makes of each posterior."""
 
@@ -139,14 +154,14 @@ def smooth_backward(
         filtered, link, observed = inputs
 
         def pull_back(predict: Prediction) -> tuple[Array, Message]:
-            return jax.vjp(predict, chain.log_transition, filtered)[1](jnp.where(link.ends, 0, following))
+            return _pull_back(predict, chain.log_transition, filtered, jnp.where(link.ends, 0, following))
 
         pairs, pulled = chain.with_prediction(pull_back, link.places)
         posterior = jnp.where(link.ends, jnp.exp(filtered), jnp.maximum(pulled, 0))
         posterior *= 1 / posterior.sum(0)
         term, output = use(observed, posterior)
         counts = Counts(jnp.where(link.starts & link.real, posterior, 0).sum(1), pairs)
-        return posterior, (counts, term), output
+        return posterior, (counts if counted else None, term), output
 
     classes, lanes = len(chain.log_initial), links.starts.shape[1]
     uniform = jnp.full((classes, lanes), 1 / classes, chain.log_initial.dtype)
@@ -157,26 +172,33 @@ def smooth_backward(
 def infer(
     chain: Chain, log_likelihoods: Lanes | InOrder, links: Links
 ) -> tuple[Float[Array, ""], Array, Array]:
-    """The log-likelihood, the posteriors and the filter, both laid out as the log-likelihoods are."""
+    """The log-likelihood, the posteriors and the filter's logarithms, both laid out as the input is."""
     given = log_likelihoods.rows if isinstance(log_likelihoods, InOrder) else log_likelihoods
     rows = len(given) if isinstance(log_likelihoods, InOrder) else None
-    total, filtered = filter_forward(chain, log_likelihoods, links)
-    counts, _, (posteriors, filtered) = smooth_backward(
-        chain, filtered, links, filtered, lambda logs, posterior: (None, (posterior, jnp.exp(logs))), rows
-    )
+    total, logs = filter_forward(chain, log_likelihoods, links, rows=rows)
+    filtered = logs if rows is None else InOrder(logs)
     if links.starts.shape[1] > 1:
-        # Fisher's identity gives the gradient far sooner than the derivative of the passes does.
-        parameters = chain.log_initial, chain.log_transition, given
-        total = _with_gradients(total, parameters, (*counts, posteriors))
-    return total, posteriors, filtered
+        total = _by_fishers_identity((chain, given), total, filtered, links, rows=rows)
+    return total, smooth_backward(chain, filtered, links, rows=rows, counted=False)[2], logs
 
 
-@jax.custom_jvp
-def _with_gradients(value: Array, parameters: tuple[Array, ...], gradients: tuple[Array, ...]) -> Array:
-    return value
+@eqx.filter_custom_jvp
+def _by_fishers_identity(
+    parameters: tuple[Chain, Array],
+    total: Array,
+    filtered: Lanes | InOrder,
+    links: Links,
+    *,
+    rows: int | None,
+) -> Array:
+    """`total`. Its gradient is the expected counts, which take far less than the derivative of the passes."""
+    return total
 
 
-@_with_gradients.defjvp
-def _apply_gradients(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    products = [(gradient * change).sum() for gradient, change in zip(primals[2], tangents[1], strict=True)]
-    return _with_gradients(*primals), jnp.stack(products).sum()
+@_by_fishers_identity.def_jvp
+def _counts_as_gradient(primals: Any, tangents: Any, *, rows: int | None) -> tuple[Array, Array]:
+    ((chain, _), total, filtered, links), (changes, given) = primals, tangents[0]
+    counts, _, posteriors = smooth_backward(chain, filtered, links, rows=rows)
+    pairs = zip((*counts, posteriors), (changes.log_initial, changes.log_transition, given), strict=True)
+    change = sum(((count * each).sum() for count, each in pairs if each is not None), jnp.zeros_like(total))
+    return _by_fishers_identity(*primals, rows=rows), change

@@ -26,12 +26,13 @@ def best_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links) -> P
         return best, None, pointers
 
     def backward(following: Array, pointers: Array) -> tuple[Array, None, Array]:
-        labels = jnp.take_along_axis(pointers, following[None], 0, mode="promise_in_bounds")[0]
-        return labels.astype(jnp.int32), None, labels  # XLA miscompiles a look-up by a byte in one lane
+        chosen = jax.lax.broadcasted_iota(label, pointers.shape, 0) == following
+        labels = _least(jnp.where(chosen, pointers, classes - 1))  # a look-up is not vectorised
+        return labels, None, labels
 
     uniform = jnp.zeros((classes, lanes), chain.log_initial.dtype)
     _, pointers = scan_lanes(forward, uniform, (log_likelihoods, links))
-    return scan_lanes(backward, jnp.zeros(lanes, jnp.int32), pointers, reverse=True)[1]
+    return scan_lanes(backward, jnp.zeros(lanes, label), pointers, reverse=True)[1]
 
 
 def random_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links, key: PRNGKeyArray) -> Path:
@@ -50,6 +51,9 @@ def random_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links, ke
 
 def _first(flags: Array, label: np.dtype) -> Array:
     """The first class that is flagged. `argmax` is several times slower."""
-    last = np.array(len(flags) - 1, label)
-    ranks = jnp.where(flags, jax.lax.broadcasted_iota(label, flags.shape, 0), last)
-    return jax.lax.reduce(ranks, last, lambda a, b: jnp.where(a < b, a, b), (0,))
+    return _least(jnp.where(flags, jax.lax.broadcasted_iota(label, flags.shape, 0), len(flags) - 1))
+
+
+def _least(labels: Array) -> Array:
+    last = np.array(len(labels) - 1, labels.dtype)
+    return jax.lax.reduce(labels, last, lambda a, b: jnp.where(a < b, a, b), (0,))
