@@ -107,9 +107,17 @@ def _forward_backward(chain: Chain, log_likelihoods: Array, starts: Array | None
     total, marginals, filtered = infer(
         chain, InOrder(log_likelihoods), _links(chain, log_likelihoods, starts)
     )
-    # By waiting for the marginals, this can overwrite the logarithms, which saves a third of the memory.
-    filtered = jnp.exp(filtered + 0 * jax.lax.stop_gradient(marginals[0, 0]))
+    filtered = _exp_in_place(filtered, marginals[0, 0])
     return Posterior(marginals, jnp.where(total < IMPOSSIBLE / 2, -jnp.inf, total), filtered)
+
+
+@jax.custom_jvp
+def _exp_in_place(logs: Array, marginal: Float[Array, ""]) -> Array:
+    """A loop of one round, which waits for the marginals. XLA then needs no third array of their size."""
+    return jax.lax.fori_loop(0, 1 - (marginal < 0), lambda _, logs: jnp.exp(logs), logs)
+
+
+_exp_in_place.defjvps(lambda change, value, *_: change * value, None)
 
 
 @eqx.filter_jit
