@@ -11,12 +11,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxsct.core.blocks import matmul
 from jaxsct.core.checks import check_count
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Info, Result, Status, iterate
+from jaxsct.core.tracing import branch
 from jaxsct.mixtures.emissions.base import Emission
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.predictive import Predictive
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
     import optax
 
 _FEWEST_STEPS_TO_JUDGE = 20
+_JUDGED_VOXELS = 2**13
+_JITTER = 10
+"""At a constant learning rate, the last model stays this many times `tol` short of the optimum."""
 
 
 class GatedMixture(Mixture):
@@ -101,7 +106,8 @@ def fit_gated(
     """Maximise the likelihood of the data's first channel, given the others, on shuffled batches.
 
     It takes all the steps, as a schedule of the learning rate expects. It has converged if the last quarter
-    of them changed the mean log-likelihood by less than `tol`, beyond the noise of the batches.
+    of them changed the mean log-likelihood by less than `tol`, beyond the noise of the batches, and no step
+    along the gradient would gain ten times that. So a learning rate that is too low does not pass for it.
     """
     voxels: Voxels = as_voxels(data)
     if voxels.missing:
@@ -113,7 +119,12 @@ def fit_gated(
     values = jnp.where(weights[..., None] > 0, jnp.asarray(voxels.values)[rows], 0)
     step, batches = GradientStep(optimiser), Batches(values[..., 0], values[..., 1:], weights)
     result = iterate(step, step.begin(model), batches, max_steps=steps, name="training the gate")
-    status = jnp.where(_has_settled(result.history, tol), jnp.int32(Status.CONVERGED), result.status)
+    converged = branch(
+        _has_settled(result.history, tol),
+        lambda: _gain_left(result.value.model, batches) < _JITTER * tol,
+        lambda: jnp.array(False),
+    )
+    status = jnp.where(converged, jnp.int32(Status.CONVERGED), result.status)
     return Result(result.value.model, status, result.steps, result.history)
 
 
@@ -125,6 +136,21 @@ def _has_settled(history: Float[Array, " steps"], tol: float) -> Bool[Array, ""]
     before, after = history[-2 * quarter :].reshape(2, quarter)
     error = jnp.diff(after).std() / quarter**0.5  # of the change between the two means
     return jnp.abs(after.mean() - before.mean()) < tol + 3 * error
+
+
+@eqx.filter_jit
+def _gain_left(model: GatedMixture, batches: Batches) -> Float[Array, ""]:
+    """The most that a step along the gradient adds to the mean log-likelihood of the first few batches."""
+    count = -(-_JUDGED_VOXELS // len(batches.ct))
+    ct, features, weights = (jnp.asarray(each[:, :count]).reshape(-1, *each.shape[2:]) for each in batches)
+    now, restore = ravel_pytree(model.trainable())
+
+    def mean(parameters: Array) -> Array:
+        return jnp.average(model.with_trainable(restore(parameters)).regress(features).log_prob(ct), 0, weights)
+
+    reached, gradient = jax.value_and_grad(mean)(now)
+    lengths = 3.0 ** jnp.arange(-8, 2) / jnp.maximum(jnp.linalg.norm(gradient), 1e-30)
+    return jnp.nanmax(jax.lax.map(lambda length: mean(now + length * gradient), lengths)) - reached
 
 
 @jax.jit(static_argnums=(1, 2, 3))
