@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from jaxsct.core.loop import Info, Result, Status, iterate
 from jaxsct.inverse.arrays import select
-from jaxsct.inverse.spike_slab.move_costs import replacement_costs, toggle_costs
+from jaxsct.inverse.spike_slab.move_costs import can_join, replacement_costs, toggle_costs
 from jaxsct.inverse.spike_slab.objective import Penalty, argmin, rounding_error
 from jaxsct.inverse.spike_slab.support import Atoms, Support, settle, toggle
 
@@ -114,13 +114,13 @@ def search(
 def _moved(walk: _Walk, data: Data, index: Int[Array, ""], counts: Bool[Array, ""]) -> _Walk:
     """A move that does not count ends the descent. Making it anyway spares each step a copy of the state."""
     atoms, y, penalty = data
-    support = settle(toggle(walk.support, atoms, penalty, index), atoms, y, penalty)
-    objective, margin, chosen = (
-        support.objective(penalty),
-        rounding_error(walk.objective),
-        jnp.arange(len(atoms)) == index,
-    )
-    complete = counts & jnp.all((support.x != 0) == support.used)
+    chosen = jnp.arange(len(atoms)) == index
+    support = toggle(walk.support, atoms, penalty, index)
+    # While the queue is being added, the fit decides nothing, so it need not be exact.
+    waiting = jnp.any(walk.queued & ~chosen & can_join(support.novelty)) & ~support.used.all()
+    support = settle(support, atoms, y, penalty, counts & ~waiting)
+    objective, margin = support.objective(penalty), rounding_error(walk.objective)
+    complete = counts & ~waiting & jnp.all((support.x != 0) == support.used)
     record = walk.queued[index] | (complete & (objective < walk.record - margin))
     # One that left because it was 0 is barred from coming back, as nothing can bar its leaving.
     direction = jnp.where(walk.support.signal == 0, 1, -1)

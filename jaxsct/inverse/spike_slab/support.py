@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from jaxsct.inverse.arrays import energy, ratio, squared
-from jaxsct.inverse.operators.pointwise import Matrix
+from jaxsct.inverse.operators.base import Operator
+from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.admm_step import AdmmState
 from jaxsct.inverse.spike_slab.objective import Penalty, resolution
@@ -110,13 +111,13 @@ def toggle(support: Support, atoms: Atoms, penalty: Penalty, index: Int[Array, "
     )
 
 
-def settle(support: Support, atoms: Atoms, y: Array, penalty: Penalty) -> Support:
-    """Solve (6.3.3) on the support by ADMM, unless x already meets its conditions of optimality."""
+def settle(support: Support, atoms: Atoms, y: Array, penalty: Penalty, wanted: Bool[Array, ""]) -> Support:
+    """If `wanted`, solve (6.3.3) on the support by ADMM, unless x already meets its conditions of optimality."""
     penalty = penalty.at(support.members)
     imbalance = jnp.where(support.used, penalty.imbalance(support.x, support.correlation[support.members]), 0)
 
     def solve() -> tuple[Array, Array, Array]:
-        columns = Matrix(jnp.where(support.used[:, None], support.atoms, 0).T)
+        columns = _Columns(jnp.where(support.used[:, None], support.atoms, 0))
         # Newton's step is the solution if it turns no sign, and a poor start if it does.
         x = support.x + support.inverse @ imbalance
         x = jnp.where(jnp.all((x * support.x.conj()).real >= 0), x, support.x)
@@ -139,8 +140,23 @@ def settle(support: Support, atoms: Atoms, y: Array, penalty: Penalty) -> Suppor
     unsettled = energy(imbalance) > resolution(y) ** 2
     if penalty.nonnegative:
         unsettled |= jnp.any(support.x < 0)
-    x, residual, correlation = jax.lax.cond(unsettled, solve, lambda: support[-3:])
+    x, residual, correlation = jax.lax.cond(wanted & unsettled, solve, lambda: support[-3:])
     return support._replace(x=x, residual=residual, correlation=correlation)
+
+
+class _Columns(Operator):
+    """`Matrix(atoms.T)`, without the transpose and the columns' lengths, which take longer than the solve."""
+
+    atoms: Inexact[Array, "slots measurements"]
+
+    def __call__(self, x: Array) -> Array:
+        return x @ self.atoms
+
+    def adjoint(self, y: Array) -> Array:
+        return _correlate(self.atoms, y)
+
+    def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
+        return Diagonal(jnp.mean(form.values), exact=False)
 
 
 def _correlate(atoms: Array, vector: Array) -> Array:
