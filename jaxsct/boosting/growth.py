@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Int
 from jaxsct.boosting.binning import MAX_BINS, Rows
 from jaxsct.boosting.criteria import CRITERIA, Criterion
 from jaxsct.boosting.tree import Tree, goes_right, look_up
+from jaxsct.core.blocks import bucket
 from jaxsct.core.errors import InputError
 
 _UNITS = 2**30
@@ -102,21 +103,26 @@ def _count(
 ) -> Counts:
     """Adds the chosen rows only, a block at a time, so that the time follows their number."""
     count, (_, bins, tallies, features) = len(slot), counts.shape
-    block = max(min(count, _BLOCK_CELLS // features), 1)
+    block = min(bucket(count), bucket(max(_BLOCK_CELLS // (2 * features), 1)))
     place = jnp.cumsum(chosen, dtype=jnp.int32)
     places = jnp.where(chosen, place - 1, count + block)
     order = (
         jnp.zeros(count + block, jnp.int32).at[places].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
     )
 
+    # Looked up here, or XLA would do it again for each feature.
+    slot, labels, weights = (look_up(column, order) for column in (slot, rows.labels, rows.weights))
+    weights, firsts = jnp.where(jnp.arange(len(order)) < place[-1], weights, 0), slot * bins * tallies
+    amounts = [(firsts + labels, weights), (firsts + classes, jnp.sign(weights))][: 1 + tallies - classes]
+
     def add_block(index: Int[Array, ""], cells: Int[Array, " cells"]) -> Int[Array, " cells"]:
-        row = jax.lax.dynamic_slice_in_dim(order, index * block, block)
-        row_bins, labels, weights, row_slot = (look_up(column, row) for column in (*rows, slot))
-        weights = jnp.where(index * block + jnp.arange(block) < place[-1], weights, 0)
-        for tally, amount in [(labels, weights), (classes, jnp.sign(weights))][: 1 + tallies - classes]:
-            first = (row_slot * bins * tallies + tally) * features
-            cell = first[:, None] + row_bins.astype(jnp.int32) * (tallies * features) + jnp.arange(features)
-            cells = cells.at[cell].add(amount[:, None], mode="promise_in_bounds", wrap_negative_indices=False)
+        take = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=index * block, slice_size=block)
+        row_bins = look_up(rows.bins, take(order)).astype(jnp.int32)
+        for first, amount in amounts:
+            cell = (take(first)[:, None] + row_bins * tallies) * features + jnp.arange(features)
+            cells = cells.at[cell].add(
+                take(amount)[:, None], mode="promise_in_bounds", wrap_negative_indices=False
+            )
         return cells
 
     return jax.lax.fori_loop(0, -(-place[-1] // block), add_block, counts.ravel()).reshape(counts.shape)

@@ -52,7 +52,8 @@ def real_array(values: Any) -> Float[Array, "..."]:
     array = floats(values)
     if array.dtype.kind == "c":
         raise InputError("the values must be real, not complex")
-    return inexact(array.astype(float))
+    kind = jax.dtypes.canonicalize_dtype(float)
+    return inexact(array.astype(kind, copy=False))
 
 
 def check_range(name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "()") -> None:

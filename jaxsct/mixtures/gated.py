@@ -146,7 +146,9 @@ def _gain_left(model: GatedMixture, batches: Batches) -> Float[Array, ""]:
     now, restore = ravel_pytree(model.trainable())
 
     def mean(parameters: Array) -> Array:
-        return jnp.average(model.with_trainable(restore(parameters)).regress(features).log_prob(ct), 0, weights)
+        return jnp.average(
+            model.with_trainable(restore(parameters)).regress(features).log_prob(ct), 0, weights
+        )
 
     reached, gradient = jax.value_and_grad(mean)(now)
     lengths = 3.0 ** jnp.arange(-8, 2) / jnp.maximum(jnp.linalg.norm(gradient), 1e-30)

@@ -33,7 +33,6 @@ from jaxsct.io.limits import reading
 from jaxsct.io.predictions import Estimate, read_estimate, read_notes
 from jaxsct.sct.patient import AIR_HU, BONE_HU
 from jaxsct.sct.physics.bilinear import Bilinear
-from jaxsct.sct.physics.density import on_curve
 from jaxsct.sct.synthetic import UNSURE_SD_HU
 from jaxsct.volumes.grids import resample
 
@@ -197,7 +196,7 @@ def export_density(
     highest, densest = table[-1]
     if beyond := np.count_nonzero(ct.data > highest):
         warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
-    relative = np.stack([on_curve(plane, table.astype(np.float32)) for plane in ct.data.T]).T
+    relative = np.stack([np.interp(plane, *table.T).astype(np.float32) for plane in ct.data.T]).T
     density = _derived(ct, "density", relative)
     _write(Path(out), density, overwrite)
     return density

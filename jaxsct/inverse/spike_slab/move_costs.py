@@ -50,7 +50,8 @@ def replacement_costs(support: Support, atoms: Atoms, penalty: Penalty) -> Float
 
     def add_some(part: Array, found: Array) -> Array:
         inverse, x, own = (
-            jax.lax.dynamic_slice_in_dim(each, part * width, width) for each in (support.inverse, support.x, scale)
+            jax.lax.dynamic_slice_in_dim(each, part * width, width)
+            for each in (support.inverse, support.x, scale)
         )
         # Row j: each column's part along the one direction that only member j spans.
         freed = matmul((inverse.conj() * own[:, None]) @ support.atoms, atoms.conj().T)

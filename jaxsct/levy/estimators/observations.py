@@ -75,10 +75,12 @@ def is_levy(process: Process) -> bool:
 def _known(values: Float[Array, " n"], observed: ArrayLike | None) -> Bool[np.ndarray, " n"]:
     if not is_concrete(observed):
         raise InputError("observed sets the size of the work, so it must be a NumPy array, not a traced one")
-    known = np.ones(values.shape, bool) if observed is None else np.asarray(observed)
-    if known.shape != values.shape or not (known == known.astype(bool)).all():
-        raise InputError(f"observed needs one flag, true or false, for each of the {len(values)} samples")
-    known = known.astype(bool) & (~np.isnan(np.asarray(values)) if is_concrete(values) else True)
+    known = ~np.isnan(np.asarray(values)) if is_concrete(values) else np.ones(values.shape, bool)
+    if observed is not None:
+        flags = np.asarray(observed)
+        if flags.shape != values.shape or not (flags == flags.astype(bool)).all():
+            raise InputError(f"observed needs one flag, true or false, for each of the {len(values)} samples")
+        known &= flags.astype(bool)
     if not known.any():
         raise InputError("every sample is missing")
     return known

@@ -162,7 +162,7 @@ def accumulate(values: Inexact[Array, "n *rest"], growth: complex = 0.0, reverse
         total = total + (growth * total + value if growth else value)
         return total, total
 
-    return jax.lax.scan(step, jnp.zeros_like(values[0]), values, reverse=reverse)[1]
+    return jax.lax.scan(step, jnp.zeros_like(values[0]), values, reverse=reverse, unroll=8)[1]
 
 
 def integrate(values: Grid, step: float, origin: int, axis: int = 0) -> Grid:
