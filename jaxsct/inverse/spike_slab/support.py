@@ -112,7 +112,7 @@ def toggle(support: Support, atoms: Atoms, penalty: Penalty, index: Int[Array, "
 
 
 def settle(support: Support, atoms: Atoms, y: Array, penalty: Penalty, wanted: Bool[Array, ""]) -> Support:
-    """If `wanted`, solve (6.3.3) on the support by ADMM, unless x already meets its conditions of optimality."""
+    """If `wanted`, solve (6.3.3) on the support by ADMM, unless x is already optimal there."""
     penalty = penalty.at(support.members)
     imbalance = jnp.where(support.used, penalty.imbalance(support.x, support.correlation[support.members]), 0)
 
