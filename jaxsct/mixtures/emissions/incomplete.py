@@ -5,6 +5,7 @@ gives the density of what was seen, and the mean and covariance of what was not,
 A skew-normal is a Gaussian with one more channel, t, of which it is only known that it is positive.
 """
 
+import functools
 import math
 from typing import NamedTuple, Self
 
@@ -20,6 +21,8 @@ from jaxsct.mixtures.emissions.truncated import LOG_ROOT_TAU, truncated_normal
 from jaxsct.mixtures.predictive import ClassDistributions, Normal, SkewedNormal
 
 Values = Float[Array, "channels voxels"]
+_UNROLLED_CHANNELS = 16
+"""The updates of so many channels fuse, which is several times as fast as a loop."""
 
 
 class _Given(NamedTuple):
@@ -59,7 +62,7 @@ class Incomplete(Emission, Density):
         return type(self)(self.origin[1:], self.means[:, 1:], self.covariances[:, 1:, 1:], ((), ()))
 
     def _given(self, values: Values) -> _Given:
-        def observe(channel: Array, before: _Given) -> _Given:
+        def observe(channel: Array | int, before: _Given) -> _Given:
             seen, column = ~jnp.isnan(values[channel]), before.covariances[channel]
             surprise = jnp.where(seen, values[channel], 0) - self.origin[channel] - before.means[channel]
             variance = jnp.where(seen, column[channel], 1)
@@ -72,7 +75,9 @@ class Incomplete(Emission, Density):
 
         zeros = jnp.zeros((len(self.means), values.shape[1]), values.dtype)
         prior = _Given(zeros, self.means.T[..., None] + zeros, self.covariances.T[..., None] + zeros)
-        return jax.lax.fori_loop(0, len(values), observe, prior)
+        if len(values) > _UNROLLED_CHANNELS:
+            return jax.lax.fori_loop(0, len(values), observe, prior)
+        return functools.reduce(lambda before, channel: observe(channel, before), range(len(values)), prior)
 
     def log_likelihoods(self, values: Values) -> Float[Array, "classes voxels"]:
         given = self._given(values)
