@@ -12,9 +12,17 @@ import jax
 import numpy as np
 from sklearn.linear_model import OrthogonalMatchingPursuitCV, lars_path, orthogonal_mp
 
-from benchmarks.sparse_problems import Batch, batch, enumerated_optimum, objective, small_problem
+from benchmarks.sparse_problems import (
+    Batch,
+    batch,
+    enumerated_inclusion,
+    enumerated_optimum,
+    objective,
+    small_problem,
+    uncertain_problem,
+)
 from benchmarks.timing import measure, measure_command, options, print_table
-from jaxsct.inverse import aadmm, icr, thesis_gamma
+from jaxsct.inverse import aadmm, icr, inclusion_probabilities, thesis_gamma
 
 Rows = Iterator[list[object]]
 
@@ -155,6 +163,23 @@ def sparsities() -> Rows:
         yield [nonzeros, 64, *race(batch(4, 64, nonzeros=nonzeros), 32, 2)]
 
 
+def inclusion() -> Rows:
+    for setting in (
+        (8, 0.0, 0.03),
+        (8, 0.9, 0.03),
+        (8, 0.99, 0.03),
+        (8, 0.9, 0.3),
+        (8, 0.5, 0.003),
+        (24, 0.99, 0.03),
+    ):
+        errors = []
+        for seed in range(100, 104):
+            matrix, _, y, model = uncertain_problem(seed, *setting)
+            found = inclusion_probabilities(matrix, y, aadmm(matrix, y, **model), key=jax.random.key(0))
+            errors.append(np.abs(found - enumerated_inclusion(matrix, y, **model)).max())
+        yield [*setting, float(max(errors))]
+
+
 def untold() -> Rows:
     for rows, columns, nonzeros, signals in ((128, 512, 30, 64), (300, 1000, 60, 32)):
         problem = batch(7, signals, rows, columns, nonzeros)
@@ -190,6 +215,7 @@ def command() -> Rows:
 RACE = ["signals", "AADMM ms", "OMP ms", "ICR ms", "AADMM MSE", "OMP MSE", "ICR MSE", "objective ≤ ICR's"]
 SECTIONS = {
     enumeration: ("Share of 200 optima found, 8 × 12", ["correlation", *SEARCHES]),
+    inclusion: ("Inclusion probabilities of 12 columns", ["rows", "correlation", "σ", "largest error"]),
     exact: (
         "Optima found and mean gap to el0ps, 50 × 100",
         ["correlation", "non-zeros", "proved", "nodes", "AADMM", "60 restarts", "paper's rule", "ICR"],

@@ -83,17 +83,20 @@ def hmrf(
     floor: Floor = None,
     skew: bool = False,
     strongest: float = STRONGEST_FIELD,
+    sweeps: int = 5,
     covariance_type: CovarianceType = "full",
 ) -> Mixture:
     """A hidden Markov random field on the data's lattice, started from a fitted Gaussian mixture.
 
-    A fit keeps each dependence, times the size of the neighbourhood, below `strongest`.
+    A fit keeps each dependence, times the size of the neighbourhood, below `strongest`. Each of its steps
+    takes so many `sweeps` of the Gibbs sampler.
     """
+    check_count("sweeps", sweeps)
     if not is_volume(data):
         raise InputError("a random field needs to know each voxel's neighbours: use Voxels.from_volume")
     model = _start(data, classes, key, floor, covariance_type, skew=skew, settle=True)
     field = eqx.filter_jit(Potts.from_weights)(model.prior.weights)
-    return Mixture(model.emission, dataclasses.replace(field, strongest=float(strongest)))
+    return Mixture(model.emission, dataclasses.replace(field, strongest=float(strongest), sweeps=sweeps))
 
 
 def fit_best(

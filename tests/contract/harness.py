@@ -6,9 +6,11 @@ import importlib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import equinox as eqx
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 
@@ -84,6 +86,25 @@ def check_row(row, whole):
             trial.mapped("float32")
 
 
+def lower_for_accelerators(row):
+    """As it is traced where there is one. A call back to the host cannot be exported, so it fails here."""
+    arguments = _cast(row.arguments(np.random.default_rng(0), row.size), "float32")
+    jax.clear_caches()
+    try:
+        with mock.patch("jax.default_backend", lambda: "gpu"):
+            traced = jax.jit(lambda given: jax.tree.leaves(row.call(*given)))
+            return [jax.export.export(traced, platforms=[each])(arguments) for each in ("cuda", "tpu")]
+    finally:
+        jax.clear_caches()
+
+
+def _on_the_device(function, *arguments):
+    """Neither tracing it nor running it may move an array without saying so."""
+    arguments = jax.device_put(arguments)
+    with jax.transfer_guard("disallow"):
+        return jax.block_until_ready(function(*arguments))
+
+
 class _Trial:
     def __init__(self, row):
         self.row = row
@@ -104,7 +125,8 @@ class _Trial:
 
     def mapped(self, precision):
         with jax.enable_x64(precision == "float64"):
-            self.same_as_a_loop(jax.jit(jax.vmap(self.call))(self.stacked(precision)), precision)
+            values = _on_the_device(jax.jit(jax.vmap(self.call)), self.stacked(precision))
+        self.same_as_a_loop(values, precision)
 
     def forward(self, precision):
         def push(arguments, direction):
@@ -134,7 +156,9 @@ class _Trial:
 
         with jax.enable_x64(precision == "float64"):
             gradient = jax.jit(jax.vmap(jax.grad(total, has_aux=True)))
-            gradients, values = jax.device_get(gradient(*eqx.partition(self.stacked(precision), _is_float)))
+            gradients, values = jax.device_get(
+                _on_the_device(gradient, *eqx.partition(self.stacked(precision), _is_float))
+            )
         self.same_as_a_loop(values, precision)
         for place, (direction, expected) in self.slopes(1).items():
             pairs = zip(jax.tree.leaves(gradients), jax.tree.leaves(direction), strict=True)

@@ -7,7 +7,6 @@ from tests.contract.harness import Table, tight
 
 ROWS = Table()
 EXEMPT = {
-    "they are `fista` with other step sizes": "inverse.ista inverse.fwista",
     "bases and results, which the rows of their subclasses and solvers cover": (
         "inverse.Operator inverse.Potential inverse.Pointwise inverse.AdmmResult inverse.AdmmState "
         "inverse.Recovery inverse.PosteriorImage inverse.Problem"
@@ -95,6 +94,12 @@ def proximal_gradient(matrix, y, weight):
     return inv.fista(inv.Matrix(matrix), y, inv.Term(inv.Gradient(), inv.Laplace(weight)), **tight(y)).value
 
 
+@ROWS.row(regression, *names("ista fwista"), **SOLVER, costly=True)
+def other_step_sizes(matrix, y, weight):
+    term = inv.Term(inv.Wavelet("haar", 1), inv.Laplace(weight))
+    return [solve(inv.Matrix(matrix), y, term, **tight(y)).value for solve in (inv.ista, inv.fwista)]
+
+
 @ROWS.row(regression, *names("irls irwl1 wiener"), **SOLVER, costly=True)
 def reweighting(matrix, y, weight):
     term = inv.Term(inv.Identity(), inv.Laplace(weight / 10))
@@ -117,6 +122,7 @@ def spike_and_slab(matrix, y, weight):
     costly=True,
 )
 def sampling(matrix, y, weight, key):
+    """A chain's draws have no derivative. That of `icr` is the one of `aadmm`."""
     fit = inv.icr(matrix, y, sigma=0.2, lam=weight / 20, kappa=0.4)
     term = inv.Term(inv.Identity(), inv.Laplace(weight))
     image = inv.sample_posterior(inv.Identity(), y, term, 0.2, start=y, key=key, samples=10)
@@ -125,4 +131,5 @@ def sampling(matrix, y, weight, key):
 
 @ROWS.row(lambda rng, _: (waves(rng, 2, 1) * waves(rng, 1, 8),), *names("espirit"), differentiable=False)
 def coil_maps(calibration):
+    """A threshold chooses the kernels, and an eigenvector's phase is arbitrary."""
     return inv.espirit(calibration, (8,), kernel_size=2)

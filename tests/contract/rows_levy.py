@@ -88,6 +88,7 @@ def distributions(weights, numbers):
     costly=True,
 )
 def draws(numbers, key):
+    """The number of impulses jumps with the rate."""
     images = levy.mondrian_process(numbers[0]), levy.self_similar_field(0.7, noise=levy.Gaussian(numbers[1]))
     return levy.compound_poisson_process(numbers[0]).sample(key, 16), [
         each.sample(key, (4, 4)) for each in images
@@ -101,7 +102,7 @@ def smoothers(y, numbers):
     return levy.lmmse(noise, y, numbers[1], observed=observed), estimate.mean, estimate.log_likelihood
 
 
-@ROWS.row(signal, *names("map_estimate NoisePotential"), differentiable=False, slack=10, costly=True)
+@ROWS.row(signal, *names("map_estimate NoisePotential"), step=1e-4, slack=10, costly=True)
 def most_probable(y, numbers):
     return levy.map_estimate(levy.Laplace(numbers[0]), y, numbers[1], **tight(y)).value
 

@@ -54,6 +54,7 @@ def forward_backward(initial, transition, log_likelihoods):
     random=True,
 )
 def paths(initial, transition, log_likelihoods, key):
+    """Labels have no derivative."""
     given = shares(initial), shares(transition * np.tri(3, dtype=bool).T), log_likelihoods
     return jaxsct.viterbi(*given), jaxsct.sample_path(*given, key=key)
 
@@ -125,7 +126,7 @@ def mean_field(values, means, scales, weights):
     random=True,
 )
 def hmrf_over_keys(values, key):
-    """The four constructors are one function, of which this one uses the most."""
+    """The four constructors are one function, of which this one uses the most. Its step draws labels."""
     data = Voxels.from_volume(values[:, :, :4])
     model, objective = jaxsct.em_step(jaxsct.hmrf(data, 2, key=key), data, key=key)
     return model, objective, model.posterior(data, key=key)
@@ -139,6 +140,8 @@ def hmrf_over_keys(values, key):
     slack=3,
 )
 def best_fit_and_its_errors(values, means, scales, weights, key):
+    """The next row, which is costly, has the derivatives."""
+
     def start(data, classes, key):
         return Mixture(
             gaussian(means + jax.random.normal(key, (2, 2)) / 9, scales, kind="diag"),
@@ -147,6 +150,20 @@ def best_fit_and_its_errors(values, means, scales, weights, key):
 
     best = jaxsct.fit_best(start, values, 2, key=key, restarts=2, max_steps=30, tol=0).value
     return best, jaxsct.standard_errors(best, values)
+
+
+@ROWS.row(
+    lambda rng, size: (mixture(rng, 50)[0], key(rng)),
+    *("gmm", "fit_best", "standard_errors"),
+    random=True,
+    slack=3,
+    costly=True,
+)
+def from_the_data_alone(values, key):
+    """The start counts as a constant, which is right once the fit has converged."""
+    best = jaxsct.fit_best(jaxsct.gmm, values, 2, key=key, restarts=2, max_steps=60, tol=0).value
+    means, errors = best.emission.means, jaxsct.standard_errors(best, values).emission.means
+    return means[means[:, 0].argsort()], errors[means[:, 0].argsort()]
 
 
 def gated_model(means, scales, key):
@@ -168,6 +185,7 @@ def gated(values, means, scales, weights):
     random=True,
 )
 def fit_gated(values, means, scales, key, optimiser=optax.sgd(0.1)):  # noqa: B008
+    """Training ends at no fixed point, so `grad` refuses it."""
     return jaxsct.fit_gated(gated_model(means, scales, key), values, optimiser, key=key, steps=5, batch=16)
 
 
@@ -191,6 +209,7 @@ def resamplers():
     random=True,
 )
 def boosting_round(bins, key):
+    """Its inputs are whole numbers."""
     under, over = jax.tree.map(jnp.asarray, resamplers())
     bins, labels = jnp.asarray(bins), jnp.asarray(LABELS)
     step = eqx.filter_jit(boosting.BoostingRound(key, under, bins=8))

@@ -2,7 +2,8 @@
 
 `jit` gives what a plain call gives, `vmap` what a loop gives, and `grad` and `jvp` what finite differences
 give, in float32 and float64. The rows are in the `rows_*.py` beside this file. By default the checks are
-combined into two programs a row; `pytest tests/contract --whole-contract` makes each one separately.
+combined into two programs a row; `pytest tests/contract --whole-contract` makes each one separately, and
+lowers every row for CUDA and TPU. A row that is not `differentiable` says why.
 """
 
 import inspect
@@ -24,6 +25,7 @@ ROWS = [(name, row) for name in harness.TABLES for row in harness.table(name).RO
 ON_FILES = ("io", "report", "workflows")
 LONG = ("long_sums", "gmm-33000", "paths-8200")
 """Rows so long that the code generator matters. Only `--whole-contract` compiles the others as users do."""
+HOT_LOOPS = ("gmm-33000", "forward_backward-601", "splitting")
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +44,14 @@ def test_row(table, row, as_a_user, request):
         as_a_user(harness.check, table, row, whole)
     else:
         harness.check(table, row, whole)
+
+
+@pytest.mark.parametrize(("table", "row"), ROWS, ids=[f"{table[5:]}-{row}" for table, row in ROWS])
+def test_lowering_for_cuda_and_tpu(table, row, request):
+    if row not in HOT_LOOPS and not request.config.getoption("--whole-contract"):
+        pytest.skip("pass --whole-contract")
+    exported = harness.lower_for_accelerators(harness.table(table).ROWS[row])
+    assert [each.platforms for each in exported] == [("cuda",), ("tpu",)]
 
 
 def takes_arrays(value):

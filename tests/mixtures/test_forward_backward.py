@@ -86,6 +86,8 @@ def test_long_chains_agree_with_hmmlearn(kind, float64):
     posterior = forward_backward(*parameters, log_likelihoods)
     assert posterior.log_likelihood == pytest.approx(expected, abs=1e-6)
     np.testing.assert_allclose(posterior.marginals, marginals, atol=1e-7)
+    so_far = Peer(*parameters).predict_proba(log_likelihoods[:7001])[-1]
+    np.testing.assert_allclose(posterior.filtered[7000], so_far, atol=1e-7)
     np.testing.assert_array_equal(
         viterbi(*parameters, log_likelihoods), Peer(*parameters).predict(log_likelihoods)
     )

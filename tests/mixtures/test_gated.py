@@ -28,6 +28,7 @@ def test_any_module_is_a_gate_and_known_parameters_are_recovered(key):
     model = result.value
     assert result.converged
     assert not jaxsct.fit_gated(start, data, optax.adam(1e-3), key=key, steps=100).converged
+    assert not jaxsct.fit_gated(start, data, optax.adam(1e-7), key=key, steps=800).converged  # it has stalled
     np.testing.assert_allclose(model.emission.intercepts, [-5, 5], atol=0.06)
     np.testing.assert_allclose(model.emission.slopes, [[0, 1], [0, -2]], atol=0.06)
     np.testing.assert_allclose(model.emission.sds, [0.5, 1], atol=0.04)

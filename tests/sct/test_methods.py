@@ -111,10 +111,16 @@ def test_the_gradient_of_apply_is_that_of_finite_differences():
     model, small = fitted("gated"), np.s_[:, :, 14:18]
     batch = model.inputs([dataclasses.replace(NEW, mr=NEW.mr[small], mask=NEW.mask[small], ct=None)])
     patient = jax.tree.map(lambda leaf: leaf[0], batch)
-    total = jax.jit(jax.value_and_grad(lambda mr: model.apply(dataclasses.replace(patient, mr=mr)).sd.mean()))
+
+    def mean_sd(mr):
+        return model.apply(dataclasses.replace(patient, mr=mr)).sd.mean()
+
+    total = jax.jit(jax.value_and_grad(mean_sd))
     direction = patient.mr * np.arange(4, dtype=np.float32)
     above, below = (total(patient.mr + step * direction)[0] for step in (1e-3, -1e-3))
     assert np.vdot(total(patient.mr)[1], direction) == pytest.approx(float(above - below) / 2e-3, rel=0.03)
+    _, slope = jax.jit(lambda mr: jax.jvp(mean_sd, (mr,), (direction,)))(patient.mr)
+    assert slope == pytest.approx(float(above - below) / 2e-3, rel=0.03)
 
 
 def test_slices_are_predicted_alike_in_any_company():

@@ -1,15 +1,12 @@
 """The intercept, scaled columns and inclusion probabilities, on real data and against enumeration."""
 
-import itertools
-
 import jax
 import numpy as np
 import pytest
-from scipy import special
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Lasso, LinearRegression
 
-from benchmarks.sparse_problems import gaussian_matrix
+from benchmarks.sparse_problems import enumerated_inclusion, uncertain_problem
 from jaxsct import InputError
 from jaxsct.inverse import Identity, aadmm, inclusion_probabilities
 
@@ -49,28 +46,10 @@ def test_without_gamma_it_is_the_lasso_on_standardised_columns():
     assert fit.intercept == pytest.approx(peer.intercept_, rel=1e-3)
 
 
-def enumerated(matrix, y, sigma, lam, kappa):
-    """Over all supports. The evidence of each is the slab's mean under the Gaussian of its least squares."""
-    supports = np.array(list(itertools.product([False, True], repeat=matrix.shape[1])))
-    scale, normal, logs = 2 * sigma**2 / lam, np.random.default_rng(0).normal(size=(12, 2000)), []
-    for support in supports:
-        columns, triangle = np.linalg.qr(matrix[:, support] / sigma)
-        explained = columns.T @ y / sigma
-        values = np.linalg.inv(triangle) @ (explained[:, None] + normal[: support.sum()])
-        each = np.log(kappa / (1 - kappa) * np.sqrt(2 * np.pi) / (2 * scale * np.abs(triangle.diagonal())))
-        logs.append(
-            explained @ explained / 2 + each.sum() + np.log(np.exp(-np.abs(values).sum(0) / scale).mean())
-        )
-    return special.softmax(logs) @ supports
-
-
-@pytest.mark.parametrize(("correlation", "sigma"), [(0.0, 0.3), (0.95, 0.05)])
-def test_inclusion_probabilities_are_those_of_enumeration(correlation, sigma):
-    random = np.random.default_rng(1)
-    matrix = gaussian_matrix(random, 24, 12, correlation) * random.uniform(0.5, 2, 12)
-    y = matrix @ (random.laplace(size=12) * (random.permutation(12) < 4)) + sigma * random.normal(size=24)
-    model = {"sigma": sigma, "lam": 2 * sigma**2, "kappa": 0.3}
-    expected = enumerated(matrix, y, **model)
+@pytest.mark.parametrize(("rows", "correlation", "sigma"), [(24, 0.0, 0.3), (8, 0.9, 0.03)])
+def test_inclusion_probabilities_are_those_of_enumeration(rows, correlation, sigma):
+    matrix, _, y, model = uncertain_problem(1, rows, correlation, sigma)
+    expected = enumerated_inclusion(matrix, y, **model)
     assert np.sum((expected > 0.1) & (expected < 0.9)) >= 3
     found = inclusion_probabilities(matrix, y, aadmm(matrix, y, restarts=0, **model), key=KEY, steps=30_000)
     np.testing.assert_allclose(found, expected, atol=0.04)
