@@ -127,7 +127,7 @@ class _Step(eqx.Module):
         undone = state._replace(step_size=state.step_size * jnp.minimum(1 / bend, _EASY_BEND))
         state = select(bend > 1, undone, taken)
         doubt = unsettled_share(prior, misfit, norm(imbalance) + rounding, norm(new.gradient), inexact)
-        return state, Info(state.objective, jnp.where(bend > 1, jnp.inf, jnp.maximum(change, doubt**2 / 10)))
+        return state, Info(state.objective, jnp.where(bend > 1, jnp.inf, jnp.maximum(change, doubt / 300)))
 
 
 def _steady_step(points: tuple[Array, Array, Any], given: tuple[_Problem, Array]) -> tuple[Array, Array, Any]:

@@ -68,7 +68,7 @@ class Problem(NamedTuple):
         A search can stall short of that once its support spans all the measurements.
         """
         imbalance = jnp.abs(self.penalty.imbalance(x, self.operator.adjoint(self.residual(x))))
-        return ~jnp.any((self.penalty.gamma == 0) & (imbalance > self.penalty.lam / 60 + 10 * resolution(x)))
+        return ~jnp.any((self.penalty.gamma == 0) & (imbalance > self.penalty.lam / 600 + 2 * resolution(x)))
 
     def differentiable(self, x: Array) -> Array:
         """x, which is optimal on its support, with the derivatives that it has while that support holds."""
