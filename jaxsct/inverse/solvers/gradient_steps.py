@@ -126,8 +126,13 @@ class _Step(eqx.Module):
         taken = _State(new, state.now, slope, jnp.where(opposed, 1, speed), misfit + prior, size)
         undone = state._replace(step_size=state.step_size * jnp.minimum(1 / bend, _EASY_BEND))
         state = select(bend > 1, undone, taken)
-        doubt = unsettled_share(prior, misfit, norm(imbalance) + rounding, norm(new.gradient), inexact)
-        return state, Info(state.objective, jnp.where(bend > 1, jnp.inf, jnp.maximum(change, doubt / 300)))
+        # What rounding may hide must be small, and what can be seen far smaller.
+        hidden, seen = (
+            unsettled_share(prior, misfit, norm(imbalance) + each, norm(new.gradient), inexact)
+            for each in (rounding, 0)
+        )
+        residual = jnp.max(jnp.array([change, hidden**2 / 10, seen / 300]))
+        return state, Info(state.objective, jnp.where(bend > 1, jnp.inf, residual))
 
 
 def _steady_step(points: tuple[Array, Array, Any], given: tuple[_Problem, Array]) -> tuple[Array, Array, Any]:
