@@ -43,18 +43,24 @@ Observed = Float[np.ndarray | Array, "voxels 7"]
 probability of bone, that CT, and the predicted mean and SD."""
 
 
-def observe(fitted: "Method", sample: Sample, patients: int) -> np.ndarray:
-    """What is `Observed` of one of so many calibration patients."""
+def observe(fitted: "Method", sample: Sample, patients: int) -> list[np.ndarray]:
+    """What is `Observed` of one of so many calibration patients, and then the fields of their `Coherence`."""
     stride = -(-len(sample.ct) // min(_VOXELS_A_PATIENT, -(-_VOXELS // patients)))
-    return _observe(fitted, sample, np.s_[::stride])[1]
+    spread = _observe(fitted, sample, np.s_[::stride])
+    return [spread[1], *_coherence(fitted, sample, patients, spread)]
 
 
-def observe_neighbours(fitted: "Method", sample: Sample, patients: int) -> Coherence:
-    """Of the errors in the middle of one of so many calibration patients."""
+def _coherence(
+    fitted: "Method", sample: Sample, patients: int, seen: tuple[np.ndarray, np.ndarray]
+) -> Coherence:
+    """Of the errors in the middle of the patient, or of all that was `seen`, if that is every voxel."""
     if sample.grid is None:
         return Coherence.none()
     middle, half = len(sample.ct) // 2, _VOXELS // patients
-    sites, observed = _observe(fitted, sample, np.s_[max(middle - half, 0) : middle + half])
+    is_whole = len(seen[0]) == len(sample.ct)
+    sites, observed = (
+        seen if is_whole else _observe(fitted, sample, np.s_[max(middle - half, 0) : middle + half])
+    )
     below, above, _, *hu = observed.T[1:]
     scores = ndtri(np.where(below < 1, below, 1 - above).clip(_RAREST, 1 - _RAREST))
     volumes = np.full((4, int(sample.grid[0].prod())), np.nan, np.float32)

@@ -162,17 +162,13 @@ class TrainingSet:
         correlation of their errors.
         """
         given = dataclasses.replace(self, patients=[each._replace(aligned=None) for each in self.patients])
-        found = [
-            each
-            for (each,) in given.collect(lambda _, sample: [calibration.observe(fitted, sample, len(self))])
-        ]
+        found, *coherence = zip(
+            *given.collect(lambda _, sample: calibration.observe(fitted, sample, len(self))), strict=True
+        )
         if scored:
             self.checkpoint["assessed"] = np.array([calibration.assess(observed) for observed in found])
-        coherence = given.concatenate(
-            lambda _, sample: calibration.observe_neighbours(fitted, sample, len(self))
-        )
         for field, rows in zip(Coherence._fields, coherence, strict=True):
-            self.checkpoint[f"{field} {scored}"] = rows
+            self.checkpoint[f"{field} {scored}"] = np.concatenate(rows)
         return calibration.choose_tails(np.concatenate(found), len(self))
 
     def correlation(self) -> Correlation:
