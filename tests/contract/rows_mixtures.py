@@ -194,7 +194,7 @@ LABELS = np.arange(60) % 4 // 3
 
 @functools.cache
 def resamplers():
-    with jax.ensure_compile_time_eval():
+    with jax.ensure_compile_time_eval(), jax.transfer_guard("allow"):
         rows = boosting.Rows(np.arange(60, dtype=np.uint8)[:, None], LABELS, np.ones(60))
         return jax.device_get((boosting.Undersampler(rows), boosting.Oversampler(rows, 2)))
 
