@@ -10,7 +10,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Settings
 from jaxsct.volumes.grids import Volume, reorient, thinned
-from jaxsct.volumes.outline import depth_below_outline
+from jaxsct.volumes.outline import at_least_deep, depth_below_outline, inside_outline
 
 _BRIGHTEST = 4.0
 
@@ -28,20 +28,13 @@ class Scan:
 
     @classmethod
     def of(cls, patient: Patient, percentile: float = Settings.bright_percentile) -> "Scan":
-        upright = reorient(Volume(np.asarray(patient.mr), np.asarray(patient.affine)), np.eye(4))
-        mr = np.array(np.moveaxis(upright.data, -1, 0), np.float32, order="C")
-        if not np.isfinite(mr).all():
-            raise InputError(f"patient {patient.name}: the MR holds NaN or infinity")
-        for channel in mr:
-            # Magnitudes start at 0; an image that was standardised has its background below that.
-            channel -= min(np.percentile(thinned(channel), 1), 0)
-            _scale(channel, thinned(channel)[thinned(channel) > 0], 99)
-        depth = depth_below_outline(mr.mean(0), _spacing(upright.affine))
+        mr, affine = _upright(patient)
+        depth = depth_below_outline(mr.mean(0), _spacing(affine))
         if depth.max() <= 0:
             raise InputError(f"patient {patient.name}: the MR is blank")
         for channel in mr:
             _scale(channel, thinned(channel)[thinned(depth) > 0], percentile)
-        return cls(mr, depth, upright.affine, np.asarray(patient.affine))
+        return cls(mr, depth, affine, np.asarray(patient.affine))
 
     @property
     def spacing(self) -> Float[np.ndarray, "3"]:
@@ -57,6 +50,26 @@ class Scan:
 
     def to_file(self, volume: Shaped[np.ndarray, "x y z *rest"]) -> Shaped[np.ndarray, "i j k *rest"]:
         return reorient(Volume(volume, self.affine), self.file_affine).data
+
+
+def below_skin(patient: Patient, mm: float) -> Bool[np.ndarray, "i j k"]:
+    """The voxels of the patient's grid whose `Scan.depth` is at least so much, in half the time."""
+    mr, affine = _upright(patient)
+    deep = at_least_deep(inside_outline(mr.mean(0), _spacing(affine)), mm, _spacing(affine))
+    return reorient(Volume(deep, affine), np.asarray(patient.affine)).data
+
+
+def _upright(patient: Patient) -> tuple[Float[np.ndarray, "channels x y z"], Float[np.ndarray, "4 4"]]:
+    """The MR on a first, rough scale, and its affine."""
+    upright = reorient(Volume(np.asarray(patient.mr), np.asarray(patient.affine)), np.eye(4))
+    mr = np.array(np.moveaxis(upright.data, -1, 0), np.float32, order="C")
+    if not np.isfinite(mr).all():
+        raise InputError(f"patient {patient.name}: the MR holds NaN or infinity")
+    for channel in mr:
+        # Magnitudes start at 0; an image that was standardised has its background below that.
+        channel -= min(np.percentile(thinned(channel), 1), 0)
+        _scale(channel, thinned(channel)[thinned(channel) > 0], 99)
+    return mr, upright.affine
 
 
 def _spacing(affine: Float[np.ndarray, "4 4"]) -> Float[np.ndarray, "3"]:

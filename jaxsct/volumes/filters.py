@@ -66,4 +66,10 @@ def within(mask: Mask, radius_mm: float, spacing: Spacing) -> Mask:
 
 def surface(mask: Mask) -> Mask:
     """The mask's voxels that touch one outside it, if only at a corner. The volume's edges are no surface."""
-    return mask & ~np.asarray(ndimage.minimum_filter(mask, 3, mode="nearest"), bool)
+    inner = mask
+    for axis in range(mask.ndim):
+        before = np.moveaxis(inner, axis, 0)
+        after = np.moveaxis(inner := inner.copy("K"), axis, 0)
+        after[1:] &= before[:-1]
+        after[:-1] &= before[1:]
+    return mask & ~inner

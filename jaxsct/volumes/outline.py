@@ -16,8 +16,18 @@ _SMALLEST_PART = 0.02
 
 def depth_below_outline(brightness: Image, spacing: Spacing) -> Image:
     """In mm, positive in the body. The volume's edges cut through the body and are no outline."""
+    return signed_distance(inside_outline(brightness, spacing), spacing)
+
+
+def inside_outline(brightness: Image, spacing: Spacing) -> Mask:
     tissue = _large_parts(_bright(smooth(brightness, 1.0, spacing)))
-    return signed_distance(fill_slices(tissue | _closed(tissue, spacing)), spacing)
+    return fill_slices(tissue | _closed(tissue, spacing))
+
+
+def at_least_deep(inside: Mask, mm: float, spacing: Spacing) -> Mask:
+    """`signed_distance(inside, spacing) >= mm`, which for a few mm needs no map of distances."""
+    reach = mm - float(_skin_mm(inside, spacing)) if inside.size > 1 else 0
+    return inside & ~within(surface(inside), reach, spacing) if reach > 0 else inside
 
 
 def signed_distance(inside: Mask, spacing: Spacing) -> Image:

@@ -1,11 +1,13 @@
 """The fast filters against scipy.ndimage, on volumes of any shape and spacing."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
 from jaxsct.volumes.filters import smooth, surface, within
+from jaxsct.volumes.outline import at_least_deep, signed_distance
 
 SHAPES = st.tuples(*[st.sampled_from([1, 2, 7, 19, 70])] * 3)
 SPACINGS = st.tuples(*[st.sampled_from([0.7, 1.0, 1.3, 4.0])] * 3).map(np.array)
@@ -32,3 +34,14 @@ def test_the_surface_is_what_erosion_removes(shape):
     mask = np.random.default_rng(0).random(shape) < 0.97
     core = ndimage.binary_erosion(mask, np.ones((3, 3, 3)), border_value=1)
     np.testing.assert_array_equal(surface(mask), mask & ~core)
+
+
+@pytest.mark.parametrize("shape", [(30, 24, 20), (40, 1, 30), (40, 30, 1)])
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (0.5, 0.7, 3), (1.28, 1.28, 1.28), (4, 4, 4), (5, 6, 7)])
+def test_the_deep_voxels_are_those_of_the_map_of_distances(shape, spacing):
+    mask, spacing = (
+        ndimage.gaussian_filter(np.random.default_rng(0).normal(size=shape), 3) > 0,
+        np.array(spacing),
+    )
+    np.testing.assert_array_equal(surface(mask), mask & ~ndimage.minimum_filter(mask, 3, mode="nearest"))
+    np.testing.assert_array_equal(at_least_deep(mask, 2, spacing), signed_distance(mask, 1.0 * spacing) >= 2)

@@ -14,14 +14,14 @@ from jaxtyping import Bool
 from scipy import ndimage
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.workers import in_threads
+from jaxsct.core.workers import in_background, in_threads
 from jaxsct.sct.metrics.baselines import baselines
 from jaxsct.sct.metrics.similarity import FLOOR_HU, structural_similarity
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU, DENSE_BONE_HU, HU_EDGES, Errors, Spread
 from jaxsct.sct.patient import BONE_HU, Patient
 from jaxsct.sct.physics.beam_range import FEWEST_SAMPLES, Rays, band_of_samples
 from jaxsct.sct.physics.path_length import path_length_error
-from jaxsct.sct.scan import Scan
+from jaxsct.sct.scan import Scan, below_skin
 from jaxsct.sct.synthetic import SyntheticCT
 from jaxsct.volumes.filters import within
 from jaxsct.volumes.grids import Grid, Volume, reorient
@@ -75,15 +75,18 @@ def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) 
     """`score`, with the sums behind the curves of error along the HU scale and of calibration."""
     truth, voxels = _truth_and_voxels(synthetic, patient)
     ceiling, estimate, count = ceiling_hu(synthrad), np.asarray(synthetic.estimate), np.count_nonzero(voxels)
+    skinless = in_background(_below_skin, truth, synthetic, patient, voxels)
     errors, body = (
         _count_errors(truth, estimate, voxels, synthetic.name, ceiling),
         whole_body(patient, voxels),
     )
-    by_voxel = error_scores(errors) | _below_skin(truth, synthetic, patient, voxels)
+    similarity = structural_similarity(truth, estimate, voxels, ceiling)
+    paths = _path_scores(patient, estimate, voxels, body)
+    by_voxel = error_scores(errors) | skinless.result()
     relative = errors.clipped_squares / count / (ceiling - FLOOR_HU) ** 2
     scores = {"mae": by_voxel["mae"], "psnr": -10 * math.log10(relative) if relative else math.inf}
-    scores |= structural_similarity(truth, estimate, voxels, ceiling)._asdict() | by_voxel
-    scores |= _path_scores(patient, estimate, voxels, body) | _interval_scores(truth, synthetic, voxels)
+    scores |= similarity._asdict() | by_voxel
+    scores |= paths | _interval_scores(truth, synthetic, voxels)
     spread = None
     if synthetic.sd is not None:
         spread = add_up(_in_blocks(Spread.of, voxels, truth, estimate, synthetic.sd))
@@ -199,10 +202,9 @@ def _below_skin(
 ) -> dict[str, float]:
     """A mask is often drawn on the CT, so at its rim a model that rightly follows the MR is marked wrong."""
     try:
-        scan = Scan.of(patient)
-    except InputError:  # an MR without a body has no skin
+        deep = voxels & below_skin(patient, _SKIN_MM)
+    except InputError:  # an MR that is not finite has no skin
         return {"mae_below_skin": math.nan}
-    deep = voxels & scan.to_file(scan.depth >= _SKIN_MM)
     total = sum(_in_blocks(lambda true, hu: float(np.abs(hu - true).sum()), deep, truth, synthetic.estimate))
     return {"mae_below_skin": _ratio(total, np.count_nonzero(deep))}
 
