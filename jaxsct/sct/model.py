@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.programs import kept_brief
+from jaxsct.core.workers import in_background
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.acquisition import Acquisition
 from jaxsct.sct.correlation import Correlation
@@ -27,7 +28,7 @@ from jaxsct.sct.sampling import KNOTS_HU, Sampler, tabulate
 from jaxsct.sct.scan import Scan
 from jaxsct.sct.settings import Estimate, Settings
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.volumes.filters import within
+from jaxsct.volumes.filters import Mask, within
 from jaxsct.volumes.grids import Grid, Volume, nearest, pad_edges, resample, thinned
 from jaxsct.volumes.outline import ways_out
 
@@ -95,6 +96,9 @@ class Model(eqx.Module):
             raise InputError(f"the estimate must be mean or median, not {estimate!r}")
         seen = self._prepared(patient)
         scan, region, inputs = self._read(seen, patient)
+        # What needs only the MR is done while the method predicts.
+        inspecting = in_background(lambda: self.guard.inspect(View.of(scan, self.channels, region), 0))
+        opening = self.record and in_background(self._open_air, scan)
         outside = _OUTSIDE[: 7 if probabilities else 4]
         volumes = np.empty((len(outside), scan.depth.size), np.float32)
         volumes[:] = np.array(outside)[:, None]
@@ -118,15 +122,12 @@ class Model(eqx.Module):
 
         maps = volumes.reshape(-1, *scan.depth.shape)
         # A model of version 1 predicts as it always did.
-        air = self._false_tissue(scan, maps[0]) if self.record else np.zeros(scan.depth.shape, bool)
+        air = _false_tissue(maps[0], *opening.result()) if opening else np.zeros(scan.depth.shape, bool)
         for index in set(range(len(maps))) - {1, 3}:  # the SD and the upper bound still show the doubt
             maps[index, air] = outside[index]
         below_skin = thinned(scan.depth) > 0
         sd_hu = sd_in_body(*(thinned(each)[below_skin] for each in maps[:2]))
-        flags = (
-            *self.acquisition.flags(patient),
-            *self.guard.inspect(View.of(scan, self.channels, region), sd_hu),
-        )
+        flags = (*self.acquisition.flags(patient), *inspecting.result(), *self.guard.doubts(sd_hu))
         stack = _on_patients_grid(maps, scan, patient, outside)
         sct, sd, lower, upper = (stack[..., index] for index in range(4))
         tissues = stack[..., 4:] if probabilities else None
@@ -194,8 +195,8 @@ class Model(eqx.Module):
             predicted = within(region, 1.8 * scan.spacing.max(), scan.spacing)
         return scan, region, self.estimator.inputs(scan, predicted, self.settings)
 
-    def _false_tissue(self, scan: Scan, hu: Float[np.ndarray, "x y z"]) -> Bool[np.ndarray, "x y z"]:
-        """Bone in air that lies open to the room; any tissue in a gap through the body, or well outside it.
+    def _open_air(self, scan: Scan) -> tuple[Mask, Mask]:
+        """The air that lies open to the room; and that in a gap through the body, or well outside it.
 
         Within the margin, the model has learned what lies outside the outline, and is believed.
         """
@@ -207,7 +208,11 @@ class Model(eqx.Module):
         walls = within((ways > 1) & ~blank, 1.1 * scan.spacing[:2].max(), scan.spacing)
         exposed = (ways > 0) | walls | (scan.depth < -self.margin_mm)
         empty = (ways > 1) | ((scan.depth < -max(self.margin_mm, _RIM_MM)) & (brightness < _DARK))
-        return (exposed & (hu > BONE_HU)) | (empty & (hu > CAVITY_HU))
+        return exposed, empty
+
+
+def _false_tissue(hu: Float[np.ndarray, "x y z"], exposed: Mask, empty: Mask) -> Mask:
+    return (exposed & (hu > BONE_HU)) | (empty & (hu > CAVITY_HU))
 
 
 def _predicted_voxels(

@@ -183,7 +183,7 @@ def test_a_bone_that_ends_where_the_mr_is_blanked_stays_bone(model, new):
         ),
     )
     bone = inner & (hu > 600) & (scan.depth > 0)
-    assert bone.sum() > 20 and model._false_tissue(scan, hu)[bone].mean() < 0.1
+    assert bone.sum() > 20 and model._open_air(scan)[0][bone].mean() < 0.1
 
 
 def test_a_patient_gets_the_bias_correction_of_the_training_cohort(cohort, new, rough_n4):

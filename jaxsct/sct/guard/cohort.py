@@ -66,10 +66,13 @@ class Guard(eqx.Module):
 
     def inspect(self, view: View, sd_hu: float) -> tuple[str, ...]:
         """Every flag of a patient, for whom the model predicts this mean SD in the body."""
-        flags = [*exceeded(view, self.limits), *self.flags(signature(view.scan))]
+        return *exceeded(view, self.limits), *self.flags(signature(view.scan)), *self.doubts(sd_hu)
+
+    def doubts(self, sd_hu: float) -> tuple[str, ...]:
+        """The only flag that needs the prediction."""
         if self.most_sd_hu is not None and sd_hu > self.most_sd_hu:
-            flags.append(flag("uncertainty", Finding(sd_hu), self.most_sd_hu))
-        return tuple(flags)
+            return (flag("uncertainty", Finding(sd_hu), self.most_sd_hu),)
+        return ()
 
     def flags(self, signature: Signature) -> tuple[str, ...]:
         """A sentence for each way in which the patient's signature is unlike the training cohort's."""
