@@ -1,7 +1,10 @@
-"""The rows of the synthetic CT, with default settings, on simulated heads of four channels."""
+"""The rows of the synthetic CT, on simulated heads of four channels."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+
+import jax
 
 from benchmarks.breadth.features import Command, Job, Table
 from benchmarks.timing import measure_command
@@ -9,6 +12,7 @@ from jaxsct import io, sct
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 FEATURES = Table()
+NETWORK_STEPS = 200
 PASSIVE = ("sct.Comparison", "sct.METHODS", "sct.Method", "sct.TrainingSet", "sct.Settings")
 
 
@@ -25,21 +29,8 @@ def model_file(method: str, large: bool, folder: Path) -> Path:
 
 def fit(method: str, large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
-    return Job(
-        size,
-        Command(
-            [
-                "jaxsct",
-                "fit",
-                path,
-                "--out",
-                model_file(method, large, folder),
-                "--method",
-                method,
-                "--no-align-training",
-            ]
-        ),
-    )
+    options = "--method", method, "--no-align-training", *["--max-steps", NETWORK_STEPS] * (method == "gated")
+    return Job(size, Command(["jaxsct", "fit", path, "--out", model_file(method, large, folder), *options]))
 
 
 def fitted(method: str, large: bool, folder: Path) -> Path:
@@ -49,15 +40,27 @@ def fitted(method: str, large: bool, folder: Path) -> Path:
     return path
 
 
-def predict(method: str, large: bool, folder: Path) -> Job:
+def predict(method: str, large: bool, folder: Path, more: Sequence[object] = ()) -> Job:
     size, path = cohort(large, folder)
     words = fitted(method, large, folder), path / "simulated-001", "--out", folder / "predictions"
-    return Job(size.partition("×")[2], Command(["jaxsct", "predict", *words, "--overwrite"]))
+    return Job(size.partition("×")[2], Command(["jaxsct", "predict", *words, "--overwrite", *more]))
 
 
 for job in fit, predict:
     for name in sct.METHODS:
         FEATURES.row(f"`{job.__name__}`: `{name}`", f"jaxsct {job.__name__}")(partial(job, name))
+
+
+@FEATURES.row("`predict --samples 20`: `gated`", "jaxsct predict")
+def predict_samples(large: bool, folder: Path) -> Job:
+    return predict("gated", large, folder, ["--samples", 20])
+
+
+@FEATURES.row("`fit --start`, 40 steps with alignment", "jaxsct fit")
+def adapt(large: bool, folder: Path) -> Job:
+    size, path = cohort(large, folder)
+    options = "--start", fitted("gated", large, folder), "--max-steps", 40, "--overwrite"
+    return Job(size, Command(["jaxsct", "fit", path, "--out", folder / "adapted.safetensors", *options]))
 
 
 @FEATURES.row("`crossval`: `gmm`, two folds", "jaxsct crossval", "sct.cross_validate", "sct.train")
@@ -92,6 +95,21 @@ def predict_in_python(large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
     model = io.read_model(fitted("gated", large, folder))
     return Job(size.partition("×")[2], partial(model.predict, io.read_cohort(path)[0]))
+
+
+@FEATURES.row("`Model.apply`, under `jit`", "sct.Model")
+def apply(large: bool, folder: Path) -> Job:
+    size, path = cohort(large, folder)
+    model = io.read_model(fitted("gated", large, folder))
+    batch = model.inputs(io.read_cohort(path)[:1])
+    return Job(size.partition("×")[2], partial(jax.jit(jax.vmap(model.apply)), batch))
+
+
+@FEATURES.row("One draw of `Model.sampler`", "sct.Model")
+def draw(large: bool, folder: Path) -> Job:
+    size, path = cohort(large, folder)
+    sampler = io.read_model(fitted("gated", large, folder)).sampler(io.read_cohort(path)[0])
+    return Job(size.partition("×")[2], partial(sampler, jax.random.key(0)))
 
 
 @FEATURES.row("`read_model`, `write_model`", "io.read_model", "io.write_model")
