@@ -23,6 +23,7 @@ OF_ANY_MR: Spoilings = {
     "Marker's radius, mm": (spoiling.marker, (7,)),
     "Cut off, mm": (spoiling.cut, (15, 25)),
     "Ghosts, %": (spoiling.ghosts, (10, 25)),
+    "Dark band, mm": (spoiling.dark_band, (6, 16)),
 }
 OF_TWO_SERIES: Spoilings = {
     "Second series moved, mm": (spoiling.moved, (0.7, 2, 11)),
@@ -33,7 +34,6 @@ UNFORESEEN: Spoilings = {
     "Saturated, % of the body": (spoiling.clipped, (10, 40)),
     "Ringing, % of k-space kept": (spoiling.ringing, (50, 25)),
     "Stripes, %": (spoiling.stripes, (5, 15)),
-    "Dark band, mm": (spoiling.dark_band, (6, 16)),
 }
 """These played no part in the design of the guard or in the choice of its limits."""
 HEADER = "Spoiling", "Strength", "Flagged", "Wrong without a flag", "Largest rise without a flag, %"

@@ -61,6 +61,7 @@ def test_an_ordinary_patient_is_not_flagged_with_any_whole_mask(model, new, clea
         (spoiling.noise, 15, "noise of mr_"),
         (spoiling.bias, 45, "bias field"),
         (spoiling.blur, 4, "blurred"),
+        (spoiling.dark_band, 6, "band"),
         (spoiling.moved, 11, "may have moved"),
         (spoiling.fewer_slices, 14, "mr_flip30_echo1 has no data"),
     ],

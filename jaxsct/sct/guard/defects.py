@@ -1,6 +1,7 @@
-"""Measuring the faults that have a place: voids, markers, missing parts, and channels that moved."""
+"""Measuring the faults that have a place: voids, bands, markers, missing parts, and channels that moved."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +20,8 @@ _DARK_LEVELS = 0.03, 0.12, 0.2
 _TISSUE_LEVEL = 0.3
 _TRAP_MM = 5.0
 _WALL_MM = 8.0
+_BAND_MM = 40.0
+"""The thickest band that is looked for."""
 _MARKER_LEVELS = 0.5, 1.05, 1.3
 _SPECK_MM = 5.0
 _MARKER_MM = 10.0
@@ -46,6 +49,20 @@ def voids(view: View) -> Iterator[Finding]:
         counted = view.depth > 0
         counted[*peaks[walls.mean(0) > 0.5].T] = True
         yield view.peak(2 * radii * counted)
+
+
+def bands(view: View) -> Iterator[Finding]:
+    """Along each axis, how much darker, in percent, a slice's bright tissue is than that on both sides."""
+    body = view.depth > 0
+    for axis in range(3):
+        rows = np.moveaxis(view.brightness * body, axis, 0).reshape(body.shape[axis], -1)
+        areas = np.count_nonzero(rows, 1)
+        levels = np.sort(rows)[np.arange(len(rows)), -1 - areas // 10]
+        usual = ndimage.grey_closing(levels, 2 * math.ceil(_BAND_MM / 2 / view.spacing[axis]) + 1)
+        dips = 100 * (1 - (levels + 1e-3) / (usual + 1e-3)) * (areas > areas.max() / 3)
+        darkest = np.zeros_like(body)
+        np.moveaxis(darkest, axis, 0)[dips.argmax()] = True
+        yield view.share(darkest & body)._replace(value=float(dips.max()))
 
 
 def markers(view: View) -> Iterator[Finding]:

@@ -49,6 +49,7 @@ CHECKS = {
     "ends": Check(defects.ends, Rule(60.0, 0.08)),
     "unseen": Check(defects.unseen, Rule(4.0, 0.05)),
     "voids": Check(defects.voids, Rule(20.0, 0.05, 28.0)),
+    "bands": Check(defects.bands, Rule(60.0, 0.05, 50.0)),
     "markers": Check(defects.markers, Rule(20.0, 0.035)),
     "noise": Check(quality.noise, Rule(1.0, 0.08, 10.0)),
     "background": Check(quality.background, Rule(4.0, 0.1)),
@@ -75,6 +76,8 @@ _SENTENCES = {
     "the mask goes on where the MR has no data, for {value:.1f}% of the body.",
     "voids": "The MR has a signal void {value:.0f} mm wide {where}, as round an implant. "
     "Up to {limit:.0f} mm is ordinary.",
+    "bands": "A band that is {value:.0f}% darker than its neighbours crosses the body {where}, "
+    "where up to {limit:.0f}% is ordinary: it may be a saturation band or a spoilt slice.",
     "markers": "Something bright and about {value:.0f} mm wide lies outside the skin {where}: "
     "it may be a marker or a tube.",
     "noise": "The noise of {subject} is {value:.1f}% of bright tissue, where up to {limit:.1f}% is ordinary.",
