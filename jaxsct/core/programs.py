@@ -62,8 +62,11 @@ def kept(
         return dict(chosen) if chosen and jax.default_backend() == "cpu" else None
 
     @functools.cache
+    def jitted_with(chosen: tuple[tuple[str, Any], ...]) -> Callable:
+        return eqx.filter_jit(function, compiler_options=dict(chosen) or None)  # pyright: ignore[reportCallIssue]
+
     def jitted() -> Callable:
-        return eqx.filter_jit(function, compiler_options=options(cpu_options))  # pyright: ignore[reportCallIssue]
+        return jitted_with(tuple((options(cpu_options) or {}).items()))
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
