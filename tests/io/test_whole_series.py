@@ -34,7 +34,8 @@ def test_a_series_in_two_folders_is_read_whole(tmp_path, names, chosen):
     first, second, third, fourth = (tmp_path / "anna" / name for name in names.split())
     move(save_series(first, MR), second, chosen)
     move(save_series(third, CT, modality="CT"), fourth, chosen)
-    for given in tmp_path, tmp_path / "anna":
+    (tmp_path / "list.csv").write_text(f"patient,mr,ct\nanna,anna/{first.name},anna/{third.name}\n")
+    for given in tmp_path, tmp_path / "anna", tmp_path / "list.csv":
         (patient,) = read_cohort(given)
         np.testing.assert_array_equal(patient.mr, MR)
         np.testing.assert_array_equal(patient.ct, CT)

@@ -22,6 +22,8 @@ class PatientFiles:
     volumes: Roles
     folder: Path | None = None
     """Where to look for DICOM series, by their headers, for the roles that no name fills."""
+    homes: frozenset[Path] = frozenset()
+    """For a manifest: the folders that directly hold this patient's volumes, and no one else's."""
 
     def find(self, role: str) -> Path | None:
         paths = [path for each, path in self._candidates(role[:2]) if each == role]
@@ -35,7 +37,7 @@ class PatientFiles:
 
     @property
     def among(self) -> Among:
-        return Among(self.folder, tuple(path for _, path in self.volumes))
+        return Among(self.folder, tuple(path for _, path in self.volumes), self.homes)
 
     @property
     def mr_names(self) -> list[str]:

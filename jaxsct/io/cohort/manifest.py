@@ -1,6 +1,9 @@
 """A CSV that lists each patient's files, for a cohort in any layout."""
 
+import itertools
 import re
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from jaxsct.core.errors import InputError
@@ -24,7 +27,16 @@ def read_manifest(path: Path) -> list[PatientFiles]:
     for row, patient in zip((row for row in rows if row.cells != header.cells), patients, strict=True):
         if (first := lines.setdefault(patient.name.casefold(), row.line)) != row.line:
             raise InputError(f"{path}: lines {first} and {row.line} are both patient {patient.name}")
-    return patients
+    return _with_homes(patients, path)
+
+
+def _with_homes(patients: list[PatientFiles], manifest: Path) -> list[PatientFiles]:
+    above = ({folder for _, path in each.volumes for folder in path.parents} for each in patients)
+    holders = Counter(itertools.chain(manifest.parents, *above))
+    return [
+        replace(each, homes=frozenset(path.parent for _, path in each.volumes if holders[path.parent] == 1))
+        for each in patients
+    ]
 
 
 def _table(path: Path) -> tuple[Row, list[Row]]:

@@ -28,6 +28,8 @@ class Among(NamedTuple):
     folder: Path | None = None
     named: tuple[Path, ...] = ()
     """Those that are volumes in their own right."""
+    homes: frozenset[Path] = frozenset()
+    """Without a `folder`, the rest of a series is looked for beside it, if it lies in one of these."""
 
 
 def summary(volume: Volume) -> str:

@@ -45,9 +45,9 @@ def _elsewhere(path: Path, among: Among, own: Frame) -> Iterator[Frame]:
 
     beside = [] if path.is_dir() else [*filter(is_dicom, filter(may_open, sorted(path.parent.iterdir())))]
     yield from read_frames(beside)
-    if among.folder:
-        skipped = {path, *beside, *(each for each in among.folder.iterdir() if not may_open(each))}
-        for file in dicom_files(among.folder, skipped):
+    if folder := path.parent if path.parent in among.homes else among.folder:
+        skipped = {path, *beside, *(each for each in folder.iterdir() if not may_open(each))}
+        for file in dicom_files(folder, skipped):
             with contextlib.suppress(InputError):  # of another series, or else it leaves a gap
                 yield from read_frames([file])
 
