@@ -2,12 +2,12 @@
 
 import dataclasses
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Inexact
 
 from jaxsct.core.blocks import matmul
+from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import select
 from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.spike_slab.algorithms import Algorithm
@@ -21,7 +21,7 @@ def centre(columns: Inexact[Array, "rows *columns"], wanted: ArrayLike) -> Inexa
     return jnp.where(lengths(centred) > resolution(columns) * lengths(columns), centred, 0)
 
 
-@eqx.filter_jit
+@kept
 def with_intercept(
     operator: Matrix, y: Array, given: Given, algorithm: Algorithm, wanted: ArrayLike = True
 ) -> Recovery:
@@ -30,7 +30,7 @@ def with_intercept(
     return dataclasses.replace(result, intercept=intercept)
 
 
-@eqx.filter_jit
+@kept
 def with_intercept_if_needed(operator: Matrix, y: Array, given: Given, algorithm: Algorithm) -> Recovery:
     """A column of ones competes with the others. A signal whose search takes it is solved again, centred."""
     matrix = operator.matrix
@@ -41,9 +41,9 @@ def with_intercept_if_needed(operator: Matrix, y: Array, given: Given, algorithm
     def solve(centred: Array) -> Recovery:
         return with_intercept(operator, y, given, algorithm, centred)
 
-    def attempt(kept: Recovery, centred: Array) -> tuple[Recovery, None]:
-        wanted = ~centred | kept.support[-1]
-        return jax.lax.cond(wanted.any(), lambda: select(wanted, solve(centred), kept), lambda: kept), None
+    def attempt(last: Recovery, centred: Array) -> tuple[Recovery, None]:
+        wanted = ~centred | last.support[-1]
+        return jax.lax.cond(wanted.any(), lambda: select(wanted, solve(centred), last), lambda: last), None
 
     passes = jnp.array([False, True])  # in a loop, so that the search compiles once
     result, _ = jax.lax.scan(attempt, jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, passes[0])), passes)
