@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -26,6 +26,8 @@ class Algorithm(eqx.Module):
     capacity: int | None
     """The slots of a support. Without them, parameters are estimated in bulk."""
     max_steps: int
+    slack: ClassVar[float] = 5.0
+    """For `Problem.is_settled`. An algorithm with a tolerance of its own stops short by design."""
 
     @abc.abstractmethod
     def solve(self, problem: Problem, start: Array) -> Result[Array]: ...
@@ -44,6 +46,7 @@ class Algorithm(eqx.Module):
 class SingleMoves(Algorithm):
     exact: bool
     restarts: int
+    slack: ClassVar[float] = 1.0
 
     def solve(self, problem: Problem, start: Array) -> Result[Array]:
         solver = _in_turn(search, **vars(self))

@@ -62,13 +62,14 @@ class Problem(NamedTuple):
     def residual(self, x: Array) -> Any:
         return jax.tree.map(jnp.subtract, self.y, self.operator(x))
 
-    def is_settled(self, x: Array) -> Bool[Array, ""]:
+    def is_settled(self, x: Array, slack: float) -> Bool[Array, ""]:
         """Whether the coefficients without a spike, in which the objective is convex, are at their optimum.
 
         A search can stall short of that once its support spans all the measurements.
         """
         imbalance = jnp.abs(self.penalty.imbalance(x, self.operator.adjoint(self.residual(x))))
-        return ~jnp.any((self.penalty.gamma == 0) & (imbalance > self.penalty.lam / 600 + 2 * resolution(x)))
+        allowed = slack * (self.penalty.lam / 300 + 2 * resolution(x))
+        return ~jnp.any((self.penalty.gamma == 0) & (imbalance > allowed))
 
     def differentiable(self, x: Array) -> Array:
         """x, which is optimal on its support, with the derivatives that it has while that support holds."""

@@ -127,7 +127,8 @@ def _recover(
     result = algorithm.solve(*without_derivatives((problem, fit if start is None else start)))
     x, paid, status = problem.differentiable(result.value), jnp.minimum(gamma, 0).sum(), result.status
     if isinstance(operator, Matrix):
-        status = jnp.where(result.converged & ~problem.is_settled(result.value), Status.MAX_STEPS, status)
+        settled = problem.is_settled(result.value, algorithm.slack)
+        status = jnp.where(result.converged & ~settled, Status.MAX_STEPS, status)
     objective = result.history[result.steps - 1] + derivative_only(penalty.objective(x, problem.residual(x)))
     return Recovery(
         value=times(x, ratio(length, norms)),

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, ScalarLike
 
 from jaxsct.core.checks import real_array
 from jaxsct.core.errors import InputError
-from jaxsct.core.tracing import is_concrete
+from jaxsct.core.tracing import branch, is_concrete
 from jaxsct.inverse.arrays import ratio
 from jaxsct.inverse.potentials.base import Pointwise
 from jaxsct.levy.compiling import compiled
@@ -24,7 +24,7 @@ class NoisePotential(Pointwise):
     """The potential `weight` times the sum of -log p(u), for the density p of `noise` in a cell of `step`.
 
     For a MAP estimate under Gaussian errors, the weight is their variance. The density is tabulated once,
-    and each call of `prox` solves its problem at the nodes and interpolates. Complex coefficients, and with
+    and `prox` interpolates between the nodes. Complex coefficients, and with
     `isotropic=True` the vectors along the first axis, count by their length.
     """
 
@@ -91,6 +91,17 @@ class NoisePotential(Pointwise):
         return not (self.isotropic or jnp.iscomplexobj(u))
 
     def _shrink(self, v: Float[Array, "*shape"], strength: Float[Array, ""]) -> Float[Array, "*shape"]:
+        return branch(self.is_convex, lambda: self._solved(v, strength), lambda: self._tabulated(v, strength))
+
+    def _solved(self, v: Float[Array, "*shape"], strength: Float[Array, ""]) -> Float[Array, "*shape"]:
+        """Exact for the interpolated slopes. A table's errors move with the strength and unsettle ADMM."""
+        points, offset = _line(self.frame), v - self.frame.centre
+        inputs = points + strength * self.slopes
+        within = jnp.clip(offset, inputs[0], inputs[-1])
+        envelope = jax.lax.cummax(jax.lax.stop_gradient(inputs))
+        return self.frame.centre + _invert(points, envelope, inputs, within) + (offset - within)
+
+    def _tabulated(self, v: Float[Array, "*shape"], strength: Float[Array, ""]) -> Float[Array, "*shape"]:
         """Between nodes the minimiser is interpolated, except across a jump, where it is the nearer one's."""
         points = _line(self.frame)
         table, offset = self._minimisers(strength), v - self.frame.centre
@@ -111,7 +122,7 @@ class NoisePotential(Pointwise):
         points = _line(self.frame)
         inputs = points + strength * self.slopes
         envelopes = jax.lax.cummax(inputs), jax.lax.cummin(inputs, reverse=True)
-        first, last = (_invert(points, envelope, inputs) for envelope in envelopes)
+        first, last = (_invert(points, envelope, inputs, points) for envelope in envelopes)
         saving = (last - first) * (2 * points - last - first) / 2
         saving += strength * (
             self.profile(self.frame.centre + first) - self.profile(self.frame.centre + last)
@@ -124,9 +135,11 @@ def _line(frame: Frame) -> Float[Array, " points"]:
     return frame.width * np.concatenate([-_DISTANCES[::-1], _DISTANCES])
 
 
-def _invert(points: Float[Array, " n"], envelope: Float[Array, " n"], inputs: Float[Array, " n"]) -> Array:
-    cell = jnp.clip(jnp.searchsorted(envelope, points) - 1, 0, len(points) - 2)
-    share = ratio(points - inputs[cell], inputs[cell + 1] - inputs[cell]).clip(0, 1)
+def _invert(
+    points: Float[Array, " n"], envelope: Float[Array, " n"], inputs: Float[Array, " n"], at: Array
+) -> Array:
+    cell = jnp.clip(jnp.searchsorted(envelope, at) - 1, 0, len(points) - 2)
+    share = ratio(at - inputs[cell], inputs[cell + 1] - inputs[cell]).clip(0, 1)
     return points[cell] + share * (points[cell + 1] - points[cell])
 
 
