@@ -65,7 +65,8 @@ def _coherence(
     scores = ndtri(np.where(below < 1, below, 1 - above).clip(_RAREST, 1 - _RAREST))
     volumes = np.full((4, int(sample.grid[0].prod())), np.nan, np.float32)
     volumes[:, sites] = scores, *hu
-    return Coherence.of(*volumes.reshape(4, *sample.grid[0].astype(int)), sample.grid[1])
+    scores, ct, mean, sd = volumes.reshape(4, *sample.grid[0].astype(int))
+    return Coherence.of(scores, ct, mean, sd, sample.grid[1])
 
 
 def _observe(fitted: "Method", sample: Sample, some: slice) -> tuple[np.ndarray, np.ndarray]:
