@@ -23,8 +23,6 @@ from tests.contract import harness
 
 ROWS = [(name, row) for name in harness.TABLES for row in harness.table(name).ROWS]
 ON_FILES = ("io", "report", "workflows")
-LONG = ("long_sums", "gmm-33000", "paths-8200")
-"""Rows so long that the code generator matters. Only `--whole-contract` compiles the others as users do."""
 HOT_LOOPS = ("gmm-33000", "forward_backward-601", "splitting")
 
 
@@ -40,10 +38,7 @@ def test_row(table, row, as_a_user, request):
     whole = request.config.getoption("--whole-contract")
     if harness.table(table).ROWS[row].costly and not whole:
         pytest.skip("compiles for long: pass --whole-contract")
-    if whole or row in LONG:
-        as_a_user(harness.check, table, row, whole)
-    else:
-        harness.check(table, row, whole)
+    as_a_user(harness.check, table, row, whole)
 
 
 @pytest.mark.parametrize(("table", "row"), ROWS, ids=[f"{table[5:]}-{row}" for table, row in ROWS])

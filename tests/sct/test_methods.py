@@ -123,9 +123,10 @@ def test_the_gradient_of_apply_is_that_of_finite_differences():
     assert slope == pytest.approx(float(above - below) / 2e-3, rel=0.03)
 
 
-def test_slices_are_predicted_alike_in_any_company():
-    region = NEW.mask & (np.arange(32) % 5 == 2)
-    few, whole = (fitted("gated").predict(each).sd for each in (dataclasses.replace(NEW, mask=region), NEW))
+def test_slices_are_predicted_alike_in_any_company_and_frame(monkeypatch):
+    region, whole = NEW.mask & (np.arange(32) % 5 == 2), fitted("gated").predict(NEW).sd
+    monkeypatch.setattr("jaxsct.sct.network.prediction._CELLS_A_COMPILATION", 0)
+    few = fitted("gated").predict(dataclasses.replace(NEW, mask=region)).sd
     np.testing.assert_allclose(few[region], whole[region], atol=0.05)
 
 

@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsct.core.blocks import from_blocks, to_blocks
-from jaxsct.sct.features.inputs import chunk_size
 from jaxsct.sct.network.gate import Network
 from jaxsct.sct.network.prediction import frame_shape, read_slab, scan_slab
 from jaxsct.sct.network.views import Slices
@@ -54,7 +52,7 @@ def make_batch(network: Network, scans: Sequence[Scan], regions: Sequence[np.nda
             (mr, mask, axes.astype(np.int32), np.array(slices.mr[:, 0].shape, np.int32), slices.spacing)
         )
     mr, mask, axes, size, spacing = zip(*rows, strict=True)
-    frame = np.max([frame_shape(network.view, n[1:], mm[1:]) for n, mm in zip(size, spacing, strict=True)], 0)
+    frames = [frame_shape(network.view, n[1:], mm[1:], n[0]) for n, mm in zip(size, spacing, strict=True)]
     arrays = (
         stack_volumes(mr, 0),
         stack_volumes(mask, False),
@@ -62,7 +60,7 @@ def make_batch(network: Network, scans: Sequence[Scan], regions: Sequence[np.nda
         np.stack(size),
         np.stack(spacing),
     )
-    return Batch(*arrays, tuple(np.max(size, 0).tolist()), tuple(frame.tolist()))
+    return Batch(*arrays, tuple(np.max(size, 0).tolist()), tuple(np.max(frames, 0).tolist()))
 
 
 def predict_moments(network: Network, patient: Batch) -> Moments:
@@ -73,17 +71,16 @@ def predict_moments(network: Network, patient: Batch) -> Moments:
     z, (x, y) = seen[..., None, None], np.indices(patient.largest[1:], np.int32, sparse=True)
     source = (row[0] * z + row[1] * x + row[2] * y + shift for row, shift in zip(turn, origin, strict=True))
     mr = jnp.asarray(patient.mr).at[tuple(source)].get(mode="clip", wrap_negative_indices=False)
-    slab = scan_slab(network, jnp.moveaxis(mr, -1, 2), size[1:], spacing[1:], patient.frame)
+    pixels = np.indices((1, *patient.largest[1:]), np.int32).reshape(3, -1).T
 
+    # A slice at a time, since the features of all would take a thousand times the memory of the MR.
     @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
-    def moments(voxels: Int[Array, " voxels"]) -> Float[Array, "2 voxels"]:
-        index = jnp.stack(jnp.unravel_index(voxels, patient.mask.shape), 1) - origin
-        predictive = read_slab(network, slab, jnp.clip(index @ turn, 0, size - 1))
+    def moments(planes: Float[Array, "seen channels x y"]) -> Float[Array, "2 pixels"]:
+        slab = scan_slab(network, planes[None], size[1:], spacing[1:], patient.frame)
+        predictive = read_slab(network, slab, jnp.minimum(pixels, size - 1))
         return jnp.stack([jnp.clip(predictive.mean(), *OUTPUT_RANGE_HU), predictive.sd()])
 
-    voxels = jnp.arange(patient.mask.size)
-    found = from_blocks(jax.lax.map(moments, to_blocks(voxels, min(chunk_size(), len(voxels)))))[
-        : len(voxels)
-    ]
-    mean, sd = found.T.reshape(2, *patient.mask.shape)
+    found = jax.lax.map(moments, jnp.moveaxis(mr, -1, 2)).swapaxes(0, 1).reshape(2, *patient.largest)
+    index = jnp.moveaxis(jnp.indices(patient.mask.shape), 0, -1) - origin
+    mean, sd = found[:, *jnp.moveaxis(jnp.clip(index @ turn, 0, size - 1), -1, 0)]
     return Moments(jnp.where(patient.mask, mean, AIR_HU), jnp.where(patient.mask, sd, 0))

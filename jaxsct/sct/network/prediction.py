@@ -19,6 +19,8 @@ from jaxsct.sct.network.views import Slices, View
 
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**18, 2**22
 """Of the slices that go through the trunk together."""
+_CELLS_A_COMPILATION = 500_000
+"""On a CPU, the trunk takes about as long to read so many cells as to compile."""
 
 
 class Slab(NamedTuple):
@@ -56,14 +58,20 @@ def read_slab(network: Network, slab: Slab, places: Int[Array | np.ndarray, "vox
     return average(network.read(slab.plain, z, x, y), network.read(slab.mirrored, z, flipped, y))
 
 
-def frame_shape(view: View, size: np.ndarray, spacing: np.ndarray) -> tuple[int, int]:
-    """One of a few shapes, since each compiles. Slices that are nearly square get a square one."""
+def frame_shape(view: View, size: np.ndarray, spacing: np.ndarray, slices: int) -> tuple[int, int]:
+    """One of a few shapes, since each compiles, unless its padding would cost more for so many slices.
+
+    Slices that are nearly square get a square one.
+    """
     unit = COARSEST_CELLS * view.cell
-    units = np.array([view.padded(pixels) // unit for pixels in size * spacing / view.pixel_mm])
-    units = units if units.max() > 1.6 * units.min() and units.max() > 12 else np.full(2, units.max())
+    exact = np.array([view.padded(pixels) // unit for pixels in size * spacing / view.pixel_mm])
+    units = exact if exact.max() > 1.6 * exact.min() and exact.max() > 12 else np.full(2, exact.max())
     rows, columns = (
         unit * round(4 * 1.5 ** math.ceil(math.log(max(each / 4, 1), 1.5) - 1e-6) + 0.49) for each in units
     )
+    wasted_cells = slices * (rows * columns - exact.prod() * unit**2) / view.cell**2
+    if wasted_cells > _CELLS_A_COMPILATION and jax.default_backend() == "cpu":
+        rows, columns = (unit * exact).tolist()
     return rows, columns
 
 
@@ -71,7 +79,7 @@ def predict_slices(network: Network, slices: Slices, sites: Int[np.ndarray, " vo
     """The sites must be in the order of their slices. Slices that have none are skipped."""
     places, (thickness, spacing) = slices.places(sites).T, np.split(slices.spacing, [1])
     size = np.array(slices.mr.shape[2:], np.int32)
-    shape = frame_shape(network.view, size, spacing)
+    shape = frame_shape(network.view, size, spacing, len(slices.mr))
     padded = np.maximum(
         np.ceil(np.array(shape) * network.view.pixel_mm / spacing / 32 - 0.5).astype(int) * 32, size
     )
