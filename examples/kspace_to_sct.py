@@ -60,7 +60,8 @@ def main() -> None:
     size, coils, spokes, patients = (16, 1, 24, 2) if chosen.quick else (48, 4, 40, 4)
     folder = chosen.out / "kspace_to_sct"
     *training, head = sct.simulate_cohort(patients + 1, size=size)
-    model = sct.train(training, sct.Settings(method="gmm", classes=2 if chosen.quick else 8))
+    settings = sct.Settings("gmm", classes=2 if chosen.quick else 8, align_training=False)
+    model = sct.train(training, settings)  # the phantom's CTs are aligned already
 
     write_scan(folder / "scan.h5", head, coils, spokes)
     reconstruct_scan(folder / "scan.h5", folder / "patient" / "mr.nii.gz")
