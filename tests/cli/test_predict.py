@@ -101,7 +101,7 @@ def test_a_full_disk_is_one_line_and_leaves_the_earlier_sct_whole(cli, home, tmp
 
 @pytest.mark.parametrize("arrays", [np, jax.numpy])
 def test_running_out_of_memory_is_one_line(cli, home, tmp_path, monkeypatch, arrays):
-    monkeypatch.setattr(Model, "predict", lambda *_, **__: np.asarray(arrays.ones((2**30, 2**28), np.uint8)))
+    monkeypatch.setattr(Model, "predict", lambda *_, **__: np.asarray(arrays.ones((2**30, 2**20), np.uint8)))
     run = cli("predict", home / "model0", home / "b", "--out", tmp_path)
     assert run.status == 1 and run.err.startswith("error: out of memory") and run.err.count("\n") == 1
 
