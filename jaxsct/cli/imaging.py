@@ -54,9 +54,6 @@ def run(
     **files: Any,
 ) -> None:
     """Call the named workflow with a command's own options, and with the shared ones as its settings."""
-    from jaxsct.core.programs import load_ahead
-
-    load_ahead(name)
     from jaxsct import workflows
     from jaxsct.inverse import Prior, Solver
     from jaxsct.workflows import ImagingSettings

@@ -1,14 +1,11 @@
 """The `jaxsct` program: finds the commands, and turns errors and warnings into single lines."""
 
-import atexit
 import functools
-import gc
 import importlib
 import inspect
 import os
 import pkgutil
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,22 +25,10 @@ EXAMPLES = (
 FLAGGED = 3
 """The exit status when everything was written, but something is flagged."""
 _STOPPED_BY_FLAGS = "prepare", "fit", "predict"
-_LOADING_SECONDS = 2.5
 
 
 def program() -> None:
-    """The `jaxsct` executable. It ends without taking its modules apart, which is slow once JAX is loaded."""
-    finished = []
-
-    @atexit.register  # as the first, it runs after the threads have ended and the libraries have tidied up
-    def leave() -> None:
-        if finished:
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(finished[0])
-
-    finished.append(main())
-    sys.exit(finished[0])
+    sys.exit(main())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,7 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _cache_compilations()
     if arguments is None:
         arguments = sys.argv[1:]
-        _own_process()
+        # OpenBLAS's threads would otherwise spin after each product, on the cores that XLA needs.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     app, flags = application(*arguments[:1]), []
 
     def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
@@ -141,18 +127,3 @@ def _cache_compilations() -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxsct"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
-def _own_process() -> None:
-    """What a Python program that calls `main` would not want. It may also have patched jaxsct."""
-    # Importing JAX and tracing make millions of objects that last. Looking through them for cycles,
-    # again and again, would take a quarter of a short command.
-    gc.set_threshold(50_000)
-    gc.disable()
-    collecting = threading.Timer(_LOADING_SECONDS, gc.enable)
-    collecting.daemon = True
-    collecting.start()
-    # OpenBLAS's threads would otherwise spin after each product, on the cores that XLA needs.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
-    if "://" not in (cache := os.environ["JAX_COMPILATION_CACHE_DIR"]) and cache:
-        os.environ.setdefault("JAXSCT_PROGRAM_CACHE_DIR", str(Path(cache) / "programs"))

@@ -12,8 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, ScalarLike
 
 from jaxsct.core.errors import InputError, NumericalError
-from jaxsct.core.programs import NETWORK_OPTIONS, kept
-from jaxsct.core.tracing import is_concrete
+from jaxsct.core.tracing import is_concrete, network_jit
 
 State = TypeVar("State")
 Value = TypeVar("Value")
@@ -175,4 +174,4 @@ def _take_step(step: Step[State], before: Result[State], data: Any, tol: Float[A
     return Result(state, status.astype(jnp.int32), before.steps + 1, history)
 
 
-_one_step = kept(_take_step, NETWORK_OPTIONS)
+_one_step = network_jit(_take_step)

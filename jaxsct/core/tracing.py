@@ -1,14 +1,21 @@
 """Telling real arrays from JAX's stand-ins, for checks that can only be made on values."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
 
 Value = TypeVar("Value")
+
+NETWORK_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # in that library, a U-Net's step takes 1.7 times as long
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # which would remove the barriers before they act
+}
 
 
 def is_concrete(*trees: Any) -> bool:
@@ -26,3 +33,15 @@ def branch(condition: Any, if_true: Callable[[], Value], if_false: Callable[[], 
     if is_concrete(condition):
         return if_true() if condition else if_false()
     return jax.lax.cond(condition, if_true, if_false)
+
+
+def network_jit(function: Callable[..., Value]) -> Callable[..., Value]:
+    """`eqx.filter_jit`, with the compiler's options that suit a convolutional network on a CPU."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Value:
+        outermost = is_concrete(arguments, keywords)  # JAX refuses options inside another `jit`
+        options = dict(NETWORK_OPTIONS) if outermost and jax.default_backend() == "cpu" else None
+        return eqx.filter_jit(function, compiler_options=options)(*arguments, **keywords)  # pyright: ignore[reportCallIssue]
+
+    return call

@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.programs import kept_brief
 from jaxsct.core.workers import in_background
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.acquisition import Acquisition
@@ -241,7 +240,7 @@ def _on_patients_grid(
     return stack
 
 
-@kept_brief
+@eqx.filter_jit
 def _summarise(
     distribution: Predictive, tails: Tails, median: bool, tissues: bool
 ) -> Float[Array, "maps voxels"]:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from jaxsct import InputError
-from jaxsct.core.programs import NETWORK_OPTIONS
+from jaxsct.core.tracing import NETWORK_OPTIONS
 from jaxsct.io import read_model, write_model
 from jaxsct.io.models import CheckpointFile
 from jaxsct.mixtures.predictive import Normal, Predictive

@@ -29,9 +29,6 @@ def predict(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Make a synthetic CT, with its SD and 90% interval, from each patient's MR."""
-    from jaxsct.core.programs import load_ahead
-
-    load_ahead("predict")
     from jaxsct.workflows import predict_cohort
 
     with terminal.progress() as progress:

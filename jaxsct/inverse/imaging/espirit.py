@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Bool, Complex
 
 from jaxsct.core.checks import floats
 from jaxsct.core.errors import InputError
-from jaxsct.core.programs import kept_brief
 from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.arrays import power_iteration, ratio, squared, times
 
@@ -137,7 +137,7 @@ class Kernels(NamedTuple):
         return float(power[second > _SIGNAL].sum() / power.sum())
 
 
-@kept_brief
+@eqx.filter_jit
 def _maps(kernels: Kernels, shape: tuple[int, ...], sets: int, crop: ArrayLike) -> Array:
     def plane(position: Array) -> Array:
         """One plane at a time, as the matrices of a whole volume would not fit in memory."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.programs import kept_brief
 from jaxsct.inverse.imaging import coils, partial_fourier
 from jaxsct.inverse.imaging.coils import Samples
 from jaxsct.inverse.imaging.espirit import CALIBRATION_SIZE, calibration_region
@@ -175,6 +175,6 @@ def _gridded_centre(samples: Samples, points: np.ndarray, shape: tuple[int, ...]
     return _centre(np.asarray(_spectra(images)))
 
 
-@kept_brief
+@eqx.filter_jit
 def _spectra(images: Array) -> Array:
     return Fourier(images.ndim - 1)(images)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,6 @@ from jaxtyping import Array, ArrayLike
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result, finish
-from jaxsct.core.programs import kept
 from jaxsct.inverse.imaging.own_prior import OwnPrior
 from jaxsct.inverse.imaging.partial_fourier import KnownPhase
 from jaxsct.inverse.imaging.problem import Problem
@@ -172,7 +172,7 @@ class Solver:
         return result.with_value(jnp.maximum(result.value, 0)) if first.nonnegative else result
 
 
-@kept
+@eqx.filter_jit
 def _solve(
     problem: Problem, prior: Prior | OwnPrior, numbers: Array | np.ndarray, max_steps: int
 ) -> Result[Array]:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxsct.core.programs import kept_brief
 from jaxsct.inverse.arrays import ratio, squared, times
 from jaxsct.inverse.operators.base import Operator, Product
 from jaxsct.inverse.operators.nufft import Nufft
@@ -97,7 +96,7 @@ def scaled_problem(
     return problem.with_temporal_ratio(np.nan) if temporal else problem
 
 
-@kept_brief
+@eqx.filter_jit
 def _scaled(
     operator: Operator, data: Array, numbers: Array, start: Array | None, window: Array | None, time_axis: int
 ) -> tuple[Any, ...]:

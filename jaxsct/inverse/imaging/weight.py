@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxsct.core.programs import kept_brief
 from jaxsct.core.workers import side_by_side
 from jaxsct.inverse.arrays import energy, inner
 from jaxsct.inverse.imaging.priors import Prior, Solver
@@ -56,7 +55,7 @@ def linked(problem: Problem, solver: Solver) -> Problem:
     return problem.with_temporal_ratio(ratio)
 
 
-@kept_brief
+@eqx.filter_jit
 def _values(problem: Problem, prior: Prior, x: Array) -> Array:
     spatial, temporal = prior.terms(problem, 1.0)[:2]
     moving = x - jnp.mean(x, axis=-problem.ndim - 1, keepdims=True)
@@ -142,7 +141,7 @@ def _noise_bound(trial: _Trial) -> float:
     return trial.misfit / (1 - trial.freedom) ** 1.5 if trial.freedom < 0.9 else math.inf
 
 
-@kept_brief
+@eqx.filter_jit
 def _measure(problem: Problem, shaken: Problem, x: Array, moved: Array) -> Array:
     probe, fitted = shaken.data - problem.data, jax.vmap(problem.operator)(jnp.stack([x, moved - x]))
     # Not the sum of a broadcast, which XLA's threads get wrong at random on a CPU (JAX 0.10).

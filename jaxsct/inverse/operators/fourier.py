@@ -7,7 +7,6 @@ from jaxtyping import Array, ArrayLike, Complex
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.core.programs import kept_brief
 from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal, cosine_transform, filtered
@@ -128,7 +127,7 @@ def _axes(x: Array, ndim: int | None) -> tuple[int, ...]:
     return tuple(range(-(ndim or x.ndim), 0))
 
 
-@kept_brief
+@eqx.filter_jit
 def _response(kernel: Array, grid: tuple[int, ...]) -> Array:
     """An axis at a time, so that only the last transform has the full size."""
     for axis, (size, width) in enumerate(zip(grid, kernel.shape, strict=True)):

@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.core.implicit import without_derivatives
-from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import by_rows, norm, power_iteration, ratio, root, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
@@ -102,7 +101,7 @@ def _check_axes(trajectory: Array, shape: tuple[int, ...]) -> None:
         )
 
 
-@kept
+@eqx.filter_jit
 def _density(trajectory: Array, shape: tuple[int, ...]) -> Array:
     points = trajectory.reshape(-1, len(shape))
     return _areas(_lagged(points, shape, 5e-4), jnp.ones(len(points), bool), shape).reshape(
@@ -115,7 +114,7 @@ def _lagged(points: Array, shape: tuple[int, ...], accuracy: float) -> Gridding:
     return Gridding(2 * points, [2 * size for size in shape], accuracy)
 
 
-@kept
+@eqx.filter_jit
 def _plan(
     trajectory: Array, weights: Array, shape: tuple[int, ...], accuracy: float
 ) -> tuple[Gridding, Array, Array, Array, Array]:

@@ -9,7 +9,6 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Basis, Diagonal, filtered
@@ -114,7 +113,7 @@ class NufftSeries(Nufft):
         return jnp.moveaxis(done, 0, axis)
 
 
-@kept
+@eqx.filter_jit
 def _plans(trajectories: Array, weights: Array, shape: tuple[int, ...], accuracy: float) -> Nufft:
     given = trajectories, jnp.broadcast_to(weights, trajectories.shape[:-1])
     return jax.lax.map(lambda frame: Nufft(frame[0], shape, frame[1], accuracy), given)

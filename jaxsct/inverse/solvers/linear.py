@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
 from jaxsct.core.loop import Info, Result, finish, iterate
-from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import inner, norm, ratio, times
 from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.diagonal import add_forms
@@ -58,7 +58,7 @@ def _whitening(noise_sd: ArrayLike, spectrum: ArrayLike) -> Array:
     return jnp.divide(noise_sd, jnp.sqrt(jnp.maximum(spectrum, 1e-12 * jnp.max(spectrum))))
 
 
-@kept
+@eqx.filter_jit
 def _solve(
     operator: Operator,
     y: Any,

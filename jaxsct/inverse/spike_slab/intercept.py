@@ -2,12 +2,12 @@
 
 import dataclasses
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Inexact
 
 from jaxsct.core.blocks import matmul
-from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import select
 from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.spike_slab.algorithms import Algorithm
@@ -21,7 +21,7 @@ def centre(columns: Inexact[Array, "rows *columns"], wanted: ArrayLike) -> Inexa
     return jnp.where(lengths(centred) > resolution(columns) * lengths(columns), centred, 0)
 
 
-@kept
+@eqx.filter_jit
 def with_intercept(
     operator: Matrix, y: Array, given: Given, algorithm: Algorithm, wanted: ArrayLike = True
 ) -> Recovery:
@@ -30,7 +30,7 @@ def with_intercept(
     return dataclasses.replace(result, intercept=intercept)
 
 
-@kept
+@eqx.filter_jit
 def with_intercept_if_needed(operator: Matrix, y: Array, given: Given, algorithm: Algorithm) -> Recovery:
     """A column of ones competes with the others. A signal whose search takes it is solved again, centred."""
     matrix = operator.matrix

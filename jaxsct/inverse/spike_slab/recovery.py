@@ -10,7 +10,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, PRNGKeyArray
 
 from jaxsct.core.implicit import without_derivatives
 from jaxsct.core.loop import Result, Status
-from jaxsct.core.programs import kept
 from jaxsct.inverse.arrays import derivative_only, ratio, root, squared, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Mask, Matrix, Real
@@ -76,7 +75,7 @@ class _TracedOnce(Operator):
         return self.inner.gram(x)
 
 
-@kept
+@eqx.filter_jit
 def recover(
     operator: Operator, y: Any, given: Given, algorithm: Algorithm, centred: ArrayLike = False
 ) -> Recovery:

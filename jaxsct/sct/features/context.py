@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +19,6 @@ from scipy import ndimage
 
 from jaxsct.core.blocks import bucket
 from jaxsct.core.checks import aligned_zeros
-from jaxsct.core.programs import kept
 from jaxsct.core.workers import in_threads
 from jaxsct.sct.features.stencil import LEVELS_MM, SHAPE_LEVEL, Stencil, map_names
 from jaxsct.sct.scan import Scan
@@ -130,7 +130,7 @@ def _position(depth: Image, spacing: Spacing) -> Float[np.ndarray, "3 x y z"]:
     return np.moveaxis(offsets * spacing / 60, -1, 0)
 
 
-@kept
+@eqx.filter_jit
 def context_features(
     context: Context, sites: Int[Array | np.ndarray, " voxels"], stencil: Stencil
 ) -> Float[Array, "voxels features"]:

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.programs import kept
 from jaxsct.mixtures import Predictive, Voxels
 from jaxsct.sct.features.inputs import Chunk, Inputs, Rows, local_chunks
 from jaxsct.sct.features.local import local_features
@@ -82,6 +81,6 @@ class Method(eqx.Module):
         raise InputError(f"this {self.name} model has no pure prediction of whole patients; use predict")
 
 
-@kept
+@eqx.filter_jit
 def regressed(method: Method, features: Rows) -> Predictive:
     return method.regress(features)

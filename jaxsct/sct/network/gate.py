@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsct.core.programs import kept
 from jaxsct.mixtures import GatedMixture, LinearGaussian, Predictive, ResidualGate
 from jaxsct.mixtures.predictive import Normal
 from jaxsct.sct.network.unet import Image, Inside
@@ -79,7 +78,7 @@ def average(first: Predictive, second: Predictive) -> Predictive:
     return Predictive(total / 2, Normal(means, first.laws.sds))
 
 
-@kept
+@eqx.filter_jit
 def _mixture(features: int, classes: int, key: PRNGKeyArray) -> GatedMixture:
     # The classes lie closest together in air and in soft tissue, whose CT is narrowest.
     places = (np.arange(classes) + 0.5) / classes

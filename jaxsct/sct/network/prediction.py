@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsct.core.cluster import on_local_devices
-from jaxsct.core.programs import NETWORK_OPTIONS, kept
+from jaxsct.core.tracing import network_jit
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.features.inputs import Chunk, chunk_size, chunks
 from jaxsct.sct.network.gate import Maps, Network, average
@@ -106,4 +106,4 @@ def predict_slices(network: Network, slices: Slices, sites: Int[np.ndarray, " vo
             yield Chunk(slice(at, min(at + chunk_size(), end)), _read_slab(network, slab, chunk))
 
 
-_scan_slab, _read_slab = kept(scan_slab, NETWORK_OPTIONS), kept(read_slab, NETWORK_OPTIONS)
+_scan_slab, _read_slab = network_jit(scan_slab), network_jit(read_slab)

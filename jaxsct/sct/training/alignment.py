@@ -7,11 +7,11 @@ lies where the MR does, and registering two CTs is far easier than registering a
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsct.core.programs import kept
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.training.pairs import Pair
@@ -64,7 +64,7 @@ def expected_tissues(fitted: "Method", pair: Pair, settings: Settings) -> Tissue
     return shares.reshape(2, *region.shape)
 
 
-@kept
+@eqx.filter_jit
 def _mean_shares(predictive: Predictive) -> Float[Array, "2 voxels"]:
     """Each class counts as two points, one SD to either side of its mean."""
     means, variances = predictive.laws.moments()
