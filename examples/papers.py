@@ -11,7 +11,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxsct.io import read_cohort
-from jaxsct.report.figure import STYLES
 from jaxsct.report.planes import Views
 from jaxsct.sct import Comparison, Patient, Settings, cross_validate, simulate_cohort
 from jaxsct.sct.metrics import scored_voxels
@@ -32,8 +31,8 @@ def draw_slices(views: dict[str, Views], image: str, title: str) -> Figure:
     columns = [("CT", first, "CT"), *((method, each, image) for method, each in views.items())]
     for row, plane in zip(grid, first.planes, strict=True):
         for axes, (name, each, shown) in zip(row, columns, strict=True):
-            (colours, (low, high)), (width, height) = STYLES[shown], each.size_mm(plane)
-            cut = each.cut(plane, each.centre[plane.axis])[shown]
+            (_, colours, (low, high), _), (width, height) = each.styles[shown], each.size_mm(plane)
+            cut = plane.cut(each.volumes[shown], each.centre[plane.axis])
             axes.imshow(cut, colours, vmin=low, vmax=high, extent=(0, width, 0, height))
             axes.set(xticks=[], yticks=[], title=name if plane == first.planes[0] else "")
     figure.colorbar(grid[-1, -1].images[0], ax=grid, label=f"{image}, HU", shrink=0.7)

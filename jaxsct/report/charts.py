@@ -1,12 +1,14 @@
 """The line charts of the HTML pages."""
 
+import base64
+import io
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from jaxsct.report.rendering import Picture
 from jaxsct.sct.metrics.voxel_sums import HU_EDGES, LEVELS, Errors, Spread
 
 _FEWEST_VOXELS = 20
@@ -18,6 +20,8 @@ class Curve(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     """NaN breaks the line."""
+    style: str = ".-"
+    """Its marker, line and colour, as Matplotlib writes them."""
 
 
 class Chart(NamedTuple):
@@ -25,19 +29,20 @@ class Chart(NamedTuple):
     caption: str
     labels: tuple[str, str]
     curves: list[Curve]
-    ideal_slope: float
+    ideal_slope: float | None = None
     """Of the line through the origin on which a perfect result lies."""
 
-    def picture(self) -> Picture:
-        figure = Figure((4.6, 3.4))
-        axes = figure.add_axes((0.17, 0.15, 0.8, 0.82), xlabel=self.labels[0], ylabel=self.labels[1])
-        axes.axline((0, 0), slope=self.ideal_slope, color="0.6", linewidth=1)
-        for curve in self.curves:
-            axes.plot(
-                curve.x, curve.y, marker="o", markersize=3 if len(curve.x) > 1 else 7, label=curve.label
-            )
-        axes.legend(frameon=False)
-        return Picture.of(figure, self.title, self.caption)
+    def source(self) -> str:
+        """The chart as a data URL."""
+        figure, buffer = Figure((4.6, 3.4)), io.BytesIO()
+        with rc_context({"svg.fonttype": "none", "text.parse_math": False}):
+            axes = figure.add_axes((0.17, 0.15, 0.8, 0.82), xlabel=self.labels[0], ylabel=self.labels[1])
+            if self.ideal_slope is not None:
+                axes.axline((0, 0), slope=self.ideal_slope, color="0.6", linewidth=1)
+            lines = {each.label: axes.plot(each.x, each.y, each.style)[0] for each in self.curves}
+            axes.legend(list(lines.values()), list(lines), framealpha=0.6, edgecolor="none")
+            figure.savefig(buffer, format="svg")
+        return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def error_chart(errors: Errors) -> Chart:
@@ -55,7 +60,7 @@ def calibration_chart(spread: Spread, scores: Mapping[str, float]) -> Chart:
     curves = [Curve("from the SD", LEVELS[:-1], shares[:-1])]
     for name, label in ("coverage", "90% bounds"), ("coverage_bone", "90% bounds, in true bone"):
         if name in scores:
-            curves.append(Curve(label, np.array([0.9]), np.array([scores[name]])))
+            curves.append(Curve(label, np.array([0.9]), np.array([scores[name]]), "o"))
     caption = (
         "Below the diagonal, intervals are too narrow. The curve is of all voxels, most of which are soft "
         "tissue, and takes each one's distribution to be normal. The 90% bounds assume nothing."

@@ -2,28 +2,38 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxsct.core.workers import in_background
 from jaxsct.report.planes import Views
-from jaxsct.report.rendering import Picture, render, write_page
-from jaxsct.report.sections import Sections, ticks
+from jaxsct.report.rendering import write_page
+from jaxsct.report.slices import encode_slices
 from jaxsct.report.tables import Table, format_cell
-from jaxsct.sct.patient import BONE_HU, Patient
+from jaxsct.sct.patient import Patient
 from jaxsct.sct.physics.beam_range import RAY_MM, Rays
 from jaxsct.sct.synthetic import UNSURE_SD_HU, SyntheticCT
 from jaxsct.volumes.grids import Volume, reorient
 from jaxsct.volumes.registration import BODY_HU
 
 _SIDES = ("left", "right"), ("back", "front"), ("bottom", "top")
-_MOST_FLAG_PICTURES = 4
 _WIDE = 1.2
 """A band this many times the median one is worth avoiding."""
 
 Span = tuple[float, ...]
 """The least, the median and the most."""
+
+
+class Heading(NamedTuple):
+    """What a chart needs to know of an sCT. What is not known is empty."""
+
+    patient_id: str = ""
+    patient_name: str = ""
+    scan: str = ""
+    position: str = ""
+    model: str = ""
+    date: str = ""
 
 
 def write_check(
@@ -32,24 +42,26 @@ def write_check(
     patient: Patient,
     cohort_ml: Mapping[str, Span] | None = None,
     settings: Mapping[str, object] | None = None,
+    *,
+    heading: Heading = Heading(),  # noqa: B008
+    contours: Mapping[str, np.ndarray] | None = None,
 ) -> None:
     """`cohort_ml` has the training cohort's volumes of body, bone and air, if the model recorded them."""
     assert synthetic.sd is not None and synthetic.correlation is not None and synthetic.tissue_ml
     predicted = synthetic.sd > 0
-    casting, views = (
-        in_background(Rays.into, predicted, synthetic.affine),
-        Views.of(synthetic, patient, predicted),
+    views, rays = (
+        Views.of(synthetic, patient, np.ones_like(predicted)),
+        Rays.into(predicted, synthetic.affine),
     )
-    pictures = [_overview(views, synthetic.name), *_flag_pictures(synthetic, patient)]
-    rays = casting.result()
     widths = 2 * rays.half_widths(synthetic.estimate, synthetic.sd, synthetic.correlation)
     angles = np.unique(rays.angles)
     by_angle = np.array(
         [[(own := widths[rays.angles == each]).mean(), np.percentile(own, 90)] for each in angles]
     )
     cuts = _cuts(Volume(synthetic.estimate > BODY_HU, synthetic.affine))
-    unsure = np.mean(views.volumes["SD"][views.voxels] > UNSURE_SD_HU)
-    page = render(
+    unsure = np.mean(synthetic.sd[predicted] > UNSURE_SD_HU)
+    write_page(
+        path,
         "check.html",
         title=f"Synthetic CT of {synthetic.name}",
         name=synthetic.name,
@@ -59,47 +71,24 @@ def write_check(
             _advice(angles, by_angle[:, 0]) if len(angles) else "The body is too small for bands on range.",
             _describe_cuts(cuts),
         ],
-        pictures=pictures,
-        bands=_bands(angles, by_angle) if len(angles) else None,
-        tables=[_volumes(synthetic.tissue_ml, cohort_ml), *([_cut_table(cuts)] if cuts else [])],
+        images=encode_slices(views, views.peak(views.volumes["SD"]), views.skin_and_bone("sCT")),
+        tables=[
+            _bands(angles, by_angle),
+            _volumes(synthetic.tissue_ml, cohort_ml),
+            *([_cut_table(cuts)] if cuts else []),
+        ],
         settings=settings,
     )
-    write_page(path, page)
 
 
-def _overview(views: Views, name: str) -> Picture:
-    rows = [("MR", "MR"), ("sCT", "sCT (HU)"), ("SD", "SD (HU)")]
-    sections = Sections(views, views.peak(views.volumes["SD"]), rows)
-    sections.outline(0, views.volumes["sCT"], BODY_HU, "deepskyblue", "the sCT's skin and air")
-    sections.outline(0, views.volumes["sCT"], BONE_HU, "orange", "the sCT's bone")
-    sections.mark("lime", "where the model is least sure")
-    caption = "The lines should follow the MR's anatomy. Where the SD is high, the sCT is a guess."
-    return Picture.of(sections.finished(name), "The sCT on the MR", caption)
-
-
-def _flag_pictures(synthetic: SyntheticCT, patient: Patient) -> list[Picture]:
-    """These show the whole field of view, since a flag can lie outside the body."""
-    pictures = []
-    for number, flag in enumerate(synthetic.flags, 1):
-        if (place := getattr(flag, "place", None)) is not None and len(pictures) < _MOST_FLAG_PICTURES:
-            views = Views.of(synthetic, patient, np.ones(synthetic.estimate.shape, bool))
-            point = np.rint(np.linalg.solve(views.affine, [*place, 1])[:3]).astype(int)
-            point = point.clip(0, np.array(views.voxels.shape) - 1).tolist()
-            sections = Sections(views, point, [("MR", "MR"), ("sCT", "sCT (HU)")])
-            sections.mark("red", f"flag {number}")
-            pictures.append(Picture.of(sections.finished(synthetic.name), f"Flag {number}", flag))
-    return pictures
-
-
-def _bands(angles: np.ndarray, widths: Float[np.ndarray, "angles 2"]) -> Picture:
-    top = 1.05 * max(widths.max(), 0.1)
-    chart = render("bands.svg", bands=np.c_[angles, widths].tolist(), top=top, ticks=ticks(0, top))
-    caption = (
+def _bands(angles: np.ndarray, widths: Float[np.ndarray, "angles 2"]) -> Table:
+    note = (
         f"Parallel rays cover the whole body and run {RAY_MM:g} mm into it. The band is meant to hold a "
         "ray's true water-equivalent length nine times in ten. 0° is from the front and 90° from the "
         "patient's left, as for a patient who lies head first and supine."
     )
-    return Picture.of(chart, "The 90% band on range", caption)
+    rows = [[f"{angle}°", *each] for angle, each in zip(angles, widths, strict=True)]
+    return Table("The 90% band on range", ["Gantry", "Mean (mm)", "One ray in ten above"], rows, note)
 
 
 def _advice(angles: np.ndarray, widths: np.ndarray) -> str:

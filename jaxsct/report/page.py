@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxsct.core.errors import InputError
 from jaxsct.report import charts
 from jaxsct.report.planes import Views
-from jaxsct.report.rendering import render, write_page
+from jaxsct.report.rendering import write_page
 from jaxsct.report.scores import ERRORS, OTHERS, aligned_table, cells, conclusions, labels
-from jaxsct.report.slices import encode_slices, palettes
+from jaxsct.report.slices import encode_slices
 from jaxsct.report.tables import Table, format_cell, write_csv
 from jaxsct.sct.metrics import TISSUES, add_up, ceiling_hu, evaluate, summarise
 from jaxsct.sct.metrics.aligned import aligned_scores
@@ -20,6 +22,7 @@ from jaxsct.sct.metrics.similarity import FLOOR_HU
 from jaxsct.sct.metrics.voxel_sums import HU_EDGES, Errors, Spread
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.volumes.memory_order import slice_sums
 
 _PICTURE_BYTES = 23_000_000
 _PICTURE_BYTES_A_PATIENT = 4_000_000
@@ -37,8 +40,7 @@ class _Entry(NamedTuple):
     marks: list[str]
     """A word or two for each kind of warning."""
     warnings: list[str]
-    channel: str
-    planes: list[dict[str, Any]]
+    slices: dict[str, Any]
 
 
 class Report:
@@ -87,6 +89,8 @@ class Report:
             "flagged": synthetic.flags,
             "misregistered": [f"The CT is poorly registered: {each}" for each in registration],
         }
+        views = Views.of(synthetic, patient, found.voxels)
+        worst = [int(sums.argmax()) for sums in slice_sums(np.fmax(np.abs(views.volumes["Error"]), 0))]
         entry = _Entry(
             patient.name,
             found.scores,
@@ -96,8 +100,7 @@ class Report:
             synthetic.trained_on,
             [mark for mark, sentences in warnings.items() if sentences],
             [sentence for sentences in warnings.values() for sentence in sentences],
-            patient.channels[0],
-            encode_slices(Views.of(synthetic, patient, found.voxels), self._budget_bytes),
+            encode_slices(views, views.centre, worst=worst, budget_bytes=self._budget_bytes),
         )
         self._entries.append(entry)
         return found.scores
@@ -138,10 +141,10 @@ class Report:
             [entry.name, *(entry.scores.get(name, math.nan) for name in names), int(entry.trained_on)]
             for entry in self._entries
         ]
-        html, self.tables = self._render(title, settings or {}, tables), tables
+        self.tables = tables
+        self._write_page(page, title, settings or {})
         write_csv(metrics, ["patient", *names, "trained_on"], rows)
         write_csv(by_hu, ["patient", "above_hu", "up_to_hu", "voxels", "mae", "me"], self._rows_by_hu())
-        write_page(page, html)
         return page
 
     def _counted(self) -> list[_Entry]:
@@ -205,7 +208,7 @@ class Report:
             drawn += [charts.calibration_chart(spread, self._summary()[0]), charts.spread_chart(spread)]
         return drawn
 
-    def _render(self, title: str, settings: Mapping[str, object], tables: Sequence[Table]) -> str:
+    def _write_page(self, path: Path, title: str, settings: Mapping[str, object]) -> None:
         errors = (
             "Errors are sCT − CT inside the mask, in HU. Bone mass is the sum of HU above 100 in the sCT, "
             "divided by that in the CT. Choose a name to see the images."
@@ -223,7 +226,8 @@ class Report:
             "Bulk density gives the true CT's air, soft tissue and bone their own mean HU in each patient. "
             "That flatters it, since a real one has to find the tissues in the MR.",
         )
-        return render(
+        write_page(
+            path,
             "report.html",
             title=title,
             conclusions=self.conclusions(),
@@ -232,9 +236,8 @@ class Report:
                 self._table("Patients, worst first", ERRORS, errors),
                 self._table("Similarity, range and uncertainty", OTHERS, others),
             ],
-            tables=tables,
+            tables=self.tables,
             summaries=[baselines, self._by_tissue()],
             charts=self._charts(),
             settings={**settings, "PSNR and SSIM": self._scale},
-            palettes=palettes(),
         )

@@ -6,21 +6,40 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsct.sct.patient import Patient
+from jaxsct.sct.patient import BONE_HU, Patient
 from jaxsct.sct.synthetic import SyntheticCT
 from jaxsct.volumes.filters import smooth
 from jaxsct.volumes.grids import Volume, reorient, thinned
 from jaxsct.volumes.memory_order import bounding_box, slice_sums
+from jaxsct.volumes.registration import BODY_HU
 
-STYLES = {
-    "CT": ("gray", (-1000.0, 1500.0)),
-    "sCT": ("gray", (-1000.0, 1500.0)),
-    "Error": ("RdBu_r", (-1000.0, 1000.0)),
-    "SD": ("magma", (0.0, 800.0)),
-}
-"""The colour map of each image, and its range in HU."""
 _MARGIN_MM = 6.0
 _PEAK_MM = 4.0
+
+
+class Style(NamedTuple):
+    label: str
+    colours: str
+    """One of Matplotlib's colour maps."""
+    span: tuple[float, ...]
+    """Empty for an image without a unit, whose own values then decide."""
+    unit: str = "HU"
+
+
+STYLES = {
+    "CT": Style("CT", "gray", (-1000, 1500)),
+    "sCT": Style("sCT", "gray", (-1000, 1500)),
+    "Error": Style("Error (sCT − CT)", "RdBu_r", (-1000, 1000)),
+    "SD": Style("SD", "magma", (0, 800)),
+}
+
+
+class Outline(NamedTuple):
+    name: str
+    colour: str
+    mask: Bool[np.ndarray, "r a s"]
+    on: tuple[str, ...]
+    """The images that it is drawn on."""
 
 
 class Plane(NamedTuple):
@@ -38,23 +57,27 @@ _PLANES = (Plane("axial", 2, "RALP"), Plane("coronal", 1, "RSLI"), Plane("sagitt
 
 
 class Views(NamedTuple):
-    """Views, not copies, of volumes on one grid: turned to RAS and cropped around the chosen voxels."""
+    """Volumes on one grid, turned to RAS and cropped around the chosen voxels. NaN is where there is none."""
 
     volumes: dict[str, Float[np.ndarray, "r a s"]]
+    styles: dict[str, Style]
     voxels: Bool[np.ndarray, "r a s"]
     affine: Float[np.ndarray, "4 4"]
-    mr_range: tuple[float, float]
-    centre: tuple[int, ...]
-    """The chosen voxels' centre of mass."""
 
     @classmethod
     def of(cls, synthetic: SyntheticCT | None, patient: Patient, voxels: Bool[np.ndarray, "x y z"]) -> Self:
-        given = {"MR": patient.mr[..., 0], "CT": patient.ct}
-        given |= {"sCT": synthetic.estimate, "SD": synthetic.sd} if synthetic else {}
-        return cls.around(Volume(voxels, patient.affine), given)
+        """MR, CT, sCT, the error in the chosen voxels, and SD, as far as they exist."""
+        given = {"MR": patient.mr[..., 0], "CT": patient.ct, "sCT": synthetic and synthetic.estimate}
+        if synthetic and patient.ct is not None:
+            given["Error"] = np.where(voxels, synthetic.estimate - patient.ct, np.nan)
+        given["SD"] = synthetic and synthetic.sd
+        styles = STYLES | {"MR": Style(f"MR ({patient.channels[0]})", "gray", (), "")}
+        return cls.around(Volume(voxels, patient.affine), given, styles)
 
     @classmethod
-    def around(cls, chosen: Volume, given: Mapping[str, np.ndarray | None]) -> Self:
+    def around(
+        cls, chosen: Volume, given: Mapping[str, np.ndarray | None], styles: Mapping[str, Style]
+    ) -> Self:
         turned = reorient(chosen, np.eye(4))
         margins = np.ceil(_MARGIN_MM / turned.grid.spacing).astype(int)
         box = tuple(
@@ -68,49 +91,41 @@ class Views(NamedTuple):
         }
         affine = turned.affine.copy()
         affine[:, 3] = turned.affine @ [*(span.start for span in box), 1]
-        inside = turned.data[box]
-        centre = tuple(round(np.average(np.arange(len(each)), weights=each)) for each in slice_sums(inside))
-        return cls(
-            volumes, inside, affine, _display_range(volumes["MR"]) if "MR" in volumes else (0, 1), centre
-        )
+        spanned = {
+            name: styles[name]._replace(span=styles[name].span or _span(volumes[name])) for name in volumes
+        }
+        return cls(volumes, spanned, turned.data[box], affine)
+
+    @property
+    def centre(self) -> list[int]:
+        """The chosen voxels' centre of mass."""
+        return [round(np.average(np.arange(len(each)), weights=each)) for each in slice_sums(self.voxels)]
 
     @property
     def planes(self) -> list[Plane]:
         """All three, or the only one of a single slice."""
         return [plane for plane in _PLANES if self.voxels.shape[plane.axis] == 1][:1] or list(_PLANES)
 
-    def size_mm(self, plane: Plane) -> tuple[float, float]:
+    def size_mm(self, plane: Plane) -> list[float]:
         """The width and height of the plane's slices."""
-        width, height = np.delete(np.linalg.norm(self.affine[:3, :3], axis=0) * self.voxels.shape, plane.axis)
-        return float(width), float(height)
+        return np.delete(np.linalg.norm(self.affine[:3, :3], axis=0) * self.voxels.shape, plane.axis).tolist()
 
-    def position_mm(self, plane: Plane, index: int) -> float:
-        """The RAS coordinate of a slice's centre."""
-        voxel = (np.array(self.voxels.shape) - 1) / 2
-        voxel[plane.axis] = index
-        return float(self.affine[plane.axis] @ [*voxel, 1])
-
-    def place(self, plane: Plane, index: int) -> str:
-        """A slice's position as a scanner gives it, such as `S 52 mm`."""
-        mm = round(self.position_mm(plane, index), 1)
-        return f"{('LR', 'PA', 'IS')[plane.axis][mm >= 0]} {abs(mm):g} mm"
-
-    def peak(self, image: Float[np.ndarray, "r a s"]) -> tuple[int, ...]:
+    def peak(self, image: Float[np.ndarray, "r a s"]) -> list[int]:
         """The chosen voxel about which an image is highest, on average over a few mm."""
         inside, spacing = np.where(self.voxels, image, 0), np.linalg.norm(self.affine[:3, :3], axis=0)
         rim = [(1, 1) if side > 1 else (0, 0) for side in inside.shape]  # or the edges would count double
         averaged = smooth(np.pad(inside, rim), _PEAK_MM, spacing)[*(slice(at, -at or None) for at, _ in rim)]
         averaged = np.where(self.voxels, averaged, -np.inf)
-        return tuple(map(int, np.unravel_index(averaged.argmax(), averaged.shape)))
+        return list(map(int, np.unravel_index(averaged.argmax(), averaged.shape)))
 
-    def cut(self, plane: Plane, index: int) -> dict[str, Float[np.ndarray, "rows columns"]]:
-        """MR, CT, sCT, error and SD, as far as they exist. The error is NaN where it is not scored."""
-        images = {name: plane.cut(volume, index).astype(np.float32) for name, volume in self.volumes.items()}
-        if "CT" in images and "sCT" in images:
-            images["Error"] = np.where(plane.cut(self.voxels, index), images["sCT"] - images["CT"], np.nan)
-        return {name: images[name] for name in ("MR", "CT", "sCT", "Error", "SD") if name in images}
+    def skin_and_bone(self, name: str) -> list[Outline]:
+        """Those of the CT or the sCT, to be drawn on the MR."""
+        return [
+            Outline(f"the {name}'s skin and air", "deepskyblue", self.volumes[name] > BODY_HU, ("MR",)),
+            Outline(f"the {name}'s bone", "orange", self.volumes[name] > BONE_HU, ("MR",)),
+        ]
 
 
-def _display_range(mr: np.ndarray) -> tuple[float, float]:
-    low, high = np.percentile(thinned(mr), [0.5, 99.5])
+def _span(image: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(thinned(image), [0.5, 99.5])
     return float(low), float(high if high > low else low + 1)

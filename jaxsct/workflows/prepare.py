@@ -25,7 +25,7 @@ from jaxsct.io.cohort.prepared import (
 )
 from jaxsct.io.digests import textures
 from jaxsct.io.formats.dicom.files import is_dicom
-from jaxsct.report.overlay import write_overlay
+from jaxsct.report.figure import write_overlay
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.preparation import Alignment, prepare_patient
 from jaxsct.volumes.grids import Volume, shrink

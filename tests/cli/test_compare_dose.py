@@ -65,7 +65,7 @@ def test_the_figures_reach_the_terminal_the_csv_and_the_page(cli, tmp_path):
     assert (whole["gamma_3_3"], whole["gamma_3_2"]) == ("1.0", "1.0") and 0.5 < float(whole["gamma_1_1"]) < 1
     assert float(whole["d2_evaluated"]) - float(whole["d2_reference"]) == pytest.approx(1.6, abs=0.002)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "100.0% pass 3%/3 mm" in page and "&lt;b&gt;.dcm" in page and page.count("<img") == 2
+    assert "100.0% pass 3%/3 mm" in page and "&lt;b&gt;.dcm" in page and page.count("<img") == 1
     doses = tmp_path / "<b>.dcm", tmp_path / "b.nii"
     for other in doses, (*doses[::-1], "--gamma", "3/2"):
         assert "--overwrite" in cli("compare-dose", *other, "--out", tmp_path).err

@@ -91,9 +91,9 @@ def test_the_slider_and_the_windows_show_the_true_values(page):
     page.select_option("#window", "40 80")
     expect(axial.locator("figcaption").nth(1)).to_have_text("CT, 0 to 80 HU")
     assert ct.evaluate(CENTRE_PIXEL) == pytest.approx([255 * 60 / 80] * 3, abs=8)
-    colours = palettes()["colours"]
-    assert error.evaluate(CENTRE_PIXEL) == pytest.approx(colours["Error"][192], abs=5)
-    assert sd.evaluate(CENTRE_PIXEL) == pytest.approx(colours["SD"][64], abs=5)
+    colours = palettes()
+    assert error.evaluate(CENTRE_PIXEL) == pytest.approx(colours["RdBu_r"][192], abs=5)
+    assert sd.evaluate(CENTRE_PIXEL) == pytest.approx(colours["magma"][64], abs=5)
 
 
 def test_a_single_slice_without_uncertainty_shows_what_it_has(page):

@@ -1,12 +1,9 @@
 "use strict";
-// Each slice is one grey JPEG with its panels above each other. A table for each panel turns grey into colour.
-// A last panel, which is not shown, is white where voxels are scored.
+// The viewer of every page. Its state is one voxel, through which all planes pass. slices.py describes its data.
 const byId = (id) => document.getElementById(id);
 const palettes = JSON.parse(byId("palettes").textContent);
-const patients = document.querySelectorAll("script.patient");
-const rows = document.querySelectorAll(".scores tbody tr");
-const UNSCORED = [70, 70, 70];
-let redraws = [];
+const NO_VALUE = [70, 70, 70];
+const BEYOND = ["LR", "PA", "IS"];
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -14,98 +11,228 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-function appearance(panel, channel) {
-  const grey = (level) => [level, level, level];
-  const blackToWhite = [grey(0), grey(255)];
-  if (panel === "MR") {
-    return { table: palettes.hu.map((_, level) => grey(level)), scale: blackToWhite, caption: `MR (${channel})` };
-  }
-  const caption = (low, high) => `${panel === "Error" ? "Error (sCT − CT)" : panel}, ${low} to ${high} HU`;
-  const table = palettes.colours[panel];
-  if (table) return { table, scale: table, caption: caption(...palettes.ranges[panel]) };
-  const [level, width] = byId("window").value.split(" ").map(Number);
-  const low = level - width / 2;
-  const windowed = palettes.hu.map((hu) => grey((255 * (hu - low)) / width));
-  return { table: windowed, scale: blackToWhite, caption: caption(low, low + width) };
+function drawing(tag, attributes) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  return made;
 }
 
-function paint(figure, image, panels, position, look) {
-  const canvas = figure.querySelector("canvas");
-  canvas.width = image.width;
-  canvas.height = image.height / (panels.length + 1);
+const transformed = (matrix, point) => matrix.slice(0, 3).map((row) => point.reduce((sum, each, at) => sum + each * row[at], row[3]));
+const inPlane = (plane) => [0, 1, 2].filter((axis) => axis !== plane.axis);
+const nearest = (values, wanted) => values.reduce((best, each) => (Math.abs(each - wanted) < Math.abs(best - wanted) ? each : best));
+
+// A function that says whether a voxel is in the mask.
+async function unpacked({ corner, shape, bits }) {
+  const zipped = new Blob([Uint8Array.from(atob(bits), (letter) => letter.charCodeAt(0))]);
+  const bytes = new Uint8Array(await new Response(zipped.stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer());
+  const stride = Math.ceil(shape[2] / 8);
+  return (voxel) => {
+    const x = voxel[0] - corner[0], y = voxel[1] - corner[1], z = voxel[2] - corner[2];
+    if (x < 0 || y < 0 || z < 0 || x >= shape[0] || y >= shape[1] || z >= shape[2]) return 0;
+    return (bytes[(x * shape[1] + y) * stride + (z >> 3)] >> (7 - (z & 7))) & 1;
+  };
+}
+
+// A function that gives a voxel's grey level in a panel, from the pictures of this plane.
+async function decoded(plane, { shape, panels }) {
+  const [across, up] = inPlane(plane);
+  const columns = shape[across], rows = shape[up], pitch = 8 * Math.ceil(rows / 8);
+  const canvas = element("canvas", { width: columns, height: pitch * panels.length });
   const context = canvas.getContext("2d", { willReadFrequently: true });
-  const read = (panel) => {
-    context.drawImage(image, 0, -panel * canvas.height);
-    return context.getImageData(0, 0, canvas.width, canvas.height);
+  const images = [], greys = [];
+  await Promise.all(Object.entries(plane.jpegs).map(([index, jpeg]) => new Promise((onload) => {
+    images[index] = element("img", { onload, src: `data:image/jpeg;base64,${jpeg}` });
+  })));
+  const read = (index) => {
+    context.drawImage(images[index], 0, 0);
+    return (greys[index] = new Uint8Array(new Uint32Array(context.getImageData(0, 0, columns, canvas.height).data.buffer)));
   };
-  const scored = panels[position] === "Error" ? read(panels.length).data : null;
-  const pixels = read(position);
-  for (let at = 0; at < pixels.data.length; at += 4) {
-    pixels.data.set(scored && scored[at] < 128 ? UNSCORED : look.table[pixels.data[at]], at);
+  return (panel, voxel) =>
+    (greys[voxel[plane.axis]] ?? read(voxel[plane.axis]))[(panel * pitch + rows - 1 - voxel[up]) * columns + columns - 1 - voxel[across]];
+}
+
+// Marching squares: within each four pixels, lines join the middles of the sides along which the mask changes.
+function boundary(inside, columns, rows) {
+  let path = "";
+  const at = (column, row) => inside(Math.max(0, Math.min(column, columns - 1)), Math.max(0, Math.min(row, rows - 1)));
+  for (let row = 0; row <= rows; row++) {
+    let a = at(0, row - 1), c = at(0, row);
+    for (let column = 0; column <= columns; column++) {
+      const b = at(column, row - 1), d = at(column, row);
+      if ((a + b + c + d) % 4) {
+        const sides = [a !== b && [column, row - 0.5], b !== d && [column + 0.5, row], c !== d && [column, row + 0.5], a !== c && [column - 0.5, row]];
+        sides.filter(Boolean).forEach((middle, count) => (path += (count % 2 ? "L" : "M") + middle));
+      }
+      a = b;
+      c = d;
+    }
   }
-  context.putImageData(pixels, 0, 0);
-  figure.querySelector("figcaption").textContent = look.caption;
-  figure.style.setProperty("--scale", `linear-gradient(to right, ${look.scale.map((rgb) => `rgb(${rgb})`)})`);
+  return path;
 }
 
-function planeView(plane, patient) {
-  const [width, height] = plane.size;
-  const figures = plane.panels.map(() => {
-    const canvas = element("canvas", { style: `aspect-ratio: ${width} / ${height}` });
+function appearance({ label, colours, span, unit, windowed }) {
+  const scale = palettes[colours];
+  let table = scale;
+  if (windowed) {
+    const [level, width] = byId("window").value.split(" ").map(Number);
+    span = [level - width / 2, level + width / 2];
+    table = palettes.hu.map((hu) => Array(3).fill((255 * (hu - span[0])) / width));
+  }
+  const [low, high] = span.map((each) => +each.toPrecision(4));
+  return { table, scale, caption: colours === "gray" && !windowed ? label : `${label}, ${low} to ${high} ${unit}` };
+}
+
+class Viewer {
+  constructor(name, data) {
+    Object.assign(this, data, { name, point: [...data.start], ring: null, hidden: new Set() });
+    this.rows = this.planes.map((plane) => this.row(plane));
+    byId("planes").replaceChildren(...this.rows.map((row) => row.node));
+    byId("keys").replaceChildren(...this.outlines.map((outline) => this.key(outline)));
+    this.ready = this.load();
+    this.draw();
+  }
+
+  // A plane that has no pictures of its own is cut from the first.
+  async load() {
+    for (const plane of this.planes) plane.level = Object.keys(plane.jpegs).length ? await decoded(plane, this) : this.planes[0].level;
+    for (const panel of this.panels) panel.known &&= await unpacked(panel.known);
+    for (const outline of this.outlines) outline.mask = await unpacked(outline.mask);
+  }
+
+  key(outline) {
+    const onchange = () => {
+      this.hidden.delete(outline) || this.hidden.add(outline);
+      this.draw();
+    };
+    const line = element("i", { style: `background: ${outline.colour}` });
+    return element("label", {}, element("input", { type: "checkbox", checked: true, onchange }), line, outline.name);
+  }
+
+  figure(plane) {
+    const [width, height] = plane.size, [columns, rows] = inPlane(plane).map((axis) => this.shape[axis]);
+    const lines = drawing("svg", { viewBox: `0 0 ${columns} ${rows}`, preserveAspectRatio: "none" });
     const sides = [...plane.sides].map((side) => element("span", {}, side));
-    const picture = element("div", { className: "picture" }, canvas, ...sides);
-    return element("figure", {}, element("div", { className: "whose" }, patient.name), picture, element("figcaption"));
-  });
-  const last = plane.slices.length - 1;
-  const worst = plane.slices.findIndex((slice) => slice.worst);
-  const slider = element("input", { type: "range", max: last, value: plane.start, hidden: last === 0 });
-  slider.setAttribute("aria-label", `${plane.name} slice`);
-  const jump = element("button", { hidden: last === 0 || worst < 0 }, "Worst slice");
-  const where = element("output");
-  const image = new Image();
-  image.onload = () => {
-    const slice = plane.slices[slider.value];
-    plane.panels.forEach((panel, at) => paint(figures[at], image, plane.panels, at, appearance(panel, patient.channel)));
-    where.textContent = last ? `${slice.place}${slice.worst ? ", the slice of most error" : ""}` : "";
-  };
-  slider.oninput = () => (image.src = `data:image/jpeg;base64,${plane.slices[slider.value].jpeg}`);
-  jump.onclick = () => {
-    slider.value = worst;
-    slider.oninput();
-  };
-  slider.oninput();
-  redraws.push(slider.oninput);
-  return element(
-    "div",
-    { className: "plane" },
-    element("div", { className: "slider" }, element("b", {}, plane.name), slider, jump, where),
-    element("div", { className: "panels", style: `--panel: ${width > 2 * height ? 28 : 10}em` }, ...figures),
-  );
+    const canvas = element("canvas", { width: columns, height: rows });
+    const picture = element("div", { className: "picture", style: `--aspect: ${width / height}` }, canvas, lines, ...sides, element("i"));
+    return element("figure", {}, element("div", { className: "whose" }, this.name), picture, element("figcaption"));
+  }
+
+  row(plane) {
+    const own = Object.keys(plane.jpegs).map(Number);
+    const indices = own.length ? own : [...Array(this.shape[plane.axis]).keys()];
+    const move = (index) => this.go(this.point.with(plane.axis, index));
+    const slider = element("input", { type: "range", max: indices.length - 1, hidden: indices.length === 1 });
+    slider.setAttribute("aria-label", `${plane.name} slice`);
+    slider.oninput = () => move(indices[slider.value]);
+    const worst = this.worst[plane.axis];
+    const jump = element("button", { hidden: slider.hidden || !indices.includes(worst), onclick: () => move(worst) }, "Worst slice");
+    const figures = this.panels.map(() => this.figure(plane));
+    for (const picture of figures.map((figure) => figure.querySelector(".picture"))) {
+      picture.onclick = ({ clientX, clientY }) => {
+        const box = picture.getBoundingClientRect(), point = this.point.with(plane.axis, indices[slider.value]);
+        const shares = [(box.right - clientX) / box.width, (box.bottom - clientY) / box.height];
+        inPlane(plane).forEach((axis, at) => (point[axis] = shares[at] * this.shape[axis] - 0.5));
+        slider.focus({ preventScroll: true });
+        this.go(point, true);
+      };
+      // The wheel scrolls the page until a plane has been chosen.
+      picture.onwheel = (event) => {
+        if (document.activeElement !== slider) return;
+        event.preventDefault();
+        slider.stepDown(Math.sign(event.deltaY));
+        slider.oninput();
+      };
+    }
+    const where = element("output"), [width, height] = plane.size;
+    const node = element(
+      "div",
+      { className: "plane" },
+      element("div", { className: "slider" }, element("b", {}, plane.name), slider, jump, where),
+      element("div", { className: "panels", style: `--panel: ${width > 2.5 * height ? 19 : 10}em` }, ...figures),
+    );
+    return { plane, indices, slider, where, figures, node };
+  }
+
+  voxel(point) {
+    return point.map((each, axis) => Math.max(0, Math.min(Math.round(each), this.shape[axis] - 1)));
+  }
+
+  go(point, ringed = false) {
+    this.point = this.voxel(point);
+    if (ringed) this.ring = this.point;
+    this.draw();
+  }
+
+  // As a scanner gives it, such as "S 52 mm".
+  position(plane, index) {
+    const middle = this.shape.map((side) => (side - 1) / 2).with(plane.axis, index);
+    const mm = +transformed(this.affine, middle)[plane.axis].toFixed(1);
+    return `${BEYOND[plane.axis][+(mm >= 0)]} ${Math.abs(mm)} mm`;
+  }
+
+  async draw() {
+    await this.ready;
+    for (const { plane, indices, slider, where, figures } of this.rows) {
+      const index = nearest(indices, this.point[plane.axis]);
+      slider.value = indices.indexOf(index);
+      figures.forEach((figure, panel) => this.paint(figure, plane, index, panel, this.ring));
+      const remark = index === this.worst[plane.axis] ? ", the slice of most error" : "";
+      where.textContent = slider.hidden ? "" : this.position(plane, index) + remark;
+      slider.setAttribute("aria-valuetext", where.textContent);
+    }
+  }
+
+  paint(figure, plane, index, panel, ring) {
+    const [across, up] = inPlane(plane), columns = this.shape[across], rows = this.shape[up];
+    const { name, known } = this.panels[panel], look = appearance(this.panels[panel]);
+    const mark = figure.querySelector(".picture i");
+    mark.hidden = ring?.[plane.axis] !== index;
+    if (ring) mark.style = `right: ${(100 * (ring[across] + 0.5)) / columns}%; bottom: ${(100 * (ring[up] + 0.5)) / rows}%`;
+    const outlines = this.outlines.filter((outline) => outline.on.includes(name) && !this.hidden.has(outline));
+    const shown = [index, look.caption, ...outlines.map((outline) => outline.name)].join();
+    if (figure.shown === shown) return;
+    figure.shown = shown;
+
+    const voxel = [index, index, index];
+    const at = (column, row) => ((voxel[across] = columns - 1 - column), (voxel[up] = rows - 1 - row), voxel);
+    const pixels = new ImageData(columns, rows), bytes = pixels.data.fill(255);
+    for (let pixel = 0; pixel < columns * rows; pixel++) {
+      at(pixel % columns, Math.floor(pixel / columns));
+      const colour = known && !known(voxel) ? NO_VALUE : look.table[plane.level(panel, voxel)];
+      for (let part = 0; part < 3; part++) bytes[4 * pixel + part] = colour[part];
+    }
+    figure.querySelector("canvas").getContext("2d").putImageData(pixels, 0, 0);
+    const line = ({ colour, mask }) => drawing("path", { stroke: colour, d: boundary((column, row) => mask(at(column, row)), columns, rows) });
+    figure.querySelector("svg").replaceChildren(...outlines.map(line));
+    figure.querySelector("figcaption").textContent = look.caption;
+    figure.style.setProperty("--scale", `linear-gradient(to right, ${look.scale.map((rgb) => `rgb(${rgb})`)})`);
+  }
+
+  // The first image in every plane through a place, for paper, where a link leads nowhere.
+  async picture(node, place) {
+    await this.ready;
+    const voxel = this.voxel(transformed(this.inverse, place));
+    for (const plane of this.planes) {
+      const figure = node.appendChild(this.figure(plane));
+      this.paint(figure, plane, voxel[plane.axis], 0, voxel);
+      figure.querySelector("figcaption").prepend(`${plane.name}, ${this.position(plane, voxel[plane.axis])}: `);
+    }
+  }
 }
 
-// Everything that is shown follows from the controls, so the two cannot disagree.
-function show() {
-  const index = byId("patient").selectedIndex;
-  const patient = JSON.parse(patients[index].textContent);
-  history.replaceState(index, "");
-  byId("shown").textContent = patient.name;
-  rows.forEach((row) => row.classList.toggle("chosen", row.sectionRowIndex === index));
-  byId("flags").replaceChildren(...patient.flags.map((flag) => element("li", {}, flag)));
-  redraws = [];
-  byId("planes").replaceChildren(...patient.planes.map((plane) => planeView(plane, patient)));
+let viewer;
+
+function show(index) {
+  const { name, slices } = JSON.parse(document.querySelectorAll("script.slices")[index].textContent);
+  viewer = new Viewer(name, slices);
 }
 
-rows.forEach((row) => {
-  row.querySelector("button").onclick = () => {
-    byId("patient").selectedIndex = row.sectionRowIndex;
-    show();
-    byId("patient").focus({ preventScroll: true });
-    byId("viewer").scrollIntoView();
+for (const link of document.querySelectorAll("a[data-place]")) {
+  link.onclick = (event) => {
+    event.preventDefault();
+    viewer.go(transformed(viewer.inverse, JSON.parse(link.dataset.place)), true);
+    viewer.rows[0].slider.focus({ preventScroll: true });
+    byId("planes").scrollIntoView();
   };
-});
-byId("patient").onchange = show;
-byId("window").onchange = () => redraws.forEach((redraw) => redraw());
-onpageshow = () => {
-  byId("patient").selectedIndex = history.state < patients.length ? history.state : 0;
-  show();
-};
+}
+byId("window")?.addEventListener("change", () => viewer.draw());
