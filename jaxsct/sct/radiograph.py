@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.sct.patient import AIR_HU
 from jaxsct.volumes.grids import Volume, centred_grid, to_axial
+from jaxsct.volumes.interpolation import interpolate
 
 
 def radiograph(
@@ -50,34 +48,13 @@ def radiograph(
     grid = centred_grid(shape, beam.T * pixel, centre)
     across, along = (pixel * (np.arange(length) - length // 2) for length in shape[:2])
 
-    depths = np.arange(near, far, step)
-    spread = (1 + depths / source_distance)[:, None, None]
-    to_index = np.linalg.inv(ct.affine)[:3]
-    axis = (centre + depths[:, None] * forward)[:, None] @ to_index[:, :3].T + to_index[:, 3]
-    columns = (axis + spread * across[:, None] * (to_index[:, :3] @ right))[..., :2]
-    heights = (axis + spread * along[:, None] * (to_index[:, :3] @ down))[..., 2]
-    obliquity = np.sqrt(1 + (across[:, None] ** 2 + along**2) / source_distance**2)
-    thickness = np.asarray(_sum_planes(ct.data.astype(np.float32, copy=False), columns, heights))
-    return Volume((thickness * step * obliquity).astype(np.float32)[..., None], grid.affine)
-
-
-@jax.jit
-def _sum_planes(
-    hu: Float[Array, "x y z"], columns: Float[Array, "depths u 2"], heights: Float[Array, "depths v"]
-) -> Float[Array, "u v"]:
-    """The source circles the z axis, so trilinear sampling splits in two: whole columns, then heights."""
-    water = jnp.pad(jnp.maximum(1 + jnp.nan_to_num(hu, nan=AIR_HU) / 1000, 0), 1)
-
-    def neighbours(index: Array, axis: int) -> tuple[tuple[Array, Array], ...]:
-        padded = jnp.clip(index + 1, 0, water.shape[axis] - 1)
-        below = jnp.minimum(padded.astype(int), water.shape[axis] - 2)
-        return (below, (below + 1 - padded)[:, None]), (below + 1, (padded - below)[:, None])
-
-    def add_plane(total: Array, plane: tuple[Array, Array]) -> tuple[Array, None]:
-        column, height = plane
-        xs, ys = neighbours(column[:, 0], 0), neighbours(column[:, 1], 1)
-        sheet = jnp.asarray(sum(water[x, y] * (wx * wy) for x, wx in xs for y, wy in ys)).T
-        return total + sum(sheet[z] * weight for z, weight in neighbours(height, 2)), None
-
-    empty = jnp.zeros((heights.shape[1], columns.shape[1]), jnp.result_type(water, heights))
-    return jax.lax.scan(add_plane, empty, (columns, heights))[0].T
+    # A rim of air, since the interpolation is level beyond the edges.
+    water = np.pad(np.maximum(1 + np.nan_to_num(ct.data, nan=AIR_HU) / 1000, 0).astype(np.float32, "C"), 1)
+    to_index, offsets = np.linalg.inv(ct.affine)[:3], across[:, None, None] * right + along[:, None] * down
+    offsets = (to_index[:, :3] @ offsets.reshape(-1, 3).T).astype(np.float32)
+    thickness = np.zeros(offsets.shape[1])
+    for depth in np.arange(near, far, step).tolist():
+        middle = (to_index @ [*(centre + depth * forward), 1] + 1).astype(np.float32)[:, None]
+        thickness += interpolate(water[None], middle + (1 + depth / source_distance) * offsets)[0][0]
+    lengths = step * np.sqrt(1 + (across[:, None] ** 2 + along**2) / source_distance**2)
+    return Volume((thickness.reshape(shape) * lengths[..., None]).astype(np.float32), grid.affine)

@@ -10,7 +10,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.settings import Settings
 from jaxsct.volumes.grids import Volume, reorient, thinned
-from jaxsct.volumes.outline import at_least_deep, depth_below_outline, inside_outline
+from jaxsct.volumes.outline import depth_below_outline
 
 _BRIGHTEST = 4.0
 
@@ -50,13 +50,6 @@ class Scan:
 
     def to_file(self, volume: Shaped[np.ndarray, "x y z *rest"]) -> Shaped[np.ndarray, "i j k *rest"]:
         return reorient(Volume(volume, self.affine), self.file_affine).data
-
-
-def below_skin(patient: Patient, mm: float) -> Bool[np.ndarray, "i j k"]:
-    """The voxels of the patient's grid whose `Scan.depth` is at least so much, in half the time."""
-    mr, affine = _upright(patient)
-    deep = at_least_deep(inside_outline(mr.mean(0), _spacing(affine)), mm, _spacing(affine))
-    return reorient(Volume(deep, affine), np.asarray(patient.affine)).data
 
 
 def _upright(patient: Patient) -> tuple[Float[np.ndarray, "channels x y z"], Float[np.ndarray, "4 4"]]:

@@ -40,46 +40,31 @@ Knots = Float[np.ndarray, "3 a b c"]
 
 
 class Deformation(NamedTuple):
-    """For each voxel, how far away the CT's matching point lies: in mm, along the axes of the array."""
+    """What a deformable registration finds."""
 
     knots: Knots
-    shape: tuple[int, ...]
-    spacing: Spacing
-
-    def displacement(self, rows: slice = slice(None)) -> Float[np.ndarray, "3 x y z"]:
-        along_x, *others = _voxel_bases(self.shape, self.spacing)
-        return _expand(self.knots, [along_x[rows], *others])
-
-    def volume_change(self) -> Float[np.ndarray, "a b c"]:
-        """The Jacobian's determinant on a grid of four points to a knot. It is positive if nothing folds."""
-        gradient = _Strain(self.shape, self.spacing, 4).gradient(self.knots)
-        return np.linalg.det(np.moveaxis(gradient, (0, 1), (-2, -1)) + np.eye(3))
-
-    def warp(self, images: Sequence[Image]) -> Float[np.ndarray, "images x y z"]:
-        """The images at the matching points. Those that lie beyond the grid are NaN."""
-        stack, last = np.stack(images, dtype=np.float32), np.array(self.shape)[:, None] - 1
-        warped, step = np.empty_like(stack), max(2**15 // math.prod(self.shape[1:]), 1)
-        along_x, *others = _voxel_bases(self.shape, self.spacing)
-        planes = _expand(self.knots / self.spacing[:, None, None, None], [np.eye(along_x.shape[1]), *others])
-        for start in range(0, self.shape[0], step):
-            moves = along_x[start : start + step] @ planes.reshape(3, along_x.shape[1], -1)
-            index = moves.reshape(3, -1) + np.indices((moves.shape[1], *self.shape[1:]), "f4").reshape(3, -1)
-            index[0] += start
-            values = interpolate(stack, index)[0]
-            values[:, ((index < -0.5) | (index > last + 0.5)).any(0)] = np.nan
-            warped[:, start : start + step] = values.reshape(len(stack), -1, *self.shape[1:])
-        return warped
-
-
-class Bending(NamedTuple):
-    """The outcome of a deformable registration."""
-
-    deformation: Deformation
+    """Of the spline of how far away each voxel's matching point lies: in mm, along the axes of the array."""
     moved_mm: float
     """The mean distance over the voxels that were compared."""
     before: Float[np.ndarray, "2"]
     """The correlation of soft tissue and of bone, as the CT was given."""
     after: Float[np.ndarray, "2"]
+
+
+def warp(images: Sequence[Image], knots: Knots, spacing: Spacing) -> Float[np.ndarray, "images x y z"]:
+    """The images at the matching points. Those that lie beyond the grid are NaN."""
+    stack, shape = np.array(images, np.float32, order="C"), images[0].shape
+    warped, step = np.empty_like(stack), max(2**15 // math.prod(shape[1:]), 1)
+    along_x, *others = _voxel_bases(shape, spacing)
+    planes = _expand(knots / spacing[:, None, None, None], [np.eye(along_x.shape[1]), *others])
+    for start in range(0, shape[0], step):
+        moves = along_x[start : start + step] @ planes.reshape(3, along_x.shape[1], -1)
+        index = moves.reshape(3, -1) + np.indices((moves.shape[1], *shape[1:]), "f4").reshape(3, -1)
+        index[0] += start
+        values = interpolate(stack, index)[0]
+        values[:, ((index < -0.5) | (index > np.array(shape)[:, None] - 0.5)).any(0)] = np.nan
+        warped[:, start : start + step] = values.reshape(len(stack), -1, *shape[1:])
+    return warped
 
 
 def tissue_shares(hu: Any) -> list[Any]:
@@ -88,7 +73,7 @@ def tissue_shares(hu: Any) -> list[Any]:
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # its products are so small that threads only spin
-def register_deformable(expected: Sequence[Image], ct: Image, spacing: Spacing) -> Bending:
+def register_deformable(expected: Sequence[Image], ct: Image, spacing: Spacing) -> Deformation:
     """Bend `ct` on to the `tissue_shares` that are expected of it. Both are NaN where they are unknown.
 
     An uncertain prediction must give its mean shares. Those of its mean CT would put every edge too far in.
@@ -133,12 +118,12 @@ def register_deformable(expected: Sequence[Image], ct: Image, spacing: Spacing) 
             loss, modes.ravel(), (match, stiffness), "L-BFGS-B", jac=True, options=options
         ).x
 
-    deformation = Deformation(knots_of(modes), ct.shape, spacing)
-    while deformation.volume_change().min() < _LEAST_VOLUME:
-        deformation = deformation._replace(knots=0.9 * deformation.knots)
-    moves = moves_of(deformation.knots)
+    knots, fine = knots_of(modes), _Strain(ct.shape, spacing, 4)
+    while np.linalg.det(fine.gradient(knots).T + np.eye(3)).min() < _LEAST_VOLUME:
+        knots = 0.9 * knots
+    moves = moves_of(knots)
     moved_mm = float(np.linalg.norm(moves[:, : moves.shape[1] // 2 + 1], axis=0).mean())
-    return Bending(deformation, moved_mm, matches[-1](0 * moves)[0], matches[-1](moves)[0])
+    return Deformation(knots, moved_mm, matches[-1](0 * moves)[0], matches[-1](moves)[0])
 
 
 def _with_known(shares: Sequence[Image]) -> Float[np.ndarray, "3 x y z"]:

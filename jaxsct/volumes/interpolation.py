@@ -1,4 +1,4 @@
-"""Trilinear interpolation with its slopes, for the registrations."""
+"""Trilinear interpolation at scattered points, with its slopes."""
 
 import numpy as np
 from jaxtyping import Float
@@ -7,17 +7,28 @@ from jaxtyping import Float
 def interpolate(
     images: Float[np.ndarray, "images x y z"], index: Float[np.ndarray, "3 points"], *, slopes: bool = False
 ) -> tuple[Float[np.ndarray, "images points"], Float[np.ndarray, "axes images points"]]:
-    """The values at fractional indices, level beyond the edges, and on request their slopes."""
-    last = np.array(images.shape[1:], np.float32)[:, None] - 1
-    within = np.minimum(np.maximum(index, 0), last)
-    below = np.minimum(np.floor(within), np.maximum(last - 1, 0))
-    (x, y, z), (rows, columns) = below.astype(np.intp), images.shape[2:]
-    corners = np.tensordot([rows * columns, columns, 1] * (last[:, 0] > 0), np.indices((2, 2, 2)), 1)
-    starts = corners[..., None] + np.arange(len(images)) * images[0].size
-    values, found = images.take(starts[..., None] + ((x * rows + y) * columns + z)), []
-    for share in within - below:
-        rise = values[1] - values[0]
-        if slopes:
-            found = [*(each[0] + share * (each[1] - each[0]) for each in found), rise]
-        values = values[0] + share * rise
-    return values, np.stack(found) * (within == index)[:, None] if slopes else np.empty((0, *values.shape))
+    """The values at fractional indices, level beyond the edges, and on request their slopes.
+
+    The images should be contiguous. SciPy's `map_coordinates` has no slopes, and takes three times as long.
+    """
+    last, flat = np.array(images.shape[1:], np.float32)[:, None] - 1, images.ravel()
+    shares = np.minimum(np.maximum(index, np.float32(0)), last)
+    inside, below = slopes and shares == index, np.minimum(np.floor(shares), np.maximum(last - 1, 0))
+    shares -= below
+    (x, y, z), (rows, columns) = below.astype(np.int32), images.shape[2:]
+    first = (x * rows + y) * columns + z + np.arange(0, flat.size, images[0].size)[:, None]
+    strides = [rows * columns, columns, 1] * (last[:, 0] > 0)
+
+    def along(axis: int, offset: int) -> np.ndarray:
+        """The values, and then their slopes along this axis and the later ones."""
+        if axis == 3:
+            return flat[offset:].take(first[None], mode="wrap")
+        lower, rise = along(axis + 1, offset), along(axis + 1, offset + strides[axis])
+        rise -= lower
+        slope = rise[:slopes].copy()
+        rise *= shares[axis]
+        lower += rise
+        return np.concatenate([lower[:1], slope * inside[axis], lower[1:]]) if slopes else lower
+
+    found = along(0, 0)
+    return found[0], found[1:]

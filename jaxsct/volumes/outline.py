@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Int
 from scipy import ndimage
 
-from jaxsct.volumes.filters import Image, Mask, Spacing, smooth, surface, within
+from jaxsct.volumes.filters import Image, Mask, Spacing, rim_distance, smooth, within
 from jaxsct.volumes.grids import thinned
 
 MAX_DEPTH_MM = 100.0
@@ -16,40 +16,18 @@ _SMALLEST_PART = 0.02
 
 def depth_below_outline(brightness: Image, spacing: Spacing) -> Image:
     """In mm, positive in the body. The volume's edges cut through the body and are no outline."""
-    return signed_distance(inside_outline(brightness, spacing), spacing)
-
-
-def inside_outline(brightness: Image, spacing: Spacing) -> Mask:
     tissue = _large_parts(_bright(smooth(brightness, 1.0, spacing)))
-    return fill_slices(tissue | _closed(tissue, spacing))
-
-
-def at_least_deep(inside: Mask, mm: float, spacing: Spacing) -> Mask:
-    """`signed_distance(inside, spacing) >= mm`, which for a few mm needs no map of distances."""
-    reach = mm - float(_skin_mm(inside, spacing)) if inside.size > 1 else 0
-    return inside & ~within(surface(inside), reach, spacing) if reach > 0 else inside
+    return signed_distance(fill_slices(tissue | _closed(tissue, spacing)), spacing)
 
 
 def signed_distance(inside: Mask, spacing: Spacing) -> Image:
     """From each voxel's centre to the region's surface, in mm; positive inside."""
-    import SimpleITK as sitk
-
-    if inside.all() or not inside.any():
-        return np.full(inside.shape, MAX_DEPTH_MM if inside.any() else -MAX_DEPTH_MM, np.float32)
-    # ITK spends as long on a line of one voxel as on a long one, so a single slice goes as a 2-D image.
-    axes = np.delete(range(3), np.argmin(inside.shape) if 1 in inside.shape else [])
-    image = sitk.GetImageFromArray(inside.view(np.uint8).reshape(np.take(inside.shape, axes)), isVector=False)
-    image.SetSpacing(spacing[axes[::-1]].tolist())
-    distance = sitk.SignedMaurerDistanceMap(
-        image, insideIsPositive=True, squaredDistance=False, useImageSpacing=True
-    )
-    depth = sitk.GetArrayViewFromImage(distance).reshape(inside.shape) + _skin_mm(inside, spacing)
-    return np.clip(depth, -MAX_DEPTH_MM, MAX_DEPTH_MM)
+    return np.clip(rim_distance(inside, spacing) + _skin_mm(inside, spacing), -MAX_DEPTH_MM, MAX_DEPTH_MM)
 
 
 def _skin_mm(inside: Mask, spacing: Spacing) -> np.float32:
     """Distances are measured to the centres of the outermost voxels, which lie this far below the surface."""
-    return np.float32(spacing[np.array(inside.shape) > 1].min() / 2)
+    return np.float32(min(spacing[np.array(inside.shape) > 1], default=0) / 2)
 
 
 def _bright(image: Image) -> Mask:
@@ -80,9 +58,9 @@ def _closed(mask: Mask, spacing: Spacing) -> Mask:
     coarse, spacing = mask[tuple(slice(None, None, stride) for stride in strides)], spacing * strides
     room = np.where(np.array(coarse.shape) > 1, np.ceil(_CLOSING_MM / spacing) + 1, 0).astype(int)
     coarse = np.pad(coarse, np.c_[room, room], mode="edge")
-    skin = float(_skin_mm(coarse, spacing)) if coarse.size > 1 else 0
+    skin = float(_skin_mm(coarse, spacing))
     grown = fill_slices(within(coarse, _CLOSING_MM + skin, spacing))
-    closed = grown & ~within(surface(grown), _CLOSING_MM + 2 - skin, spacing)
+    closed = grown & (rim_distance(grown, spacing) >= _CLOSING_MM + 2 - skin)
     for axis, side in enumerate(mask.shape):
         closed = np.take(closed, room[axis] + np.arange(side) // strides[axis], axis)
     return closed

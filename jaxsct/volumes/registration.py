@@ -14,6 +14,7 @@ from jaxsct.volumes.mutual_information import BINS, Match, Samples, lookup, matc
 from jaxsct.volumes.outline import fill_slices, signed_distance
 
 BODY_HU = -400.0
+"""Wherever a CT is divided into the body and the air, this is the threshold."""
 _BLUR_MM = 1.5
 _CT_VOXELS = 2**23
 _PEAKS = 5

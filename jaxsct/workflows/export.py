@@ -35,9 +35,10 @@ from jaxsct.sct.patient import AIR_HU, BONE_HU
 from jaxsct.sct.physics.bilinear import Bilinear
 from jaxsct.sct.synthetic import UNSURE_SD_HU
 from jaxsct.volumes.grids import resample
+from jaxsct.volumes.outline import fill_slices
+from jaxsct.volumes.registration import BODY_HU
 
 File = str | os.PathLike[str]
-_BODY_HU = -500
 _BONE_GAIN = 3
 _LEAST_COVERED = 0.98
 _MOST_ACTIVITY_OUTSIDE = 0.05
@@ -79,9 +80,8 @@ def export_dicom(
 
 def _write_structures(sct: Estimate, folder: Path, image: Any, axial: Volume, instances: list[str]) -> None:
     from jaxsct.io.formats.dicom.structures import write_structure_set
-    from jaxsct.volumes.outline import fill_slices
 
-    masks = {"Body": fill_slices(axial.data > _BODY_HU), "Bone": axial.data > BONE_HU}
+    masks = {"Body": fill_slices(axial.data > BODY_HU), "Bone": axial.data > BONE_HU}
     for path in sct.files:
         if read_notes(path).get("map") == "sd":
             masks["Uncertain"] = resample(read_volume(path), axial.grid, outside=0) > UNSURE_SD_HU
@@ -118,7 +118,7 @@ def _true_ct(path: Path, sct: Estimate) -> Volume:
             "patient's or is not registered; give that patient's folder from jaxsct prepare"
         )
     hu = to_grid(ct, synthetic.grid, path)
-    count_invalid(str(path), "have no true CT and become air", np.isnan(hu), synthetic.data > _BODY_HU)
+    count_invalid(str(path), "have no true CT and become air", np.isnan(hu), synthetic.data > BODY_HU)
     provenance = {"map": "true_ct", "run": synthetic.provenance["run"]}
     return Volume(np.nan_to_num(hu, nan=AIR_HU), synthetic.affine, ct.kvp, synthetic.frame, provenance)
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from jaxsct.volumes.deformable import Deformation, register_deformable, tissue_shares
+from jaxsct.volumes.deformable import _expand, _voxel_bases, register_deformable, tissue_shares, warp
 from jaxsct.volumes.interpolation import interpolate
 
 SPACING = np.array([2.0, 2.0, 4.0])
@@ -24,6 +24,10 @@ def limb(points, second_bone=True):
 
 def grid(slices=12):
     return np.indices((60, 60, slices)) * SPACING[:, None, None, None]
+
+
+def displacement(knots):
+    return _expand(knots, _voxel_bases((60, 60, 12), SPACING))
 
 
 @given(st.integers(0, 999), st.sampled_from([(5, 6, 7), (4, 1, 5), (2, 2, 1)]))
@@ -48,7 +52,7 @@ def test_a_smooth_deformation_is_undone(slices):
     )
     truth, ct = limb(points), limb(points + moves)
     bending = register_deformable(tissue_shares(truth), ct, SPACING)
-    error = np.nanmean(np.abs(bending.deformation.warp([ct])[0] - truth))
+    error = np.nanmean(np.abs(warp([ct], bending.knots, SPACING)[0] - truth))
     assert error < 0.25 * np.abs(ct - truth).mean()
     assert bending.moved_mm == pytest.approx(np.linalg.norm(moves, axis=0)[truth > -500].mean(), rel=0.2)
     assert bending.after.min() > 0.98 > bending.before.max()
@@ -57,9 +61,8 @@ def test_a_smooth_deformation_is_undone(slices):
 def test_an_aligned_ct_stays_and_a_missed_bone_keeps_its_size():
     ct = limb(grid())
     assert register_deformable(tissue_shares(ct), ct, SPACING).moved_mm < 0.05
-    bent = register_deformable(tissue_shares(limb(grid(), second_bone=False)), ct, SPACING).deformation.warp(
-        [ct]
-    )[0]
+    knots = register_deformable(tissue_shares(limb(grid(), second_bone=False)), ct, SPACING).knots
+    bent = warp([ct], knots, SPACING)[0]
     around = np.s_[32:48, 28:44, 1:-1]
     assert np.nansum(np.maximum(bent[around] - 100, 0)) == pytest.approx(
         np.maximum(ct[around] - 100, 0).sum(), rel=0.08
@@ -69,16 +72,16 @@ def test_an_aligned_ct_stays_and_a_missed_bone_keeps_its_size():
 def test_nothing_folds_even_between_unrelated_images():
     rng = np.random.default_rng(0)
     one, other = (4000 * ndimage.gaussian_filter(rng.normal(size=(60, 60, 12)), 3) for _ in range(2))
-    deformation = register_deformable(tissue_shares(one), other, SPACING).deformation
-    slopes = np.array([np.gradient(each, *SPACING) for each in deformation.displacement()])
+    knots = register_deformable(tissue_shares(one), other, SPACING).knots
+    slopes = np.array([np.gradient(each, *SPACING) for each in displacement(knots)])
     assert np.linalg.det(np.moveaxis(slopes, (0, 1), (-2, -1)) + np.eye(3)).min() > 0.15
 
 
 def test_warping_follows_the_displacement():
     rng, ct = np.random.default_rng(1), limb(grid())
-    deformation = Deformation(rng.normal(0, 3, (3, 7, 7, 4)).astype(np.float32), ct.shape, SPACING)
-    index = (grid() + deformation.displacement()) / SPACING[:, None, None, None]
-    warped = deformation.warp([ct])[0]
+    knots = rng.normal(0, 3, (3, 7, 7, 4)).astype(np.float32)
+    index = (grid() + displacement(knots)) / SPACING[:, None, None, None]
+    warped = warp([ct], knots, SPACING)[0]
     known = np.isfinite(warped)
     np.testing.assert_allclose(
         warped[known], ndimage.map_coordinates(ct, index, order=1, mode="nearest")[known], atol=0.1

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.formats import KEY
 from jaxsct.volumes.grids import Volume
 
 if TYPE_CHECKING:
     from jaxsct.io.formats.dicom.frames import Frame
-
-KEY = "jaxsct"
 
 
 class Header(NamedTuple):

@@ -14,7 +14,8 @@ import SimpleITK as sitk
 from isal import isal_zlib
 
 from jaxsct.core.errors import InputError
-from jaxsct.io.formats.header import KEY, Header, read_notes, summary
+from jaxsct.io.formats import KEY
+from jaxsct.io.formats.header import Header, read_notes, summary
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
 

@@ -16,7 +16,8 @@ from nibabel.nifti1 import Nifti1Extension, Nifti1Header, Nifti1Image
 from nibabel.nifti2 import Nifti2Header, Nifti2Image
 
 from jaxsct.core.errors import InputError, warn
-from jaxsct.io.formats.header import KEY, Header, read_notes, summary
+from jaxsct.io.formats import KEY
+from jaxsct.io.formats.header import Header, read_notes, summary
 from jaxsct.io.limits import check_size, reading
 from jaxsct.volumes.grids import Grid, Volume
 

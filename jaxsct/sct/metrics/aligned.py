@@ -7,7 +7,7 @@ import numpy as np
 from jaxsct.sct.metrics.scores import quick_score
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
-from jaxsct.volumes.deformable import register_deformable, tissue_shares
+from jaxsct.volumes.deformable import register_deformable, tissue_shares, warp
 
 OPTIMISTIC = "optimistic_mae", "optimistic_mae_bone", "optimistic_dice_bone", "moved_mm"
 
@@ -18,7 +18,7 @@ def aligned_scores(synthetic: SyntheticCT, patient: Patient) -> dict[str, float]
     if patient.mask is not None:  # beyond it, only air can be compared
         estimate = np.where(patient.mask | (ct < -900), estimate, np.nan)
     bending = register_deformable(tissue_shares(estimate), ct, patient.spacing)
-    bent = bending.deformation.warp([ct])[0]
+    bent = warp([ct], bending.knots, patient.spacing)[0]
     found = quick_score(synthetic, replace(patient, ct=np.where(np.isfinite(bent), bent, ct)))
     return dict(
         zip(OPTIMISTIC, (found["mae"], found["mae_bone"], found["dice_bone"], bending.moved_mm), strict=True)

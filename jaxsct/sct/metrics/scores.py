@@ -21,7 +21,7 @@ from jaxsct.sct.metrics.voxel_sums import CAVITY_HU, DENSE_BONE_HU, HU_EDGES, Er
 from jaxsct.sct.patient import BONE_HU, Patient
 from jaxsct.sct.physics.beam_range import FEWEST_SAMPLES, Rays, band_of_samples
 from jaxsct.sct.physics.path_length import path_length_error
-from jaxsct.sct.scan import Scan, below_skin
+from jaxsct.sct.scan import Scan
 from jaxsct.sct.synthetic import SyntheticCT
 from jaxsct.volumes.filters import within
 from jaxsct.volumes.grids import Grid, Volume, reorient
@@ -202,9 +202,10 @@ def _below_skin(
 ) -> dict[str, float]:
     """A mask is often drawn on the CT, so at its rim a model that rightly follows the MR is marked wrong."""
     try:
-        deep = voxels & below_skin(patient, _SKIN_MM)
-    except InputError:  # an MR that is not finite has no skin
+        scan = Scan.of(patient)
+    except InputError:  # an MR that is blank or not finite has no skin
         return {"mae_below_skin": math.nan}
+    deep = voxels & scan.to_file(scan.depth >= _SKIN_MM)
     total = sum(_in_blocks(lambda true, hu: float(np.abs(hu - true).sum()), deep, truth, synthetic.estimate))
     return {"mae_below_skin": _ratio(total, np.count_nonzero(deep))}
 

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jaxsct.core.errors import InputError
 from jaxsct.core.workers import in_threads
 from jaxsct.volumes.grids import Volume, resample
+from jaxsct.volumes.interpolation import interpolate
 
 LARGEST_GAMMA = 2.0
 _SPHERES = (0.2, 0.1, 0.3), (0.5, 0.4, 0.6), (0.7, 0.8), (0.9,), (1.4, 1.0, 1.1, 1.25, 1.6, 1.8)
@@ -78,7 +79,7 @@ def _on_spheres(
     places, targets, weights = voxels[:3], voxels[3], voxels[4]
 
     def shortfall(direction: np.ndarray, radius: float) -> Float[np.ndarray, " n"]:
-        return (targets - _interpolate(dose, places + radius * reach @ direction)) * weights
+        return (targets - interpolate(dose[None], places + radius * reach @ direction)[0][0]) * weights
 
     tried = np.array([shortfall(start[:, None], radii[0]) for start in _STARTS])
     best, least = _STARTS.T.take(tried.argmin(0), 1), tried.min(0)
@@ -89,25 +90,3 @@ def _on_spheres(
         best += (found < least) * (direction - best)
         least = np.minimum(least, found)
     return np.min([np.hypot(shortfall(best, radius).clip(0), radius) for radius in radii], 0)
-
-
-def _interpolate(volume: Float[np.ndarray, "i j k"], points: Float[np.ndarray, "3 n"]) -> np.ndarray:
-    """Linear, and constant beyond the edges. `map_coordinates` takes more than twice as long."""
-    last = np.array(volume.shape, np.float32)[:, None] - 1
-    shares = np.minimum(np.maximum(points, np.float32(0)), last)
-    below = np.minimum(np.floor(shares), np.maximum(last - 1, 0))
-    shares -= below
-    strides = [math.prod(volume.shape[axis + 1 :]) * (volume.shape[axis] > 1) for axis in range(3)]
-    whole = below.astype(np.int32)
-    first, flat = (whole[0] * strides[0] + whole[1] * strides[1] + whole[2]).astype(np.intp), volume.ravel()
-
-    def along(axis: int, offset: int) -> np.ndarray:
-        if axis == 3:
-            return flat[offset:].take(first, mode="wrap")
-        lower, upper = along(axis + 1, offset), along(axis + 1, offset + strides[axis])
-        upper -= lower
-        upper *= shares[axis]
-        upper += lower
-        return upper
-
-    return along(0, 0)

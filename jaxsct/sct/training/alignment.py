@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.settings import Settings
 from jaxsct.sct.training.pairs import Pair
-from jaxsct.volumes.deformable import Deformation, Knots, register_deformable, tissue_shares
+from jaxsct.volumes.deformable import Knots, register_deformable, tissue_shares, warp
 from jaxsct.volumes.filters import Image
 
 if TYPE_CHECKING:
@@ -74,20 +74,17 @@ def _mean_shares(predictive: Predictive) -> Float[Array, "2 voxels"]:
 
 def register(expected: Tissues, pair: Pair) -> tuple[Float[np.ndarray, "3"], Knots]:
     """The distance moved and the match before and after; and the deformation's knots."""
-    deformation, moved_mm, *matches = register_deformable(
-        list(expected), _trusted_ct(pair), pair.scan.spacing
-    )
+    knots, moved_mm, *matches = register_deformable(list(expected), _trusted_ct(pair), pair.scan.spacing)
     open_before, open_after = np.sqrt(np.prod(1.1 - np.maximum(matches, 0) ** 2, 1))
     before, after = np.average(matches, 1, [2, 1])
     if open_after < (1 - _LEAST_GAIN) * open_before:
-        return np.array([moved_mm, before, after]), deformation.knots
-    return np.array([0, before, before]), 0 * deformation.knots
+        return np.array([moved_mm, before, after]), knots
+    return np.array([0, before, before]), 0 * knots
 
 
 def bend(pair: Pair, knots: Knots) -> Pair:
     """The pair with its CT moved. Air from beyond the mask may come as far as the MR's skin."""
-    deformation = Deformation(knots, pair.ct.shape, pair.scan.spacing)
-    ct, from_mask = deformation.warp([_trusted_ct(pair), pair.usable])
+    ct, from_mask = warp([_trusted_ct(pair), pair.usable], knots, pair.scan.spacing)
     usable = pair.mask & np.isfinite(ct) & ((from_mask > 0.5) | (pair.scan.depth < _SKIN_MM))
     return pair._replace(ct=np.nan_to_num(ct), usable=usable) if usable.any() else pair
 

@@ -16,8 +16,8 @@ from pydicom.pixels.utils import pixel_array, pixel_dtype
 from pydicom.valuerep import format_number_as_ds
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.formats import KEY
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
-from jaxsct.io.formats.header import KEY
 from jaxsct.io.limits import reading
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
 

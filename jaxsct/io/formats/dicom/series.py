@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError, warn
@@ -51,7 +52,9 @@ def read(path: Path, among: Among) -> Volume:
     in_threads(fill, targets)
     if uneven is not None:
         warn(f"{path} has slices of several thicknesses; interpolated to {grid.spacing[2]:.3g} mm")
-        data = _interpolate(data, uneven, grid.shape[2])
+        data = scipy.interpolate.make_interp_spline(uneven, data, 1, axis=1)(range(grid.shape[2])).astype(
+            "f4"
+        )
     first = slices[0][0]
     return Volume(data.T, grid.affine, first.kvp, first.series.frame_digest, read_provenance(first.path))
 
@@ -164,10 +167,3 @@ def _check_contiguous(path: Path, slices: list[Frame], gaps: np.ndarray) -> None
             f"{path}: a slice is missing or out of place: {slices[widest].path.name} and "
             f"{slices[widest + 1].path.name} are {gaps[widest]:.4g} mm apart, and others {gaps.min():.4g} mm"
         )
-
-
-def _interpolate(data: np.ndarray, places: np.ndarray, count: int) -> np.ndarray:
-    source = np.interp(np.arange(count), places, np.arange(len(places)))
-    below = np.minimum(source.astype(int), len(places) - 2)
-    weight = (source - below).astype(np.float32)[:, None, None]
-    return data[:, below] * (1 - weight) + data[:, below + 1] * weight
