@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from jaxsct import InputError
 from jaxsct import inverse as inv
 from jaxsct.inverse.arrays import by_rows
-from jaxsct.inverse.operators.fourier import fast_size
 from jaxsct.inverse.operators.scans import FourierSeries
 
 RANDOM = np.random.default_rng(0)
@@ -143,11 +142,6 @@ def test_density_compensation_is_the_area_of_each_radial_sample():
     area = radius * np.pi / 60 * 0.5
     found = np.asarray(inv.density_compensation(points, (32, 32)))
     np.testing.assert_allclose(found[middle], area[middle], rtol=0.03)
-
-
-def test_fast_sizes_are_scipys():
-    sizes = [*range(1, 300), 18_001, 2**20 + 1]
-    assert list(map(fast_size, sizes)) == [scipy.fft.next_fast_len(size, real=True) for size in sizes]
 
 
 def test_rows_in_blocks_are_the_rows_at_once(monkeypatch):

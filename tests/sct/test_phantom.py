@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -34,15 +32,6 @@ def test_any_head_fits_its_field_of_view(seed, size):
     np.testing.assert_allclose(patient.spacing * size, 256)
     assert 2.8 < patient.mask.mean() * 2.56**3 < 5.5  # litres, with the neck
     assert not (patient.mask[[0, -1]].any() or patient.mask[:, 0].any() or patient.mask[..., -1].any())
-
-
-@given(st.integers(0, 2**32), st.integers(16, 32))
-def test_skipping_the_empty_cells_changes_no_voxel(seed, size):
-    with mock.patch("jaxsct.sct.phantom.simulation._reachable", return_value=np.ones(size**3, bool)):
-        whole = simulate_patient(seed, size=size)
-    patient = simulate_patient(seed, size=size)
-    np.testing.assert_allclose(patient.ct, whole.ct, atol=1)
-    np.testing.assert_array_equal(patient.mask, whole.mask)
 
 
 def test_a_coarse_head_is_the_average_of_a_fine_one(head):

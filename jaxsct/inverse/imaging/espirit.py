@@ -23,11 +23,9 @@ _SIGNAL = 0.9
 _LARGE_MATRIX = 600
 
 
-def calibration_region(
-    observed: Bool[np.ndarray, " *image"], size: int = CALIBRATION_SIZE
-) -> tuple[slice, ...]:
-    """A fully sampled block about the centre, grown a side at a time up to `size`."""
-    region = sampled_centre(observed, size)
+def calibration_region(observed: Bool[np.ndarray, " *image"]) -> tuple[slice, ...]:
+    """A fully sampled block about the centre, grown a side at a time."""
+    region = sampled_centre(observed, CALIBRATION_SIZE)
     if not has_calibration(observed):
         sizes = [part.stop - part.start for part in region]
         raise InputError(

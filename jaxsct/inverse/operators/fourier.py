@@ -3,11 +3,13 @@
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, ArrayLike, Complex
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
 from jaxsct.inverse.arrays import squared
+from jaxsct.inverse.operators.axes import chosen_axes
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal, cosine_transform, filtered
 
@@ -18,11 +20,11 @@ class Fourier(Operator):
     ndim: int | None = eqx.field(static=True, default=None)
 
     def __call__(self, x: Array) -> Array:
-        axes = _axes(x, self.ndim)
+        axes = chosen_axes(x.ndim, self.ndim, None)
         return jnp.fft.fftshift(jnp.fft.fftn(jnp.fft.ifftshift(x, axes), axes=axes, norm="ortho"), axes)
 
     def adjoint(self, y: Array) -> Array:
-        axes = _axes(y, self.ndim)
+        axes = chosen_axes(y.ndim, self.ndim, None)
         return jnp.fft.fftshift(jnp.fft.ifftn(jnp.fft.ifftshift(y, axes), axes=axes, norm="ortho"), axes)
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
@@ -43,10 +45,10 @@ class Dct(Operator):
     ndim: int | None = eqx.field(static=True, default=None)
 
     def __call__(self, x: Array) -> Array:
-        return cosine_transform(x, _axes(x, self.ndim))
+        return cosine_transform(x, chosen_axes(x.ndim, self.ndim, None))
 
     def adjoint(self, y: Array) -> Array:
-        return cosine_transform(y, _axes(y, self.ndim), inverse=True)
+        return cosine_transform(y, chosen_axes(y.ndim, self.ndim, None), inverse=True)
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         form = form.within("pixel")
@@ -118,13 +120,7 @@ def nearest_circulant(correlation: Array, shape: tuple[int, ...]) -> Array:
 
 def fast_size(size: int) -> int:
     """The smallest length from `size` up that has no prime factor above 5."""
-    # Importing SciPy's `next_fast_len` would take longer than a small reconstruction.
-    odd = (3**threes * 5**fives for threes in range(20) for fives in range(14))
-    return min(each << (-(-int(size) // each) - 1).bit_length() for each in odd)
-
-
-def _axes(x: Array, ndim: int | None) -> tuple[int, ...]:
-    return tuple(range(-(ndim or x.ndim), 0))
+    return scipy.fft.next_fast_len(size, real=True)
 
 
 @eqx.filter_jit

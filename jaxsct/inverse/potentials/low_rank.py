@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsct.core.blocks import matmul
 from jaxsct.core.checks import check_count, check_range, inexact
 from jaxsct.core.errors import InputError
 from jaxsct.inverse.potentials.base import Potential
@@ -54,25 +55,25 @@ class LocallyLowRank(Potential):
 @jax.custom_jvp
 def _shrunk(matrices: Array, threshold: Array) -> Array:
     """With each singular value lowered by the threshold. The small Gram matrix is quicker than an SVD."""
-    powers, vectors = _each(jnp.linalg.eigh, _product(matrices, _adjoint(matrices)))
-    return _product(_product(vectors * _kept(powers, threshold)[..., None, :], _adjoint(vectors)), matrices)
+    powers, vectors = _each(jnp.linalg.eigh, matmul(matrices, _adjoint(matrices)))
+    return matmul(matmul(vectors * _kept(powers, threshold)[..., None, :], _adjoint(vectors)), matrices)
 
 
 @_shrunk.defjvp
 def _shrunk_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """By divided differences (Daleckii and Krein). Those of `eigh` are infinite where eigenvalues repeat."""
     (matrices, threshold), (moved, raised) = primals, tangents
-    powers, vectors = _each(jnp.linalg.eigh, _product(matrices, _adjoint(matrices)))
+    powers, vectors = _each(jnp.linalg.eigh, matmul(matrices, _adjoint(matrices)))
     kept, slope = jax.jvp(lambda powers: _kept(powers, threshold), (powers,), (jnp.ones_like(powers),))
     gaps = powers[..., None] - powers[..., None, :]
     apart = jnp.abs(gaps) > jnp.finfo(gaps.dtype).eps ** 0.5 * powers[..., None]
     steps = (kept[..., None] - kept[..., None, :]) / jnp.where(apart & (gaps != 0), gaps, 1)
-    rotated, moved = _product(_adjoint(vectors), matrices), _product(_adjoint(vectors), moved)
-    half = _product(moved, _adjoint(rotated))
+    rotated, moved = matmul(_adjoint(vectors), matrices), matmul(_adjoint(vectors), moved)
+    half = matmul(moved, _adjoint(rotated))
     change = jnp.where(apart, steps, slope[..., None]) * (half + _adjoint(half))
     lowered = jax.jvp(lambda threshold: _kept(powers, threshold), (threshold,), (raised,))[1]
-    tangent = _product(change, rotated) + kept[..., None] * moved + lowered[..., None] * rotated
-    return _product(vectors, kept[..., None] * rotated), _product(vectors, tangent)
+    tangent = matmul(change, rotated) + kept[..., None] * moved + lowered[..., None] * rotated
+    return matmul(vectors, kept[..., None] * rotated), matmul(vectors, tangent)
 
 
 def _each(decompose: Callable[[Array], Any], matrices: Array) -> Any:
@@ -85,10 +86,6 @@ def _each(decompose: Callable[[Array], Any], matrices: Array) -> Any:
 def _kept(powers: Array, threshold: Array) -> Array:
     above = powers > threshold**2
     return jnp.where(above, 1 - threshold * jax.lax.rsqrt(jnp.where(above, powers, 1)), 0)
-
-
-def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision="highest")
 
 
 def _adjoint(matrices: Array) -> Array:

@@ -8,7 +8,6 @@ from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from jaxsct.inverse.arrays import energy, ratio, squared
 from jaxsct.inverse.operators.base import Operator
-from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.admm_step import AdmmState
 from jaxsct.inverse.spike_slab.objective import Penalty, resolution
@@ -154,9 +153,6 @@ class _Columns(Operator):
 
     def adjoint(self, y: Array) -> Array:
         return _correlate(self.atoms, y)
-
-    def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
-        return Diagonal(jnp.mean(form.values), exact=False)
 
 
 def _correlate(atoms: Array, vector: Array) -> Array:

@@ -1,7 +1,6 @@
 """The best linear estimate of a Lévy process from noisy samples."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -60,33 +59,6 @@ def _smoothed(
 ) -> Float[Array, " n"]:
     """For samples that are `gaps` steps apart. It solves for s - y, which is small where s is not."""
     links, drifts = ratio(noise_sd**2, noise.variance * step * gaps), noise.mean * step * gaps
-    return jax.lax.platform_dependent(values, links, drifts, cpu=_in_two_sweeps, default=_by_library)
-
-
-def _by_library(values: Float[Array, " n"], links: Array, drifts: Array) -> Float[Array, " n"]:
-    """The s that minimises |s - values|² + the sum of links (Ds - drifts)²."""
     below, above = (jnp.pad(jnp.broadcast_to(links, len(values) - 1), side) for side in ((1, 0), (0, 1)))
     rhs = jnp.diff(jnp.pad(links * (jnp.diff(values) - drifts), 1))[:, None]
     return values + jax.lax.linalg.tridiagonal_solve(-below, 1 + below + above, -above, rhs)[:, 0]
-
-
-def _in_two_sweeps(values: Float[Array, " n"], links: Array, drifts: Array) -> Float[Array, " n"]:
-    """The same by Kalman's filter and smoother, which on a CPU take half as long as LAPACK's solver."""
-
-    def forward(known: tuple[Array, ...], row: tuple[Any, ...]) -> tuple[Any, Any]:
-        (before, precision, pull), (value, real), (link, drift) = known, row[:2], row[2:] or (links, drifts)
-        jump, link = value - before - drift, link * real
-        scale = 1 / (precision + link)
-        known = value, 1 + link * precision / (precision + link), link * scale * (pull - precision * jump)
-        return known, (scale * (pull + link * jump), scale * link)
-
-    def backward(change: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
-        return row[1] + row[2] * change, row[0] + change
-
-    unroll = 2 if links.ndim else 4  # with more, XLA would no longer compile a loop as one kernel
-    count, extra = len(values), -len(values) % unroll  # a scan would copy all its arrays for a remainder
-    each = [jnp.pad(array, (1, extra), constant_values=1) for array in (links, drifts) if array.ndim]
-    values, real = jnp.pad(values, (0, extra)), jnp.arange(count + extra) < count
-    start = values[0], *jnp.array([1e-12, 0], values.dtype)  # nothing is known before the first sample
-    (_, precision, pull), rows = jax.lax.scan(forward, start, (values, real, *each), unroll=unroll)
-    return jax.lax.scan(backward, pull / precision, (values, *rows), reverse=True, unroll=unroll)[1][:count]

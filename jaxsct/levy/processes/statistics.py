@@ -12,6 +12,7 @@ from jaxsct.inverse.arrays import ratio, squared
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.fourier import Dct
 from jaxsct.inverse.operators.wavelets import Wavelet
+from jaxsct.levy.compiling import compiled
 from jaxsct.levy.noises.base import Noise, Shape, as_shape
 from jaxsct.levy.operators.base import accumulate, transpose
 from jaxsct.levy.processes.process import Process
@@ -34,7 +35,7 @@ def coefficient_law(
     coefficients = eqx.filter_eval_shape(
         transform, jax.ShapeDtypeStruct(as_shape(shape), real_array(0).dtype)
     )
-    return process.law(_adjoint(transform, _unit(coefficients.shape, index)), step)
+    return process.law(compiled(type(transform).adjoint, transform, _unit(coefficients.shape, index)), step)
 
 
 def dct_law(process: Process, shape: Shape, index: Shape, step: float = 1.0) -> Noise:
@@ -62,26 +63,9 @@ def k_term_error(signal: ArrayLike, transform: Operator) -> Float[Array, " terms
 
     The transform must be orthonormal, as `Wavelet` and `Dct` of `jaxsct.inverse` are.
     """
-    energy = _sorted(squared(transform(real_array(signal))).ravel())
+    energy = jnp.sort(squared(transform(real_array(signal))).ravel())
     lost = jnp.append(0, accumulate(energy))[::-1]
     return ratio(lost, lost[0])
-
-
-@jax.custom_jvp
-def _sorted(sizes: Float[Array, " n"]) -> Float[Array, " n"]:
-    """On a CPU, NumPy sorts twenty times as fast as XLA."""
-
-    def on_host(sizes: Array) -> Array:
-        return jax.pure_callback(
-            lambda given: np.sort(np.asarray(given)), sizes, sizes, vmap_method="expand_dims"
-        )
-
-    if sizes.dtype != np.float32:  # a callback runs on another thread, where `enable_x64` may not hold
-        return jnp.sort(sizes)
-    return jax.lax.platform_dependent(sizes, cpu=on_host, default=jnp.sort)
-
-
-_sorted.defjvps(lambda change, _, sizes: change[jnp.argsort(sizes)])
 
 
 def _unit(shape: tuple[int, ...], index: Shape) -> Float[Array, "..."]:
@@ -91,8 +75,3 @@ def _unit(shape: tuple[int, ...], index: Shape) -> Float[Array, "..."]:
     unit = np.zeros(shape, np.float32)
     unit[tuple(place)] = 1
     return real_array(unit)
-
-
-@eqx.filter_jit
-def _adjoint(transform: Operator, coefficients: Array) -> Array:
-    return transform.adjoint(coefficients)

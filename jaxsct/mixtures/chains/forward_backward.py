@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
@@ -107,17 +106,7 @@ def _forward_backward(chain: Chain, log_likelihoods: Array, starts: Array | None
     total, marginals, filtered = infer(
         chain, InOrder(log_likelihoods), _links(chain, log_likelihoods, starts)
     )
-    filtered = _exp_in_place(filtered, marginals[0, 0])
-    return Posterior(marginals, jnp.where(total < IMPOSSIBLE / 2, -jnp.inf, total), filtered)
-
-
-@jax.custom_jvp
-def _exp_in_place(logs: Array, marginal: Float[Array, ""]) -> Array:
-    """A loop of one round, which waits for the marginals. XLA then needs no third array of their size."""
-    return jax.lax.fori_loop(0, 1 - (marginal < 0), lambda _, logs: jnp.exp(logs), logs)
-
-
-_exp_in_place.defjvps(lambda change, value, *_: change * value, None)
+    return Posterior(marginals, jnp.where(total < IMPOSSIBLE / 2, -jnp.inf, total), jnp.exp(filtered))
 
 
 @eqx.filter_jit

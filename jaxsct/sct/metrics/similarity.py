@@ -2,25 +2,24 @@
 
 With s = x + y and d = x - y, both factors of SSIM take the form (S - D + 2C) / (S + D + 2C), where S and D
 are the squared window means of s and d, or their window variances. That needs four box filters, not five,
-and keeps small differences exact in float32. Tiles stay in cache, and those outside the mask are skipped.
+and keeps small differences exact in float32.
 """
 
-import itertools
 import math
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
+from scipy import ndimage
 
 from jaxsct.core.workers import in_threads
-from jaxsct.volumes.memory_order import memory_order
+from jaxsct.volumes.memory_order import bounding_box, memory_order
 
 FLOOR_HU = -1024.0
 _WINDOW = 7
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _SMALLEST_SIDE = 97
 """What leaves one whole window after four halvings."""
-_TILE = (16, 32, 256)
 
 
 class Similarity(NamedTuple):
@@ -61,15 +60,11 @@ class _Pair(NamedTuple):
 
     @classmethod
     def prepare(cls, truth: np.ndarray, estimate: np.ndarray, mask: np.ndarray, *, ceiling_hu: float) -> Self:
-        total, difference = np.zeros(mask.shape, np.float32), np.zeros(mask.shape, np.float32)
-        scale = np.float32(1 / (ceiling_hu - FLOOR_HU))
-        for index, inside in enumerate(mask):
-            x, y = (
-                np.clip(image[index], FLOOR_HU, ceiling_hu, dtype=np.float32) for image in (truth, estimate)
-            )
-            np.copyto(total[index], (x + y - 2 * FLOOR_HU) * scale, where=inside)
-            np.copyto(difference[index], (x - y) * scale, where=inside)
-        return cls(total, difference, mask)
+        x, y = (
+            np.where(mask, np.clip(image, FLOOR_HU, ceiling_hu, dtype=np.float32) - FLOOR_HU, 0)
+            for image in (truth, estimate)
+        )
+        return cls((x + y) / (ceiling_hu - FLOOR_HU), (x - y) / (ceiling_hu - FLOOR_HU), mask)
 
     def padded(self, flat: bool) -> "_Pair":
         missing = [max(_SMALLEST_SIDE - length, 0) for length in self.mask.shape]
@@ -101,51 +96,22 @@ class _Pair(NamedTuple):
 
     def means(self, weight: float) -> tuple[float, float]:
         """The means of SSIM and of max(SSIM, 0) ** weight, or NaN if there is no window."""
-        halos = [(_WINDOW - 1) * (length >= _WINDOW) for length in self.mask.shape]
-        spans = [
-            [slice(start, start + step + halo) for start in range(0, length - halo, step)]
-            for length, halo, step in zip(self.mask.shape, halos, _TILE, strict=True)
-        ]
+        sizes = [_WINDOW if length >= _WINDOW else 1 for length in self.mask.shape]
+        whole = tuple(slice(size // 2, -(size // 2) or None) for size in sizes)
+        if not (centres := self.mask[whole]).any():
+            return math.nan, math.nan
+        box, count = bounding_box(centres), math.prod(sizes)
+        around = tuple(slice(span.start, span.stop + size - 1) for span, size in zip(box, sizes, strict=True))
 
-        def sums(tile: tuple[slice, ...]) -> tuple[float, float, int]:
-            ssim = _ssim_map(self.total[tile], self.difference[tile], self.mask[tile], halos)
-            return float(ssim.sum()), float((np.maximum(ssim, 0) ** np.float32(weight)).sum()), ssim.size
+        def moments(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            mean, square = (ndimage.uniform_filter(x, sizes)[whole][centres[box]] for x in (image, image**2))
+            return mean**2, (square - mean**2) * (count / max(count - 1, 1))
 
-        plain, powered, count = np.array(in_threads(sums, itertools.product(*spans)), float).sum(0)
-        return (float(plain / count), float(powered / count)) if count else (math.nan, math.nan)
-
-
-def _ssim_map(total: np.ndarray, difference: np.ndarray, mask: np.ndarray, halos: list[int]) -> np.ndarray:
-    """The SSIM of each of a tile's whole windows that is centred in the mask."""
-    centres = mask[tuple(slice(halo // 2, -halo // 2 or None) for halo in halos)]
-    used = np.flatnonzero(centres.any((0, 1)))
-    if not used.size:
-        return np.empty(0, np.float32)
-    centres = centres[..., used[0] : used[-1] + 1]
-    size = math.prod(halo + 1 for halo in halos)
-
-    def moments(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        image = np.ascontiguousarray(image[..., used[0] : used[-1] + 1 + halos[2]])
-        squared_mean = (_window_sums(image, halos)[centres] / size) ** 2
-        variance = _window_sums(image * image, halos)[centres] - size * squared_mean
-        return squared_mean, variance / max(size - 1, 1)
-
-    (mean_s, variance_s), (mean_d, variance_d) = moments(total), moments(difference)
-    mean_s += 2 * 0.01**2
-    variance_s += 2 * 0.03**2
-    return (mean_s - mean_d) * (variance_s - variance_d) / ((mean_s + mean_d) * (variance_s + variance_d))
-
-
-def _window_sums(image: np.ndarray, halos: list[int]) -> np.ndarray:
-    """Sums of seven as 4 + 2 + 1: four additions along each axis."""
-    for axis in np.flatnonzero(halos):
-        ones = image.swapaxes(0, axis)
-        twos = ones[:-2] + ones[1:-1]
-        sevens = twos[:-4] + twos[2:-2]
-        sevens += twos[4:]
-        sevens += ones[6:]
-        image = sevens.swapaxes(0, axis)
-    return image
+        (mean_s, variance_s), (mean_d, variance_d) = in_threads(moments, [each[around] for each in self[:2]])
+        mean_s += 2 * 0.01**2
+        variance_s += 2 * 0.03**2
+        ssim = (mean_s - mean_d) * (variance_s - variance_d) / ((mean_s + mean_d) * (variance_s + variance_d))
+        return float(ssim.mean()), float((np.maximum(ssim, 0) ** np.float32(weight)).mean())
 
 
 def _halve(image: np.ndarray, axis: int) -> np.ndarray:

@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.workers import one_ahead
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.phantom.anatomy import Head, Points, Texture
 from jaxsct.sct.phantom.tissues import SEQUENCES, draw_tissues
@@ -24,7 +23,6 @@ _MR_NOISE = 0.0024
 _CT_NOISE_HU = 10.0
 _SHARPEST_EDGE_MM = 1.5
 _BLOCK_VOXELS = 2**15
-_CELL_VOXELS = 4
 
 
 def simulate_patient(seed: int | Sequence[int] = 0, *, size: int = 96, name: str = "simulated") -> Patient:
@@ -44,19 +42,10 @@ def simulate_patient(seed: int | Sequence[int] = 0, *, size: int = 96, name: str
     mr = np.empty((voxels, len(SEQUENCES)), np.float32)
     ct, mask = np.empty(voxels, np.float32), np.zeros(voxels, bool)
     edge_mm = max(spacing, _SHARPEST_EDGE_MM)
-    reachable = _reachable(subject.head, axis, edge_mm).ravel()
-
-    def image(block: slice) -> Float[np.ndarray, "values n"]:
-        chosen = np.flatnonzero(reachable[block])
-        points = axis.take(np.unravel_index(block.start + chosen, shape))
-        touched, inside, mask[block][chosen] = subject.image(points, edge_mm)
-        values = np.zeros((len(inside), block.stop - block.start), np.float32)
-        values[:, chosen[touched]] = inside
-        return values
-
-    blocks = [slice(start, min(start + _BLOCK_VOXELS, voxels)) for start in range(0, voxels, _BLOCK_VOXELS)]
-    for block, imaging in zip(blocks, one_ahead(image, blocks), strict=True):  # noise must be drawn in order
-        values = imaging.result()
+    for start in range(0, voxels, _BLOCK_VOXELS):
+        block = slice(start, min(start + _BLOCK_VOXELS, voxels))
+        points = axis.take(np.unravel_index(np.r_[block], shape))
+        values, mask[block] = subject.image(points, edge_mm)
         mr[block] = np.rint(1e4 * subject.gain * _rician(rng, values[:-1])).T
         noise = _CT_NOISE_HU * rng.standard_normal(values.shape[1], np.float32)
         ct[block] = np.rint(values[-1] + AIR_HU + noise)
@@ -107,14 +96,16 @@ class _Subject(NamedTuple):
 
     def image(
         self, points: Points, edge_mm: float
-    ) -> tuple[Bool[np.ndarray, " n"], Float[np.ndarray, "values touched"], Bool[np.ndarray, " n"]]:
-        """The points that the head touches, their values with edges blurred over `edge_mm`, and the body."""
+    ) -> tuple[Float[np.ndarray, "values n"], Bool[np.ndarray, " n"]]:
+        """The values at the points, with edges blurred over `edge_mm`, and which of them lie in the body."""
         standard = self.head.standardise(points)
         skin = self.head.skin(standard)
         near = skin < edge_mm / 2
         inside = self._mix(standard.compress(near, axis=1), skin[near], edge_mm)
         inside[:-1] *= np.exp(0.08 * self.bias(points.compress(near, axis=1)))
-        return near, inside, skin < 0
+        values = np.zeros((len(inside), len(near)), np.float32)
+        values[:, near] = inside
+        return values, skin < 0
 
     def _mix(self, points: Points, skin: np.ndarray, edge_mm: float) -> Float[np.ndarray, "values n"]:
         """The tissues' values, weighted by the share of each voxel that they fill."""
@@ -126,17 +117,6 @@ class _Subject(NamedTuple):
         table = np.stack([self.tissues[name] for name in names], axis=1)
         # In parts, since for a larger product BLAS starts threads that cost more than the whole head.
         return np.hstack([table @ part for part in np.array_split(shares, 4, axis=1)])
-
-
-def _reachable(head: Head, axis: Float[np.ndarray, " size"], edge_mm: float) -> Bool[np.ndarray, "x y z"]:
-    """The voxels that need working out: those in coarse cells near the head, with twice a radius to spare."""
-    side = max(_CELL_VOXELS, len(axis) // 32)
-    cell, step = np.arange(len(axis)) // side, axis[1] - axis[0]
-    centres = axis[::side] + step * np.float32(side - 1) / 2
-    points = np.stack(np.meshgrid(centres, centres, centres, indexing="ij"))
-    skin = head.skin(head.standardise(points.reshape(3, -1))).reshape(points.shape[1:])
-    near = skin < edge_mm / 2 + 3**0.5 * (side - 1) * step
-    return near[:, :, cell][:, cell][cell]
 
 
 def _rician(rng: np.random.Generator, signal: np.ndarray) -> np.ndarray:

@@ -3,12 +3,10 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsct.core.workers import in_threads
 from jaxsct.volumes.memory_order import bounding_box
 
 _DENSITY_PER_HU = (1e-3, 5e-4)
 """The slopes of a generic calibration curve, below and above water."""
-_SLAB = 4
 
 
 def relative_density(hu: Float[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"]:
@@ -33,17 +31,9 @@ def path_length_error(
     box = bounding_box(body)
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
     across = _across_beams(mask.shape, affine[2, :3] / spacing)
-    cropped = [np.moveaxis(volume[box], across, 0) for volume in (truth, estimate, mask, body)]
-    steps_mm = np.delete(spacing, across)
-
-    def sums(start: int) -> Float[np.ndarray, "2"]:
-        true, estimated, inside, crossed = (
-            np.ascontiguousarray(each[start : start + _SLAB]) for each in cropped
-        )
-        excess = np.where(crossed, relative_density(estimated) - relative_density(true), 0)
-        return steps_mm @ [_opposed_beams(excess, inside, axis) for axis in (1, 2)]
-
-    totals = np.sum(in_threads(sums, range(0, len(cropped[0]), _SLAB)), axis=0)
+    true, estimated, inside, crossed = (np.moveaxis(x[box], across, 0) for x in (truth, estimate, mask, body))
+    excess = np.where(crossed, relative_density(estimated) - relative_density(true), 0)
+    totals = np.delete(spacing, across) @ [_opposed_beams(excess, inside, axis) for axis in (1, 2)]
     absolute, signed = totals / (4 * np.count_nonzero(mask))
     return float(absolute), float(signed)
 

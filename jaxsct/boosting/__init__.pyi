@@ -1,0 +1,15 @@
+from .adaboost import Boosting as Boosting
+from .adaboost import BoostingRound as BoostingRound
+from .adaboost import adaboost as adaboost
+from .adaboost import rusboost as rusboost
+from .adaboost import smoteboost as smoteboost
+from .binning import Rows as Rows
+from .binning import bin_edges as bin_edges
+from .binning import bin_features as bin_features
+from .calibration import calibrate as calibrate
+from .criteria import CRITERIA as CRITERIA
+from .ensemble import Ensemble as Ensemble
+from .growth import grow_tree as grow_tree
+from .resampling import Oversampler as Oversampler
+from .resampling import Undersampler as Undersampler
+from .tree import Tree as Tree
