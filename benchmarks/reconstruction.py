@@ -26,7 +26,7 @@ def bart(*lines: str) -> float:
 
 
 def jaxsct(line: str) -> float:
-    return measure_command("jaxsct", "reconstruct", *line.split(), "--out", "ours.cfl").seconds
+    return measure_command("jaxsct", "reconstruct", *line.split(), "--out", "ours.cfl", "--overwrite").seconds
 
 
 def load(name: str) -> np.ndarray:

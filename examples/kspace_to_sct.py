@@ -14,7 +14,7 @@ from _panels import options, panels, save
 from jaxsct import inverse as inv
 from jaxsct import sct
 from jaxsct.io import read_volume
-from jaxsct.workflows import predict_cohort, reconstruct_scan
+from jaxsct.workflows import ImagingSettings, predict_cohort, reconstruct_scan
 
 
 def write_scan(path: Path, head: sct.Patient, coils: int, spokes: int) -> None:
@@ -64,7 +64,7 @@ def main() -> None:
     model = sct.train(training, settings)  # the phantom's CTs are aligned already
 
     write_scan(folder / "scan.h5", head, coils, spokes)
-    reconstruct_scan(folder / "scan.h5", folder / "patient" / "mr.nii.gz")
+    reconstruct_scan(folder / "scan.h5", folder / "patient" / "mr.nii.gz", ImagingSettings(overwrite=True))
     predict_cohort(model, folder / "patient", folder / "predictions", overwrite=True)
 
     mr, estimate = (

@@ -284,7 +284,9 @@ def reconstruct(large: bool, folder: Path) -> Job:
     script = f'cd "$0" && for _ in $(seq {count}); do {each} || exit; done'
     return Job(
         f"{count} x 200², 8 coils",
-        Command(["jaxsct", "reconstruct", folder / "series.cfl", "--out", folder / "ours.cfl"]),
+        Command(
+            ["jaxsct", "reconstruct", folder / "series.cfl", "--out", folder / "ours.cfl", "--overwrite"]
+        ),
         Command(["sh", "-c", script, folder]),
     )
 
@@ -299,5 +301,5 @@ def reconstruct(large: bool, folder: Path) -> Job:
 def deconvolve(large: bool, folder: Path) -> Job:
     image = np.round(255 * blurred(800 if large else 256).clip(0, 1)).astype(np.uint8)
     write_png(path := folder / "blurred.png", image)
-    words = ["jaxsct", "deconvolve", path, "--psf", "disk:7", "--out", folder / "sharp.png"]
+    words = ["jaxsct", "deconvolve", path, "--psf", "disk:7", "--out", folder / "sharp.png", "--overwrite"]
     return Job(f"{len(image)}²", Command(words))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 
-from jaxsct.cli import terminal
+from jaxsct.cli import options, terminal
 
 
 class Options(NamedTuple):
@@ -44,6 +44,7 @@ class Options(NamedTuple):
     sd: Annotated[Path | None, typer.Option(help="Also write each pixel's posterior SD, by sampling.")] = None
     samples: Annotated[int, typer.Option(min=10, max=10**7, help="Steps of the sampler.")] = 2000
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The sampler's seed.")] = 0
+    overwrite: options.Overwrite = False
 
 
 def run(

@@ -22,9 +22,6 @@ EXAMPLES = (
     "jaxsct fit cohort --out head.safetensors",
     "jaxsct predict head.safetensors new-patient --out predictions",
 )
-FLAGGED = 3
-"""The exit status when everything was written, but something is flagged."""
-_STOPPED_BY_FLAGS = "prepare", "fit", "predict"
 
 
 def program() -> None:
@@ -38,14 +35,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:]
         # OpenBLAS's threads would otherwise spin after each product, on the cores that XLA needs.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
-    app, flags = application(*arguments[:1]), []
+    app = application(*arguments[:1])
 
     def show(message: Warning | str, category: type[Warning], *_: object, **__: object) -> None:
-        if issubclass(category, FlagWarning):
-            flags.append(message)
-            terminal.warn(str(message), "flagged")
-        elif not faults.heal_cache(str(message)):
-            terminal.warn(str(message))
+        if not faults.heal_cache(str(message)):
+            terminal.warn(str(message), "flagged" if issubclass(category, FlagWarning) else "warning")
 
     with warnings.catch_warnings():
         warnings.simplefilter("default", InputWarning)
@@ -61,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise
             terminal.error(line)
             return 1
-    return status or (FLAGGED if flags and arguments[0] in _STOPPED_BY_FLAGS else 0)
+    return status or 0
 
 
 def application(wanted: str = "") -> typer.Typer:

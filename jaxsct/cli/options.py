@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 
@@ -16,7 +16,7 @@ Cohort = Annotated[
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace the files of another patient or another run.")
+    bool, typer.Option("--overwrite", help="Replace another run's files, and those that were edited.")
 ]
 CtOffset = Annotated[
     float | None, typer.Option(help="Subtract this from CTs stored with an offset, usually 1024.")
@@ -88,6 +88,11 @@ class Training(NamedTuple):
             help="How hmrf predicts; mean-field is faster and draws nothing.", rich_help_panel=_SPATIAL
         ),
     ] = Settings.field_inference
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The options for how the cohort is read and held."""
+        return {"ct_offset": self.ct_offset, "cache_bytes": int(self.cache_gb * 1e9)}
 
     def settings(self, method: str = METHODS[0]) -> Settings:
         named = {name: value for name, value in self._asdict().items() if hasattr(Settings, name)}

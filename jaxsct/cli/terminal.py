@@ -5,16 +5,21 @@ Names and paths come from users, so nothing here is read as markup.
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+FLAGGED = 3
+"""The exit status when everything was written, but something is flagged."""
 FIRST_LINE_SECONDS = 1.0
 """Work that is refused or done sooner prints no line of progress."""
 _LONGEST_SILENCE_SECONDS = 15.0
 
+_Result = TypeVar("_Result")
 _out = Console(markup=False, highlight=False, emoji=False)
 _err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
@@ -29,6 +34,13 @@ def warn(message: str, label: str = "warning") -> None:
 
 def error(message: str) -> None:
     _err.print(f"error: {' '.join(message.split())}", style="red", soft_wrap=True)
+
+
+def conclude(findings: Sequence[str], failures: Mapping[str, str] | None = None, undone: str = "") -> None:
+    """Name each patient who failed, and exit with the status that the failures and the findings call for."""
+    for name, cause in (failures or {}).items():
+        error(f"{name} was not {undone}: {cause}")
+    raise typer.Exit(1 if failures else FLAGGED if findings else 0)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -60,3 +72,9 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
                 due = now + min(now - start, _LONGEST_SILENCE_SECONDS)
 
         yield report
+
+
+def run(workflow: Callable[..., _Result], *arguments: Any, **options: Any) -> _Result:
+    """Call a workflow, and show its progress."""
+    with progress() as report:
+        return workflow(*arguments, **options, progress=report)

@@ -1,12 +1,15 @@
-"""One-way digests that tell scans and runs apart. They come from voxels, never from a name or an ID."""
+"""One-way digests that tell scans and runs apart. `textures` is the one fingerprint of an MR."""
 
 import hashlib
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
 from jaxsct.volumes.grids import Volume, reorient
 
+_DETACHED_VOXELS = ".raw", ".zraw", ".img", ".raw.gz", ".img.gz"
 _TEXTURE_BITS = 256
 _MOST_UNLIKE = 0.25
 """The share of bits that may differ. Unrelated scans differ in half of them."""
@@ -20,6 +23,22 @@ def digest(*parts: object) -> str:
             np.ascontiguousarray(part.T).data if isinstance(part, np.ndarray) else repr(part).encode()
         )
     return total.hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def input_digest(*paths: Path) -> str:
+    """Of the whole of these files, with any voxels that lie beside a header, or of all in these folders.
+
+    Names do not count. Nor does a file that cannot be read: its reader names the fault.
+    """
+    files = set()
+    for path in paths:
+        files |= {*path.rglob("[!.]*")} if path.is_dir() else {path, *map(path.with_suffix, _DETACHED_VOXELS)}
+    return digest(sorted(file_digest(file) for file in files if file.is_file() and os.access(file, os.R_OK)))
 
 
 def textures(mr: Volume) -> list[str]:

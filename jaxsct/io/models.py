@@ -59,19 +59,9 @@ _PARTS: dict[str, type] = {
 _KINDS = {part: kind for kind, part in _PARTS.items()}
 
 
-def write_model(path: str | os.PathLike[str], model: Model, *, run: Iterable[str] = ()) -> None:
-    """Write one safetensors file, atomically. `run` has the digests by which `fit` knows its own model."""
-    tensors, metadata = _contents(model)
-    _write(Path(path), tensors, metadata | {"run": " ".join(sorted(run))})
-
-
-def model_run(path: Path) -> set[str]:
-    """The `run` that `write_model` was given. Any other file has none."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            return set((file.metadata() or {}).get("run", "").split())
-    except (OSError, safetensors.SafetensorError):
-        return set()
+def write_model(path: str | os.PathLike[str], model: Model) -> None:
+    """Write one safetensors file, atomically."""
+    _write(Path(path), *_contents(model))
 
 
 def model_digest(model: Model) -> str:

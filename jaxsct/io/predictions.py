@@ -13,14 +13,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxsct.core.errors import InputError, warn
+from jaxsct.core.findings import Finding
 from jaxsct.core.workers import in_threads
-from jaxsct.io.atomic import atomic_files, locked
+from jaxsct.io.atomic import writing
 from jaxsct.io.cohort.images import check_map, read_scalar, why_not_hu
 from jaxsct.io.cohort.patients import count_invalid, to_grid
-from jaxsct.io.digests import share_a_scan, textures
+from jaxsct.io.digests import digest, share_a_scan, textures
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
-from jaxsct.io.formats.volumes import check_replaceable, read_header, volume_stem, write_volume
+from jaxsct.io.formats.volumes import read_header, volume_stem, write_volume
 from jaxsct.io.limits import reading
+from jaxsct.io.outputs import Run, output_folder
 from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.synthetic import Samples, SyntheticCT
@@ -36,6 +38,7 @@ _STEMS = {
     "probabilities": "sct_probabilities",
     "samples": "sct_samples",
 }
+_MAPS = [field for field in _STEMS if field != "samples"]
 _FIELDS = {stem: field for field, stem in _STEMS.items()}
 _NOTES, CHECK_PAGE = "sct.json", "check.html"
 
@@ -57,47 +60,67 @@ def write_prediction(
     kvp: float | None = None,
     settings: Mapping[str, Any] | None = None,
     origin: Mapping[str, Any] | None = None,
-    overwrite: bool = True,
+    overwrite: bool = False,
     beside: Mapping[str, Callable[[Path], object]] | None = None,
 ) -> Path:
-    """Write `folder/<patient>/sct*` in place of any earlier prediction, and return the estimate's path.
+    """Write `folder/<patient>/sct*`, and return the estimate's path.
 
-    The earlier files stay until all the new ones are complete. Each volume's header says which map it is,
-    and holds the flags and the `origin`. `sct.json` has these too, with the MR's frame, the training CTs'
-    `kvp` and the model's `settings`.
+    Each volume's header says which map it is, and holds the flags and the `origin`. `sct.json` has these too,
+    with the MR's frame, the training CTs' `kvp` and the model's `settings`.
 
     Args:
         origin: The digests of the `model`, of the `mr` and of the `run` as a whole.
-        overwrite: If false, only a prediction of the same run is replaced.
+        overwrite: Replace another prediction, or one that was edited.
         beside: For each further file's name, what writes it to a given path.
     """
-    home, beside = Path(folder, synthetic.name), beside or {}
-    known = {"flags": list(synthetic.flags), **(origin or {}), "trained_on": synthetic.trained_on}
-    notes = known | {"kvp": kvp, "frame": synthetic.frame, "settings": dict(settings or {})}
+    home = Path(folder, synthetic.name)
+    run = {field: digest(data) for field in _MAPS if (data := getattr(synthetic, field)) is not None}
+    with prediction_output(home, run | {"stack of samples": len(synthetic.samples) > 0}, overwrite) as staged:
+        name = write_maps(staged, synthetic, format, kvp, settings or {}, origin or {})
+        for further, write in (beside or {}).items():
+            write(staged / further)
+    return home / name
+
+
+def prediction_output(
+    home: Path, run: Run, overwrite: bool, inputs: Iterable[Path] = ()
+) -> contextlib.AbstractContextManager[Path]:
+    """`output_folder` for a patient. No map of an earlier prediction stays beside the new ones."""
+    names = [stem + suffix for stem in _STEMS.values() for suffix in _SUFFIXES.values()]
+    files = [home / name for name in (*names, _NOTES, CHECK_PAGE)]
+    return output_folder(home, "predict", files, run, overwrite, inputs)
+
+
+def write_maps(
+    folder: Path,
+    synthetic: SyntheticCT,
+    format: Format,
+    kvp: float | None,
+    settings: Mapping[str, Any],
+    origin: Mapping[str, Any],
+) -> str:
+    """The volumes and `sct.json`. Returns the name of the estimate's file."""
+    flags = [each if isinstance(each, Finding) else Finding(each) for each in synthetic.flags]
+    known = {"flags": flags, **origin, "trained_on": synthetic.trained_on}
+    known["voxels"] = digest(np.asarray(synthetic.estimate, np.float32))
+    notes = known | {"kvp": kvp, "frame": synthetic.frame, "settings": dict(settings)}
+    notes["findings"] = [{"what": each, "remedy": each.remedy, "place": each.place} for each in flags]
     if correlation := synthetic.correlation:
         notes |= {"correlation": correlation.weights, "band_scale": correlation.band_scale}
-    names = {field: stem + _SUFFIXES[format] for field, stem in _STEMS.items() if field != "samples"}
-    earlier = [home / (stem + suffix) for stem in _STEMS.values() for suffix in _SUFFIXES.values()]
-    earlier.append(home / CHECK_PAGE)
 
     def write(field: str) -> None:
         if (data := getattr(synthetic, field)) is not None:
             values, affine = np.asarray(data, np.float32), np.asarray(synthetic.affine)
-            write_volume(
-                partial / names[field], Volume(values, affine, kvp, synthetic.frame, {"map": field, **known})
-            )
+            volume = Volume(values, affine, kvp, synthetic.frame, {"map": field, **known})
+            write_volume(folder / (_STEMS[field] + _SUFFIXES[format]), volume)
 
-    with locked(home):
-        if not overwrite:
-            check_same_run(home, known)
-        with atomic_files(home, names["estimate"], earlier) as partial:
-            in_threads(write, names)
-            if len(synthetic.samples):
-                _write_samples(partial, synthetic, kvp, known)
-            (partial / _NOTES).write_text(json.dumps(notes, indent=2, ensure_ascii=False) + "\n", "utf-8")
-            for name, writer in beside.items():
-                writer(partial / name)
-    return home / names["estimate"]
+    with writing(folder):
+        in_threads(write, _MAPS)
+        if len(synthetic.samples):
+            _write_samples(folder, synthetic, kvp, known)
+        text = json.dumps(notes, indent=2, ensure_ascii=False, default=float)
+        (folder / _NOTES).write_text(text + "\n", "utf-8")
+    return _STEMS["estimate"] + _SUFFIXES[format]
 
 
 def _write_samples(folder: Path, synthetic: SyntheticCT, kvp: float | None, known: dict[str, Any]) -> None:
@@ -120,10 +143,11 @@ def _read_samples(path: Path, grid: Grid, run: str | None) -> Samples:
     return Samples(count, lambda: (resample(each, grid, outside=AIR_HU) for each in read_stack(path)))
 
 
-def check_same_run(home: Path, origin: Mapping[str, Any]) -> None:
-    """Refuse to replace the synthetic CT in a patient's folder, unless the same run made it."""
-    if path := _ours(home).get("sct"):
-        check_replaceable(path, origin)
+def _findings(notes: Mapping[str, Any]) -> tuple[Finding, ...]:
+    found = {flag: Finding(flag) for flag in notes.get("flags", ())}
+    for each in notes.get("findings", ()):
+        found[each["what"]] = Finding(each["what"], each["remedy"], each["place"] and tuple(each["place"]))
+    return tuple(found[flag] for flag in notes.get("flags", ()))
 
 
 def prediction_finder(folder: str | os.PathLike[str]) -> Callable[[str], Path]:
@@ -226,7 +250,6 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
         read, ("estimate", "sd", "lower", "upper"), (AIR_HU, 0.0, AIR_HU, AIR_HU)
     )
     assert hu is not None
-    flags, trained_on = tuple(notes.get("flags", ())), bool(notes.get("trained_on"))
     drawn, weights = beside.get(_STEMS["samples"]), notes.get("correlation")
     return SyntheticCT(
         patient.name,
@@ -235,8 +258,8 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
         sd,
         lower,
         upper,
-        flags=flags,
-        trained_on=trained_on,
+        flags=_findings(notes),
+        trained_on=bool(notes.get("trained_on")),
         correlation=Correlation(tuple(weights), band_scale=notes.get("band_scale", 1)) if weights else None,
         samples=_read_samples(drawn, grid, estimate.provenance.get("run")) if drawn else (),
     )
@@ -267,7 +290,7 @@ def _read_hu(path: Path, notes: dict[str, Any], *, constant: bool) -> Volume:
 class Estimate(NamedTuple):
     name: str
     volume: Volume
-    flags: tuple[str, ...]
+    flags: tuple[Finding, ...]
     files: list[Path]
     """All that belong to the prediction."""
 
@@ -283,7 +306,7 @@ def read_estimate(path: Path) -> Estimate:
     _filled(volume.data, AIR_HU, file)
     beside = list(_ours(file.parent).values()) if file in _ours(file.parent).values() else []
     name = file.resolve().parent.name if beside else volume_stem(file) or file.resolve().name
-    return Estimate(name, volume, tuple(notes.get("flags", ())), [file, *beside])
+    return Estimate(name, volume, _findings(notes), [file, *beside])
 
 
 def _filled(values: np.ndarray, fill: float, path: Path, mask: np.ndarray | None = None) -> np.ndarray:

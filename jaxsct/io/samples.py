@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.io.atomic import atomic_path, check_outputs
+from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.pictures import Picture, write_picture
 from jaxsct.io.tables.matrices import write_matrix
 
@@ -24,7 +24,6 @@ def check_samples_file(path: Path, shape: tuple[int, ...]) -> None:
         name.endswith(".png") and len(shape) == 1 and count > _MOST_PLOTTED
     ):
         raise InputError(f"{count:.3g} samples are too many for {path}; write a .npy")
-    check_outputs([path])
 
 
 def write_samples(path: Path, samples: Float[np.ndarray, " *shape"], step: float) -> None:

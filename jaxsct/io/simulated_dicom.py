@@ -1,6 +1,5 @@
 """A simulated head as two scanners would save it: for trying `prepare` and `export` without patients."""
 
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 from scipy.spatial.transform import Rotation
 
-from jaxsct.io.atomic import atomic_folder
 from jaxsct.io.formats.dicom.context import new_context
 from jaxsct.io.formats.dicom.datasets import write_slices
 from jaxsct.sct.patient import AIR_HU, Patient
@@ -47,8 +45,6 @@ def write_scans(folder: Path, patient: Patient, rng: np.random.Generator) -> Non
         volume = to_axial(Volume(patient.mr[..., index], patient.affine), outside=0)
         series.setdefault(f"mr_flip{flip:g}", []).append((tags, volume))
     series["ct"] = [(_CT, _on_the_couch(patient, rng))]
-    for name in series:  # an interrupted run then leaves no mixture of two heads
-        shutil.rmtree(folder / name, ignore_errors=True)
     studies = {"mr": new_context(patient.name), "ct": new_context(patient.name)}
     for number, (name, echoes) in enumerate(series.items(), 1):
         _write_series(folder / name, studies[name[:2]], number, echoes)
@@ -71,9 +67,8 @@ def _write_series(
 ) -> None:
     image.SeriesInstanceUID, image.SeriesNumber = uid.generate_uid(None), number
     image.SeriesDescription, image.ImageType = folder.name, ["ORIGINAL", "PRIMARY", "AXIAL"]
-    with atomic_folder(folder) as partial:
-        for echo, (tags, volume) in enumerate(echoes):
-            for keyword, value in (_EVERY_IMAGE | tags).items():
-                setattr(image, keyword, value)
-            stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
-            write_slices(partial, "IM", image, stored, 1 + echo * volume.grid.shape[2])
+    for echo, (tags, volume) in enumerate(echoes):
+        for keyword, value in (_EVERY_IMAGE | tags).items():
+            setattr(image, keyword, value)
+        stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
+        write_slices(folder, "IM", image, stored, 1 + echo * volume.grid.shape[2])

@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from jaxsct.core.errors import InputError
-from jaxsct.io.atomic import check_outputs
-from jaxsct.io.digests import digest
+from jaxsct.io.digests import digest, input_digest
 from jaxsct.io.formats.dicom.structures import read_contours
 from jaxsct.io.formats.doses import Dose, read_dose
-from jaxsct.io.runs import check_run, file_digest, read_run, write_run
+from jaxsct.io.outputs import output_folder
 from jaxsct.report.dose import dose_files, write_dose_report
 from jaxsct.sct.physics.dose_comparison import CRITERIA, Criterion, DoseComparison, compare_doses
 from jaxsct.volumes.grids import reorient
@@ -35,15 +34,15 @@ def report_doses(
     The `criteria` are added to the usual three. The other options are those of `gamma_index`.
     Another comparison is replaced only with `overwrite`, unless this one only adds criteria or structures.
     """
-    check_outputs(dose_files(Path(out)), [Path(each) for each in (reference, evaluated, structures) if each])
     first, second = read_dose(reference), read_dose(evaluated)
     _check_comparable(first, second, f"{reference} and {evaluated}")
     criteria = list(dict.fromkeys([*CRITERIA, *criteria]))
-    shared = digest(first.volume.data, second.volume.data, float(threshold_percent), local, normalisation)
-    parts = [*(list(map(float, each)) for each in criteria), *filter(None, [file_digest(structures)])]
-    run, masks = {digest(shared, part) for part in parts}, {}
-    if not overwrite:
-        check_run(dose_files(Path(out)), read_run(Path(out)), run)
+    run = {
+        "dose": [digest(each.volume.data, each.volume.affine) for each in (first, second)],
+        "setting": (threshold_percent, local, normalisation),
+        "structure set": structures and input_digest(Path(structures)),
+    } | {"criterion {:g}/{:g}".format(*each): True for each in criteria}
+    inputs, masks = [Path(each) for each in (reference, evaluated, structures) if each], {}
     if structures:
         # One set of contours can serve two frames of reference only if the doses lie on one grid in both.
         same = len({first.volume.frame, second.volume.frame} - {None}) < 2
@@ -67,8 +66,10 @@ def report_doses(
         "evaluated": second.volume.grid,
     }
     title = f"Dose: {Path(evaluated).resolve().name} against {Path(reference).resolve().name}"
-    write_run(Path(out), run)
-    write_dose_report(Path(out), comparison, title=title, unit=unit, settings=settings)
+    with output_folder(
+        Path(out), "compare-dose", dose_files(Path(out)), run, overwrite=overwrite, inputs=inputs
+    ) as staged:
+        write_dose_report(staged, comparison, title=title, unit=unit, settings=settings)
     return comparison
 
 

@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, write_model
-from jaxsct.io.atomic import check_outputs
-from jaxsct.io.digests import digest
-from jaxsct.io.models import model_run
-from jaxsct.io.runs import check_run, patient_digests, read_run, write_run
+from jaxsct.io.outputs import output_folder
 from jaxsct.report.comparison import comparison_files, write_comparison
 from jaxsct.report.tables import Table
 from jaxsct.sct import Comparison, Settings, cross_validate
@@ -44,22 +41,20 @@ def compare_methods(
     """
     out = Path(out)
     patients, model = read_cohort(cohort, ct_offset=ct_offset), out / "model.safetensors"
-    check_outputs([model, *comparison_files(out)], patients.files)
-    shared = digest(sorted(patient_digests(patients).values()), folds, estimate)
-    run = {digest(shared, each) for each in [*candidates, *["align"] * align]}
-    if not overwrite:
-        check_run([model], model_run(model), run)
-        check_run(comparison_files(out), read_run(out), run)
-    comparison = cross_validate(
-        patients,
-        candidates,
-        folds=folds,
-        estimate=estimate,
-        align=align,
-        progress=progress,
-        cache_bytes=cache_bytes,
-    )
-    assert comparison.refitted is not None
-    write_model(model, comparison.refitted, run=run)
-    write_run(out, run)
-    return Compared(comparison, model, *write_comparison(out, comparison, patients, estimate, progress))
+    run = {"cohort": sorted(patients.digests.values()), "number of folds": (folds,), "estimate": estimate}
+    run |= {f"{each.label} candidate": each for each in candidates} | {"optimistic score": align}
+    files = [model, *comparison_files(out)]
+    with output_folder(out, "crossval", files, run, overwrite, patients.files) as staged:
+        comparison = cross_validate(
+            patients,
+            candidates,
+            folds=folds,
+            estimate=estimate,
+            align=align,
+            progress=progress,
+            cache_bytes=cache_bytes,
+        )
+        assert comparison.refitted is not None
+        write_model(staged / model.name, comparison.refitted)
+        table, page = write_comparison(staged, comparison, patients, estimate, progress)
+    return Compared(comparison, model, table, out / page.name)

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, read_prediction, write_model
-from jaxsct.io.atomic import check_outputs
-from jaxsct.io.models import model_run
-from jaxsct.io.runs import check_run
+from jaxsct.io.outputs import output_folder
 from jaxsct.report import Report, write_figure
 from jaxsct.sct import METHODS, train
 from jaxsct.sct.settings import Settings
@@ -15,8 +13,8 @@ from jaxsct.workflows.evaluate import report_predictions
 from jaxsct.workflows.predict import predict_cohort
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
-_TRAINING_PATIENTS, _NEW_PATIENTS = 4, 2
-_RUN = {"demo"}
+_TRAINING, _NEW = 4, 2
+_MODEL = "model.safetensors"
 
 
 def run_demo(
@@ -33,22 +31,16 @@ def run_demo(
     It replaces an earlier demo, but any other model or report only with `overwrite`.
     """
     settings = Settings(method, seed=seed).brief()
-    out = Path(out)
-    model_path, predictions = out / "model.safetensors", out / "predictions"
-    check_outputs([model_path])
-    if not overwrite:
-        check_run([model_path, *Report.files(out)], model_run(model_path), _RUN)
-    write_simulated_cohort(
-        out / "cohort", _TRAINING_PATIENTS + _NEW_PATIENTS, size=size, seed=seed, progress=progress
-    )
-    cohort = read_cohort(out / "cohort")
-    model, new = train(cohort[:_TRAINING_PATIENTS], settings, progress=progress), cohort[_TRAINING_PATIENTS:]
-    write_model(model_path, model, run=_RUN)
-    predict_cohort(model, new, predictions, overwrite=True, progress=progress)
-    report, page, _ = report_predictions(
-        predictions, new, out, title="Simulated heads", overwrite=True, progress=progress
-    )
-    for patient in new:
-        title = f"{patient.name}: a simulated head that the model has not seen"
-        write_figure(out / f"{patient.name}.png", read_prediction(predictions, patient), patient, title=title)
-    return report, [out / f"{new.names[0]}.png", page]
+    out, shared = Path(out), {"overwrite": overwrite, "progress": progress}
+    with output_folder(out, "demo", [out / _MODEL, *Report.files(out)], {}, overwrite) as staged:
+        write_simulated_cohort(out / "cohort", _TRAINING + _NEW, size=size, seed=seed, **shared)
+        cohort, predictions = read_cohort(out / "cohort"), staged / "predictions"
+        model, new = train(cohort[:_TRAINING], settings, progress=progress), cohort[_TRAINING:]
+        write_model(staged / _MODEL, model)
+        predict_cohort(model, new, predictions, **shared)
+        report, page, _ = report_predictions(predictions, new, staged, title="Simulated heads", **shared)
+        for patient in new:
+            title = f"{patient.name}: a simulated head that the model has not seen"
+            synthetic = read_prediction(predictions, patient)
+            write_figure(staged / f"{patient.name}.png", synthetic, patient, title=title)
+    return report, [out / f"{new.names[0]}.png", out / page.name]

@@ -11,13 +11,12 @@ import numpy as np
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
-from jaxsct.io.atomic import check_outputs
 from jaxsct.io.cohort.lazy import Cohort
 from jaxsct.io.cohort.prepared import read_record
-from jaxsct.io.digests import digest
+from jaxsct.io.digests import input_digest
 from jaxsct.io.formats.dicom.structures import read_structures
+from jaxsct.io.outputs import output_folder
 from jaxsct.io.predictions import check_one_model, names_patient, prediction_finder, read_found, read_notes
-from jaxsct.io.runs import Run, check_run, file_digest, patient_digests, read_run, write_run
 from jaxsct.report.page import Report
 from jaxsct.report.scores import cells, labels
 from jaxsct.report.tables import Table, write_csv
@@ -60,23 +59,13 @@ def report_predictions(
     out, (found, failures) = Path(out), _find_all(predictions, cohort.names)
     check_one_model(found.values())
     drawn = _find_structures(Path(structures), list(found)) if structures else {}
-    doses, outputs = None, [*Report.files(out), *([out / "structures.csv"] if drawn else [])]
-    if dose:
-        from jaxsct.workflows.planned_dose import PlannedDoses
-
-        doses = PlannedDoses(dose, out, progress)
-        outputs += doses.files(list(found))
-    check_outputs(outputs, [*cohort.files, *found.values(), *drawn.values()])
-    report, settings, by_structure = Report(len(found), synthrad=synthrad), {}, {}
-    truths, runs = patient_digests(cohort), dict[str, Run]()
+    report, settings, by_structure, doses = Report(len(found), synthrad=synthrad), {}, {}, None
+    files = [*Report.files(out), *[out / "structures.csv"] * bool(drawn), *[out / "dose.csv"] * bool(dose)]
+    run: dict[str, object] = {"range of HU": synthrad, "dose": dose, "optimistic score": align}
     for name, path in found.items():
-        scored = digest(truths[name], file_digest(path), synthrad)
-        parts = "scores", dose, align and "align", file_digest(drawn.get(name))
-        runs[name] = {digest(scored, part) for part in parts if part}
-    if not overwrite:
-        # Not the patients' doses, which an interrupted run leaves without a record.
-        summaries = [path for path in outputs if path.parent == out]
-        check_run(summaries, read_run(out), set().union(*runs.values()))
+        run[f"score of {name}"] = cohort.digests[name], input_digest(path)
+        run[f"structure set of {name}"] = input_digest(drawn[name]) if name in drawn else None
+    inputs = [*cohort.files, *found.values(), *drawn.values()]
     places = {name: index for index, name in enumerate(cohort.names)}
 
     def read(name: str) -> tuple[SyntheticCT, Patient, dict[str, np.ndarray]]:
@@ -85,40 +74,41 @@ def report_predictions(
         masks = read_structures(drawn[name], image) if name in drawn else {}
         return read_found(found[name], patient), patient, masks
 
-    for done, (name, reading) in enumerate(zip(found, one_ahead(read, found), strict=True)):
-        progress("Scoring", done, len(found))
-        folder = cohort.patients[places[name]].folder
-        try:
-            synthetic, patient, masks = reading.result()
-            if doses:
-                doses.add(synthetic, patient, masks)
-            report.add(
-                synthetic,
-                patient,
-                registration=read_record(folder).get("flags", ()) if folder else (),
-                align=align,
-            )
-            by_structure |= {
-                (name, each): structure_scores(synthetic, patient, masks[each]) for each in masks
-            }
-        except InputError as error:
-            failures[name] = str(error)
-            continue
-        del synthetic, patient, masks  # before the patient after next is read
-        for setting, value in read_notes(found[name]).get("settings", {}).items():
-            settings.setdefault(setting, {})[str(value)] = None
-    progress("Scoring", len(found), len(found))
-    if not report:
-        raise InputError(f"no patient could be scored: {[*failures.values()][-1]}")
-    write_run(out, set().union(*(run for name, run in runs.items() if name not in failures)))
-    shown = {setting: " | ".join(values) for setting, values in settings.items()}
-    # The causes stay out of the page: they quote paths, and those can hold people's names.
-    note = "These patients' files are missing or unusable, and the means below leave them out."
-    tables = [Table("Not scored", ["Patient"], [[name] for name in failures], note)] if failures else []
-    tables += report.aligned_tables()
-    tables += doses.write() if doses else []
-    tables += [_write_structures(out / "structures.csv", by_structure)] if by_structure else []
-    return Outcome(report, report.write(out, title=title, settings=shown, tables=tables), failures)
+    with output_folder(out, "evaluate", files, run, overwrite, inputs) as staged:
+        if dose:
+            from jaxsct.workflows.planned_dose import PlannedDoses
+
+            doses = PlannedDoses(dose, staged, progress)
+        for done, (name, reading) in enumerate(zip(found, one_ahead(read, found), strict=True)):
+            progress("Scoring", done, len(found))
+            folder = cohort.patients[places[name]].folder
+            try:
+                synthetic, patient, masks = reading.result()
+                if doses:
+                    doses.add(synthetic, patient, masks)
+                doubts = read_record(folder).get("flags", ()) if folder else ()
+                report.add(synthetic, patient, registration=doubts, align=align)
+                by_structure |= {
+                    (name, each): structure_scores(synthetic, patient, masks[each]) for each in masks
+                }
+            except InputError as error:
+                failures[name], run[f"score of {name}"] = str(error), None
+                continue
+            del synthetic, patient, masks  # before the patient after next is read
+            for setting, value in read_notes(found[name]).get("settings", {}).items():
+                settings.setdefault(setting, {})[str(value)] = None
+        progress("Scoring", len(found), len(found))
+        if not report:
+            raise InputError(f"no patient could be scored: {[*failures.values()][-1]}")
+        shown = {setting: " | ".join(values) for setting, values in settings.items()}
+        # The causes stay out of the page: they quote paths, and those can hold people's names.
+        note = "These patients' files are missing or unusable, and the means below leave them out."
+        tables = [Table("Not scored", ["Patient"], [[name] for name in failures], note)] if failures else []
+        tables += report.aligned_tables()
+        tables += doses.write() if doses else []
+        tables += [_write_structures(staged / "structures.csv", by_structure)] if by_structure else []
+        page = report.write(staged, title=title, settings=shown, tables=tables)
+    return Outcome(report, out / page.name, failures)
 
 
 def _write_structures(path: Path, found: Mapping[tuple[str, str], Mapping[str, float]]) -> Table:

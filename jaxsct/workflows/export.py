@@ -1,7 +1,7 @@
 """`jaxsct export`: a synthetic CT as a DICOM series, an attenuation map, electron density or a radiograph.
 
 Each source is a patient's folder from `jaxsct predict`, or any volume in HU. A flagged one is exported only
-with `accept_flags`, and another synthetic CT's export is replaced only with `overwrite`.
+with `accept_flags`, and another export is replaced only with `overwrite`.
 """
 
 import json
@@ -14,22 +14,22 @@ from typing import Any
 import numpy as np
 
 from jaxsct.core.errors import InputError, warn
-from jaxsct.io.atomic import atomic_path, check_outputs, locked
+from jaxsct.core.findings import Finding, warn_of
+from jaxsct.io.atomic import atomic_path
 from jaxsct.io.cohort.images import read_ct
 from jaxsct.io.cohort.patients import count_invalid, to_grid
 from jaxsct.io.cohort.prepared import read_record
 from jaxsct.io.digests import digest, share_a_scan, textures
-from jaxsct.io.formats.header import KEY, check_same_origin
+from jaxsct.io.formats.header import KEY
 from jaxsct.io.formats.volumes import (
     Volume,
-    check_replaceable,
     check_writable,
     is_series,
     read_header,
     read_volume,
     write_volume,
 )
-from jaxsct.io.limits import reading
+from jaxsct.io.outputs import check_unflagged, output_file
 from jaxsct.io.predictions import Estimate, read_estimate, read_notes
 from jaxsct.sct.patient import AIR_HU, BONE_HU
 from jaxsct.sct.physics.bilinear import Bilinear
@@ -58,21 +58,16 @@ def export_dicom(
     """Write an axial CT series into the folder `out`, and return it. The options are `write_ct_series`'s.
 
     `true_ct` is the patient's registered CT, or their folder from `prepare`. It becomes a second series in
-    `true_ct_folder(out)`, on the same grid and in the same frame, so that one plan can be computed on both.
+    `<out>-true-ct`, on the same grid and in the same frame, so that one plan can be computed on both.
     `structures` adds an RTSTRUCT of the body, the bone and the region where the model is unsure.
     """
-    from jaxsct.io.formats.dicom.export import write_ct_series, write_true_ct
-    from jaxsct.io.formats.dicom.folders import check_series_folder
+    from jaxsct.io.formats.dicom.export import write_ct_series
 
-    sct, twin = _load(source, accept_flags), true_ct_folder(out)
-    truth = _true_ct(Path(true_ct), sct) if true_ct else None
-    if truth:
-        check_series_folder(twin, None if overwrite else truth.provenance)
-    if structures:
-        options["beside"] = partial(_write_structures, sct)
-    written = write_ct_series(out, sct.volume, mr, name=sct.name, overwrite=overwrite, **options)
-    if truth:
-        write_true_ct(twin, truth, Path(out), pixel=options.get("pixel"), overwrite=overwrite)
+    sct = _load(source, accept_flags)
+    options["true_ct"] = _true_ct(Path(true_ct), sct) if true_ct else None
+    options["beside"] = partial(_write_structures, sct) if structures else None
+    options |= {"name": sct.name, "accept_flags": True, "overwrite": overwrite}
+    written = write_ct_series(out, sct.volume, mr, **options)
     if mr is None:
         warn(f"without --mr the series is in a new study and frame of reference, of patient {sct.name}")
     return written
@@ -87,10 +82,6 @@ def _write_structures(sct: Estimate, folder: Path, image: Any, axial: Volume, in
             masks["Uncertain"] = resample(read_volume(path), axial.grid, outside=0) > UNSURE_SD_HU
     volumes = {name: Volume(mask, axial.affine) for name, mask in masks.items()}
     write_structure_set(folder / "structures.dcm", image, instances, volumes)
-
-
-def true_ct_folder(out: File) -> Path:
-    return Path(f"{Path(out).resolve()}-true-ct")
 
 
 def _true_ct(path: Path, sct: Estimate) -> Volume:
@@ -112,6 +103,8 @@ def _true_ct(path: Path, sct: Estimate) -> Volume:
             warn(f"the true CT in {path} covers {covered:.0%} of the body; keep the beams away from the rest")
     else:
         ct = read_ct(path)
+        if ct.provenance.get("map") == "estimate":
+            warn_of([Finding(f"{path} is a synthetic CT, but is taken as a true one")])
     if len({ct.frame, synthetic.frame} - {None}) > 1:
         raise InputError(
             f"{path} has another frame of reference than the synthetic CT of {sct.name}, so it is another "
@@ -144,7 +137,7 @@ def export_attenuation(
     as_dicom = like is not None and not Path(out).suffix and is_series(Path(like))
     if not as_dicom:
         check_writable(Path(out))
-    sct = _load(source, accept_flags, *([] if as_dicom else [out, *([like] if like else [])]))
+    sct = _load(source, accept_flags)
     ct = sct.volume
     if kvp is None:
         kvp = ct.kvp
@@ -157,10 +150,12 @@ def export_attenuation(
         attenuation = _like_pet(attenuation, Path(like), fwhm, any_pet)
     if as_dicom and like and (first := read_header(Path(like)).first):
         from jaxsct.io.formats.dicom.attenuation import write_attenuation_series
+        from jaxsct.io.formats.dicom.export import series_output
 
-        write_attenuation_series(Path(out), attenuation, first.path, overwrite=overwrite)
+        with series_output(Path(out).resolve(), _run(attenuation), overwrite) as staged:
+            write_attenuation_series(staged, attenuation, first.path)
     else:
-        _write(Path(out), attenuation, overwrite)
+        _write(out, attenuation, overwrite, *sct.files, *filter(None, [like]))
     return attenuation
 
 
@@ -192,13 +187,13 @@ def export_density(
     from jaxsct.io.tables.calibration import read_calibration
 
     table = read_calibration(calibration)
-    ct = _load(source, accept_flags, out, calibration).volume
+    _, ct, _, files = _load(source, accept_flags)
     highest, densest = table[-1]
     if beyond := np.count_nonzero(ct.data > highest):
         warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
     relative = np.stack([np.interp(plane, *table.T).astype(np.float32) for plane in ct.data.T]).T
     density = _derived(ct, "density", relative)
-    _write(Path(out), density, overwrite)
+    _write(out, density, overwrite, *files, calibration)
     return density
 
 
@@ -220,32 +215,27 @@ def export_radiograph(
     is_picture = Path(out).suffix.lower() == ".png"
     if not is_picture:
         check_writable(Path(out))
-    ct = _load(source, accept_flags, out).volume
+    _, ct, _, files = _load(source, accept_flags)
     if is_picture:  # as at the low energies of diagnostic X-rays
         ct = replace(ct, data=ct.data + _BONE_GAIN * np.maximum(ct.data - 100, 0))
     image = radiograph(ct, angle, **options)
     image = replace(_derived(ct, "radiograph", image.data), affine=image.affine)
-    (_draw if is_picture else _write)(Path(out), image, overwrite)
+    with output_file(Path(out), _run(image), overwrite, files) as staged:
+        (_draw if is_picture else write_volume)(staged, image)
     return image
 
 
-def _load(source: File, accept_flags: bool, out: File | None = None, *inputs: File) -> Estimate:
-    """The synthetic CT, with the provenance for its exports, once `out` is known to be writable."""
+def _load(source: File, accept_flags: bool) -> Estimate:
+    """The synthetic CT, with the provenance for its exports."""
     estimate = read_estimate(Path(source))
-    check_outputs([Path(out)] if out else [], [*estimate.files, *map(Path, inputs)])
-    if estimate.flags and not accept_flags:
-        raise InputError(
-            f"{source} is flagged: {' '.join(estimate.flags)} "
-            "Check it, and to export it anyway use --accept-flags"
-        )
+    check_unflagged(source, estimate.flags, accept_flags)
     for flag in estimate.flags:
         warn(f"{estimate.name}: {flag}")
-    ct = estimate.volume
-    kept = {
-        key: value
-        for key, value in ct.provenance.items()
-        if key not in ("kvp", "frame", "settings", "extras")
-    }
+    ct, dropped = estimate.volume, ("kvp", "frame", "settings", "extras", "findings", "voxels")
+    kept = {key: value for key, value in ct.provenance.items() if key not in dropped}
+    if ct.provenance.get("voxels") not in (None, digest(ct.data)):
+        warn(f"the synthetic CT of {estimate.name} was edited after it was predicted, as the export records")
+        kept["edited"] = True
     provenance = {"map": "estimate", "flags": [], **kept, "run": digest(ct.data, ct.affine)}
     return estimate._replace(volume=replace(ct, provenance=provenance))
 
@@ -254,14 +244,16 @@ def _derived(ct: Volume, kind: str, data: np.ndarray) -> Volume:
     return Volume(data, ct.affine, frame=ct.frame, provenance=ct.provenance | {"map": kind})
 
 
-def _write(path: Path, volume: Volume, overwrite: bool) -> None:
-    with locked(path.parent):
-        if not overwrite:
-            check_replaceable(path, volume.provenance)
-        write_volume(path, volume)
+def _run(derived: Volume) -> dict[str, str]:
+    return {"synthetic CT": derived.provenance["run"], "setting": digest(derived.data, derived.affine)}
 
 
-def _draw(path: Path, image: Volume, overwrite: bool) -> None:
+def _write(out: File, volume: Volume, overwrite: bool, *inputs: File) -> None:
+    with output_file(Path(out), _run(volume), overwrite, map(Path, inputs)) as staged:
+        write_volume(staged, volume)
+
+
+def _draw(path: Path, image: Volume) -> None:
     from PIL import Image, PngImagePlugin
 
     rays = image.data[..., 0].T
@@ -269,9 +261,5 @@ def _draw(path: Path, image: Volume, overwrite: bool) -> None:
     grey = np.rint(np.interp(rays, [min(low, high / 2), high or 1], [0, 255])).astype(np.uint8)
     notes = PngImagePlugin.PngInfo()
     notes.add_text(KEY, json.dumps(image.provenance))
-    with locked(path.parent):
-        if not overwrite and path.exists() and path.stat().st_size:
-            with reading(path), Image.open(path) as earlier:
-                check_same_origin(path, json.loads(earlier.info.get(KEY, "{}")), image.provenance)
-        with atomic_path(path) as partial:
-            Image.fromarray(grey).save(partial, dpi=(25.4 / image.grid.spacing[0],) * 2, pnginfo=notes)
+    with atomic_path(path) as partial:
+        Image.fromarray(grey).save(partial, dpi=(25.4 / image.grid.spacing[0],) * 2, pnginfo=notes)

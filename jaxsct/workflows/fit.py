@@ -1,25 +1,51 @@
 """What `jaxsct fit` does: from a cohort on disk to a model file."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.findings import Finding
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, read_model, write_model
-from jaxsct.io.atomic import check_outputs
-from jaxsct.io.digests import digest
-from jaxsct.io.models import CheckpointFile, model_run
-from jaxsct.io.runs import check_run, file_digest, patient_digests
+from jaxsct.io.digests import input_digest
+from jaxsct.io.models import CheckpointFile
+from jaxsct.io.outputs import output_file, unfinished_file
 from jaxsct.sct import Model, Settings, train
 from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.crossval import choose_classes
 from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES
 
 
+class Fitted(NamedTuple):
+    model: Model
+    findings: tuple[Finding, ...]
+    alignments: Sequence[Alignment]
+
+
 def fit_cohort(
+    cohort: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    settings: Settings,
+    *,
+    on_alignment: Callable[[list[Alignment]], None] = lambda _: None,
+    **options: Any,
+) -> Model:
+    """Fit a model and write it to `out`. An interrupted fit goes on from the checkpoint beside that.
+
+    The options are `start`, the file of a model to adapt, `auto_classes`, `ct_offset`, `cache_bytes`,
+    `progress` and `overwrite`, without which another fit's model or checkpoint is not replaced.
+    """
+    fitted = run_fit(cohort, out, settings, **options)
+    on_alignment(list(fitted.alignments))
+    return fitted.model
+
+
+def run_fit(
     cohort: str | os.PathLike[str],
     out: str | os.PathLike[str],
     settings: Settings,
@@ -30,38 +56,34 @@ def fit_cohort(
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
     overwrite: bool = False,
     progress: Progress = silently,
-    on_alignment: Callable[[list[Alignment]], None] = lambda _: None,
-) -> Model:
-    """Fit a model and write it to `out`. An interrupted fit goes on from the checkpoint beside that.
-
-    `start` is the file of a model to adapt. Of several processes, only the first writes files.
-    A model of other patients or settings is replaced only with `overwrite`.
-    """
-    out = Path(out)
-    patients, first = read_cohort(cohort, ct_offset=ct_offset), jax.process_index() == 0
-    checkpoint = CheckpointFile(out.parent / f"{out.name}.checkpoint")
-    check_outputs(
-        [out, checkpoint.path] if first else [], [*patients.files, *([Path(start)] if start else [])]
-    )
-    begun = read_model(start) if start else None
+) -> Fitted:
+    """`fit_cohort`, with all that it found. Of several processes, only the first writes files."""
+    patients, begun = read_cohort(cohort, ct_offset=ct_offset), read_model(start) if start else None
     if begun and auto_classes:
         raise InputError("a model that is adapted keeps its classes, so they cannot be chosen")
-    run = set()
-    if first:
-        run = {digest(sorted(patient_digests(patients).values()), settings, auto_classes, file_digest(start))}
-        check_run([] if overwrite else [out], model_run(out), run)
-    if auto_classes:
-        settings = choose_classes(patients, settings, progress=progress, cache_bytes=cache_bytes)
-    model = train(
-        patients,
-        settings,
-        progress=progress,
-        checkpoint=checkpoint,
-        cache_bytes=cache_bytes,
-        start=begun,
-        on_alignment=on_alignment,
-    )
-    if first:
-        write_model(out, model, run=run)
-        checkpoint.path.unlink(missing_ok=True)
-    return model
+    checkpoint, starts, staged = Path(f"{out}.checkpoint"), [Path(start)] if start else [], None
+    with contextlib.ExitStack() as stack:
+        if jax.process_index() == 0:
+            run = {
+                "cohort": sorted(patients.digests.values()),
+                "setting": (settings, auto_classes),
+                "starting model": input_digest(*starts),
+            }
+            stack.enter_context(unfinished_file(checkpoint, run, overwrite))
+            staged = stack.enter_context(output_file(Path(out), run, overwrite, [*patients.files, *starts]))
+        if auto_classes:
+            settings = choose_classes(patients, settings, progress=progress, cache_bytes=cache_bytes)
+        alignments = []
+        model = train(
+            patients,
+            settings,
+            progress=progress,
+            checkpoint=CheckpointFile(checkpoint),
+            cache_bytes=cache_bytes,
+            start=begun,
+            on_alignment=alignments.extend,
+        )
+        if staged:
+            write_model(staged, model)
+    left_out = tuple(Finding(each.complaint()) for each in alignments if each.left_out)
+    return Fitted(model, patients.findings + left_out, alignments)

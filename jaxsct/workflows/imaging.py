@@ -1,6 +1,7 @@
 """Reconstructing MR images and deconvolving pictures, from files to files."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -17,12 +18,13 @@ from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.imaging.restore import Restored, restore_series
 from jaxsct.inverse.imaging.weight import linked, residual_noise_sd
-from jaxsct.io.atomic import check_outputs
+from jaxsct.io.digests import input_digest
 from jaxsct.io.formats.arrays import array_files
 from jaxsct.io.formats.pictures import check_holds, read_picture, write_picture
 from jaxsct.io.mri.images import image_files, nifti_affine, write_images
 from jaxsct.io.mri.psf import read_psf
 from jaxsct.io.mri.scans import read_scan
+from jaxsct.io.outputs import output_file
 
 _FEW_SAMPLES = 10
 
@@ -48,6 +50,7 @@ class ImagingSettings(NamedTuple):
     samples: int = 2000
     seed: int = 0
     progress: Progress = silently
+    overwrite: bool = False
 
 
 def reconstruct_scan(
@@ -65,10 +68,8 @@ def reconstruct_scan(
     """Do what `jaxsct reconstruct` does. `layout` holds its `size`, `units`, `centring` and `axes`."""
     settings = settings or ImagingSettings()
     outputs = _outputs(out, settings)
-    check_outputs(
-        [file for path in outputs for file in image_files(path)],
-        [file for path in (kspace, trajectory, maps, noise) if path for file in array_files(path)],
-    )
+    files = [image_files(path) for path in outputs]
+    inputs = [file for path in (kspace, trajectory, maps, noise) if path for file in array_files(path)]
     if temporal_ratio is not None:
         check_range("--temporal-ratio", temporal_ratio)
     if not temporal and (temporal_ratio or getattr(settings.solver.prior, "temporal", "") == "low-rank"):
@@ -77,7 +78,10 @@ def reconstruct_scan(
     for path in outputs:
         nifti_affine(path, scan)
     # The matrices of a plane are small, and BLAS's threads would spin on the cores that the solver needs.
-    with threadpool_limits(1 if min(scan.grid) == 1 else None, "blas"):
+    with (
+        _staged(files, array_files(kspace), inputs, settings) as staged,
+        threadpool_limits(1 if min(scan.grid) == 1 else None, "blas"),
+    ):
         typical = scan.problem(scan.strongest)
         if temporal and temporal_ratio is None:
             temporal_ratio = np.asarray(linked(typical, settings.solver).temporal_ratio).item()
@@ -87,8 +91,8 @@ def reconstruct_scan(
             return own.with_temporal_ratio(temporal_ratio) if temporal_ratio else own
 
         restoration, *images = _restore(problem, len(scan), scan.strongest, settings)
-    for path, frames in zip(outputs, images, strict=False):
-        write_images(path, scan, scan.assemble(frames))
+        for path, frames in zip(staged, images, strict=False):
+            write_images(path, scan, scan.assemble(frames))
     return restoration._replace(temporal_ratio=temporal_ratio)
 
 
@@ -105,7 +109,7 @@ def deconvolve_picture(
     settings = settings or ImagingSettings()
     if noise_model == "poisson" and (settings.sd or settings.estimate == "mean"):
         raise InputError("--sd and --estimate mean are for Gaussian noise, not for --noise-model poisson")
-    check_outputs(_outputs(out, settings), [image, Path(psf)])
+    files = [[path] for path in _outputs(out, settings)]
     picture = read_picture(image)
     spread = replace(picture, data=picture.data.astype("float32"), alpha=None) if settings.sd else picture
     check_holds(out, picture)
@@ -120,10 +124,11 @@ def deconvolve_picture(
             )
 
     typical = max(range(len(frames)), key=lambda index: frames[index].std(dtype=float))
-    restoration, images, sds = _restore(problem, len(frames), typical, settings)
-    write_picture(out, picture.with_frames(images))
-    if settings.sd:
-        write_picture(settings.sd, spread.with_frames(sds))
+    with _staged(files, [image], [image, Path(psf)], settings) as staged:
+        restoration, images, sds = _restore(problem, len(frames), typical, settings)
+        write_picture(staged[0], picture.with_frames(images))
+        if settings.sd:
+            write_picture(staged[1], spread.with_frames(sds))
     return restoration
 
 
@@ -138,6 +143,19 @@ def _outputs(out: Path, settings: ImagingSettings) -> list[Path]:
     if settings.sd and str(settings.sd.resolve()).lower() == str(out.resolve()).lower():
         raise InputError(f"--sd and --out both name {out}")
     return [out, settings.sd] if settings.sd else [out]
+
+
+@contextlib.contextmanager
+def _staged(
+    outputs: list[list[Path]], measured: list[Path], inputs: list[Path], settings: ImagingSettings
+) -> Iterator[list[Path]]:
+    """Priors and weights are found by trial, so only what was measured tells one run from another."""
+    with contextlib.ExitStack() as stack:
+        runs = ({"input": input_digest(*measured), "map": kind} for kind in ("image", "sd"))
+        yield [
+            stack.enter_context(output_file(path, run, settings.overwrite, inputs, beside))
+            for (path, *beside), run in zip(outputs, runs, strict=False)
+        ]
 
 
 def _restore(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxsct.core.progress import Progress
-from jaxsct.report.dose import FIGURE_LABELS, criterion_label, dose_files, write_dose_report
+from jaxsct.report.dose import FIGURE_LABELS, criterion_label, write_dose_report
 from jaxsct.report.tables import Table, format_cell, write_csv
 from jaxsct.sct.metrics import scored_voxels, summarise
 from jaxsct.sct.metrics.baselines import baselines
@@ -40,12 +40,6 @@ class PlannedDoses:
         self._out, self._progress = out, progress
         self._figures: dict[str, dict[str, Figures]] = {}
         self._trained_on: set[str] = set()
-
-    def files(self, names: list[str]) -> list[Path]:
-        return [
-            self._out / "dose.csv",
-            *(file for name in names for file in dose_files(self._out / "dose" / name)),
-        ]
 
     def add(self, synthetic: SyntheticCT, patient: Patient, structures: Mapping[str, np.ndarray]) -> None:
         truth, voxels = np.asarray(patient.ct), scored_voxels(patient)

@@ -1,30 +1,23 @@
 """`jaxsct prepare`: read, register, write and draw each raw patient in turn."""
 
 import os
-import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsct.core.errors import FlagWarning, InputError, warn
+from jaxsct.core.errors import InputError, warn
+from jaxsct.core.findings import Finding, warn_of
 from jaxsct.core.progress import Progress, silently
-from jaxsct.io.atomic import locked
 from jaxsct.io.cohort.channels import list_channels
 from jaxsct.io.cohort.layout import PatientFiles
-from jaxsct.io.cohort.lazy import list_patients
+from jaxsct.io.cohort.lazy import has_synthetic_ct, list_patients, patient_digest
 from jaxsct.io.cohort.patients import load_unregistered
-from jaxsct.io.cohort.prepared import (
-    check_replaceable,
-    check_same_patient,
-    fingerprints,
-    is_complete,
-    read_record,
-    write_prepared,
-)
+from jaxsct.io.cohort.prepared import RECORD, pair_findings, read_record, write_prepared
 from jaxsct.io.digests import textures
 from jaxsct.io.formats.dicom.files import is_dicom
+from jaxsct.io.outputs import output_folder
 from jaxsct.report.figure import write_overlay
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.preparation import Alignment, prepare_patient
@@ -38,6 +31,10 @@ class Prepared(NamedTuple):
     """For each patient who was written, the `alignment` (None without a CT) and its `flags`."""
     failures: dict[str, str]
     """Why each other patient was not."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [each for name, record in self.records.items() for each in pair_findings(name, record)]
 
 
 def prepare_cohort(
@@ -62,7 +59,7 @@ def prepare_cohort(
         transform: A registration to use in place of jaxsct's own. It is a name or a pattern within each
             patient's folder, a path with `{patient}` in it, or for one patient any file.
         invert_transform: The transform was made with the CT fixed, not the MR.
-        overwrite: Replace a patient who was prepared from another MR.
+        overwrite: Replace a patient who was prepared from another MR, or whose files were edited.
     """
     raw, out = Path(raw), Path(out)
     if spacing is not None and not 0 < spacing < float("inf"):
@@ -73,37 +70,34 @@ def prepare_cohort(
     if transform is not None:
         patients = [_with_transform(each, os.fspath(transform), len(patients) == 1) for each in patients]
     settings = {"register": register, "correct_bias": correct_bias, "spacing": spacing}
-    sources = {
-        each.name: {**settings, "ct_offset": ct_offset, "inputs": fingerprint}
-        | ({"invert_transform": True} if invert_transform else {})
-        for each, fingerprint in zip(patients, fingerprints(patients), strict=True)
-    }
-    pictures = {each.name: out / "overview" / f"{each.name}.png" for each in patients}
-    pending = [
-        each
-        for each in patients
-        if not (is_complete(out / each.name, sources[each.name]) and pictures[each.name].exists())
-    ]
-    inputs = raw, *(path for each in patients for _, path in each.volumes)
-    check_replaceable((out / files.name for files in pending), inputs)
+    options = settings | {"ct_offset": ct_offset} | ({"invert_transform": True} if invert_transform else {})
+    inputs = [raw, *(path for each in patients for _, path in each.volumes)]
+    holders = {each for path in map(Path.resolve, inputs) for each in (path, *path.parents)}
+    for folder in (out / each.name for each in patients if (out / each.name).resolve() in holders):
+        raise InputError(f"{folder} holds inputs and would be overwritten; choose another output")
 
-    failures = {}
-    for done, files in enumerate(pending):
-        progress("Preparing", done, len(pending))
+    prepared = Prepared({}, {})
+    for done, files in enumerate(patients):
+        progress("Preparing", done, len(patients))
         try:
-            _prepare(files, out / files.name, pictures[files.name], sources[files.name], settings, overwrite)
+            source, home = options | {"inputs": patient_digest(files)}, out / files.name
+            earlier = read_record(home)
+            outputs = _picture(out, files.name), *map(home.joinpath, earlier.get("files", ()))
+            if earlier.get("source") != source or not all(map(Path.exists, outputs)):
+                _prepare(files, out, source, settings, overwrite)
+            prepared.records[files.name] = read_record(home)
         except InputError as error:
-            failures[files.name] = str(error)
-    progress("Preparing", len(pending), len(pending))
-    records = {each.name: read_record(out / each.name) for each in patients if each.name not in failures}
-    if any(record["alignment"] for record in records.values()):
-        for name in (name for name, record in records.items() if not record["alignment"]):
+            prepared.failures[files.name] = str(error)
+    progress("Preparing", len(patients), len(patients))
+    if any(record["alignment"] for record in prepared.records.values()):
+        for name in (name for name, record in prepared.records.items() if not record["alignment"]):
             warn(f"patient {name} has no CT, so can be predicted but not trained on")
-    for name, record in records.items():
-        if record["flags"]:
-            message = f"patient {name} is poorly registered: {'; '.join(record['flags'])}"
-            warnings.warn(message, FlagWarning, stacklevel=2)
-    return Prepared(records, failures)
+    warn_of(prepared.findings)
+    return prepared
+
+
+def _picture(out: Path, name: str) -> Path:
+    return out / "overview" / f"{name}.png"
 
 
 def _with_transform(files: PatientFiles, pattern: str, alone: bool) -> PatientFiles:
@@ -124,34 +118,31 @@ def _with_transform(files: PatientFiles, pattern: str, alone: bool) -> PatientFi
 
 
 def _prepare(
-    files: PatientFiles,
-    folder: Path,
-    picture: Path,
-    source: dict[str, Any],
-    settings: dict[str, Any],
-    overwrite: bool,
+    files: PatientFiles, out: Path, source: dict[str, Any], settings: dict[str, Any], overwrite: bool
 ) -> None:
     channels = list_channels(files)
     if not channels:
         raise InputError(f"patient {files.name} has no MR: expected a volume or a DICOM folder named mr*")
     patient, ct, ct_mask = load_unregistered(files, channels, source["ct_offset"])
-    scans = textures(Volume(patient.mr, patient.affine))
+    # Other options or another CT only improve on the same patient, so the MR alone tells the run.
+    scans = zip(patient.channels, textures(Volume(patient.mr, patient.affine)), strict=True)
+    run = {f"MR ({channel})": scan for channel, scan in scans}
     if ct is not None and (given := files.find("transform")):
         invert = "invert_transform" in source
         patient, alignment, flags = _prepare_as_given(patient, ct, ct_mask, given, invert, settings)
     else:
         patient, alignment = prepare_patient(patient, ct, ct_mask=ct_mask, **settings)
         flags = list(alignment.flags) if alignment else []
-    record, title = {"source": source, "scans": scans, "alignment": None, "flags": flags}, patient.name
+    record, title = {"source": source, "alignment": None, "flags": flags}, patient.name
+    record["synthetic_ct"] = has_synthetic_ct(files)
     if alignment:
         record["alignment"] = asdict(alignment) | {"transform": alignment.transform.tolist()}
         title += f": CT moved by {alignment.shift_mm:.1f} mm and {alignment.turn_degrees:.1f}°"
         title += f". POOR: {flags[0]}" if flags else ""
-    with locked(folder.parent):
-        if not overwrite:
-            check_same_patient(folder, source, scans)
-        write_prepared(folder, patient, record, picture)
-        write_overlay(picture, patient, title)
+    earlier = [out / files.name / name for name in (RECORD, "ct.nii.gz", "mask.nii.gz")]
+    with output_folder(out, files.name, earlier, run, overwrite) as staged:
+        write_prepared(staged / files.name, patient, record)
+        write_overlay(_picture(staged, files.name), patient, title)
 
 
 def _prepare_as_given(

@@ -12,7 +12,8 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Status
 from jaxsct.core.progress import Progress, silently
 from jaxsct.inverse import Recovery, aadmm, icr, inclusion_probabilities
-from jaxsct.io.atomic import check_outputs
+from jaxsct.io.digests import digest
+from jaxsct.io.outputs import output_file
 from jaxsct.io.tables import measurements as files
 from jaxsct.io.tables.matrices import file_and_variable
 
@@ -27,6 +28,7 @@ def recover_signals(
     method: str = "aadmm",
     vectors: files.Layout | None = None,
     probabilities: bool = False,
+    overwrite: bool = False,
     progress: Progress = silently,
     **options: Any,
 ) -> list[dict[str, str]]:
@@ -39,12 +41,14 @@ def recover_signals(
         raise InputError("probabilities cannot be found with gamma or nonnegative")
     named = {name: str(value) for name, value in options.items() if isinstance(value, str | os.PathLike)}
     inputs = [file_and_variable(text)[0] for text in (matrix, measurements, *named.values())]
-    check_outputs(files.recovery_files(Path(out), probabilities), inputs)
+    beside = files.recovery_files(Path(out), probabilities)
     given = files.read_measurements(matrix, measurements, vectors)
     options |= {name: files.read_per_coefficient(name, named[name], given.matrix.shape[1]) for name in named}
     solve = {"aadmm": aadmm, "icr": icr}.get(method, functools.partial(aadmm, rule=method))  # pyright: ignore
     signals, chances, lines, count = [], [], [], given.vectors.shape[1]
-    with jax.enable_x64():  # files can hold more digits, and worse conditioning, than float32 bears
+    run = {"input": digest(given.matrix, given.vectors), "probability table": probabilities}
+    # Files can hold more digits, and worse conditioning, than float32 bears.
+    with output_file(Path(out), run, overwrite, inputs, beside) as staged, jax.enable_x64():
         progress("Signals", 0, count)
         for block in np.array_split(given.vectors, -(-count // _BLOCK), axis=1):
             result = jax.device_get(solve(given.matrix, block, **options))
@@ -53,9 +57,8 @@ def recover_signals(
                 chances.append(inclusion_probabilities(given.matrix, block, result, key=jax.random.key(0)))
             lines += _lines(result, len(lines) + 1)
             progress("Signals", len(lines), count)
-    files.write_recovery(
-        Path(out), np.hstack(signals), given.layout, lines, np.hstack(chances) if chances else None
-    )
+        chances = np.hstack(chances) if chances else None
+        files.write_recovery(staged, np.hstack(signals), given.layout, lines, chances)
     return lines
 
 

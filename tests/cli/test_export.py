@@ -32,7 +32,7 @@ TILTED[:3, 2] = AXIAL[:3, 2]
 
 def predicted(folder, data=CT, affine=AXIAL, name="anna", flags=(), kvp=None):
     return write_prediction(
-        folder / "predictions", SyntheticCT(name, affine, data, flags=flags), kvp=kvp
+        folder / "predictions", SyntheticCT(name, affine, data, flags=flags), kvp=kvp, overwrite=True
     ).parent
 
 
@@ -177,7 +177,7 @@ def test_another_examination_with_the_same_field_of_view_is_never_taken(cli, tmp
 def test_attenuation_takes_the_recorded_or_the_given_voltage(cli, tmp_path):
     out = tmp_path / "mu.nii.gz"
     assert "give it as --kvp" in cli("export", "attenuation", predicted(tmp_path), "--out", out).err
-    for options, bone in ((), 0.12971), (("--kvp", 120), 0.1338):
+    for options, bone in ((), 0.12971), (("--kvp", 120, "--overwrite"), 0.1338):
         assert cli("export", "attenuation", predicted(tmp_path, kvp=100), "--out", out, *options).status == 0
         np.testing.assert_allclose(read_volume(out).data[CT == 700], bone, atol=1e-6)
 

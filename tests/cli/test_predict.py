@@ -67,7 +67,7 @@ def test_only_the_same_run_is_replaced(cli, home, tmp_path, model, cohort, optio
 def test_a_second_run_may_add_maps_but_not_drop_them(cli, home, tmp_path):
     command = "predict", home / "model0", home / "a/simulated-001", "--out", tmp_path
     assert [cli(*command, *more).status for more in ([], ["--probabilities"])] == [0, 0]
-    assert "probabilities beside" in cli(*command).err
+    assert "probability map would be lost" in cli(*command).err
     assert (tmp_path / "simulated-001/sct_probabilities.nii.gz").exists()
 
 

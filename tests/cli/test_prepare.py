@@ -54,7 +54,7 @@ def test_a_poor_fit_is_flagged_here_and_in_training_and_a_bad_patient_fails_alon
     assert run.status == 1
     for message in "patient anna is poorly registered", "bo was not prepared", "patient new has no CT":
         assert message in run.err
-    assert sorted(path.name for path in out.iterdir()) == ["anna", "new", "overview"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["anna", "new", "overview"]
     with pytest.warns(InputWarning, match="anna is poorly registered"):
         read_cohort(out / "anna")
 
@@ -81,7 +81,7 @@ def test_neither_inputs_nor_edits_are_overwritten(cli, raw, head):
     cli("prepare", raw, "--out", out, "--no-register")
     edited = save_nifti(out / "anna/mask.nii.gz", head.mask.astype(np.uint8), head.affine).read_bytes()
     cases = (
-        (raw, out, "mask.nii.gz is not as prepare wrote it"),
+        (raw, out, "mask.nii.gz has been changed"),
         (raw, raw, "within the input"),
         (raw / "anna", raw, "holds inputs"),
     )
@@ -103,7 +103,7 @@ def test_a_namesake_does_not_replace_a_prepared_patient(cli, raw, head):
     assert cli(*command).status == 0
     save_nifti(raw / "anna/mr.nii", simulate_patient(2, size=48).mr[..., 0], head.affine)
     run = cli(*command)
-    assert run.status == 1 and "prepared from another MR" in run.err
+    assert run.status == 1 and "another MR" in run.err
     np.testing.assert_array_equal(read_volume(raw.parent / "out/anna/mr.nii.gz").data, head.mr[..., 0])
     assert cli(*command, "--overwrite").status == 0
 

@@ -59,7 +59,16 @@ def run(cli, tmp_path):
         if bart and isinstance(kspace, np.ndarray):
             kspace = np.moveaxis(kspace, 0, 2)[:, :, None]
         given = [word for name, array in files.items() for word in (f"--{name}", save(name, array))]
-        done = cli("reconstruct", save("kspace", kspace), "--out", tmp_path / out, *weight, *given, *options)
+        done = cli(
+            "reconstruct",
+            save("kspace", kspace),
+            "--out",
+            tmp_path / out,
+            "--overwrite",
+            *weight,
+            *given,
+            *options,
+        )
         run.err, run.out = done.err, done.out
         if done.status:
             assert (done.status, done.err.count("\n"), (tmp_path / out).exists()) == (1, 1, False)

@@ -43,7 +43,7 @@ def reconstruct(cli, tmp_path):
             if array is not None:
                 write_array(path := tmp_path / f"{name}{suffix}", array)
                 arguments += [path] if name == "kspace" else [f"--{name}", path]
-        done = cli("reconstruct", *arguments, "--out", tmp_path / out, *options)
+        done = cli("reconstruct", *arguments, "--out", tmp_path / out, "--overwrite", *options)
         readable = done.status == 0 and out.endswith((".npy", ".cfl"))
         return done, np.array(read_array(tmp_path / out)) if readable else None
 

@@ -43,9 +43,9 @@ def test_the_output_is_laid_out_as_the_input_was(cli):
     assert cli("recover", "A.csv", "rows.csv", "--out", "x.csv").status == 0
     np.testing.assert_allclose(np.loadtxt("x.csv", delimiter=","), SIGNALS.T, atol=1e-4)
     assert np.all(np.loadtxt("x_support.csv", int, delimiter=",")[SIGNALS.T != 0] == 1)
-    assert cli("recover", "both.mat", "both.mat", "--out", "x.mat").status == 0
+    assert cli("recover", "both.mat", "both.mat", "--out", "x.mat", "--overwrite").status == 0
     np.testing.assert_allclose(scipy.io.loadmat("x.mat")["x"], SIGNALS, atol=1e-4)
-    assert cli("recover", "A.npy", "one.npy", "--out", "x.npy").status == 0
+    assert cli("recover", "A.npy", "one.npy", "--out", "x.npy", "--overwrite").status == 0
     np.testing.assert_allclose(np.load("x.npy"), SIGNALS[:, 0], atol=1e-4)
 
 

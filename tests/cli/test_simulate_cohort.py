@@ -29,7 +29,8 @@ def test_dicom_holds_the_same_mr_and_an_unregistered_ct(cli, tmp_path):
     np.testing.assert_array_equal(reorient(Volume(read.mr, read.affine), made.affine).data, made.mr)
     with pytest.raises(InputError, match="not registered"):
         read_cohort(tmp_path)[0]
-    assert "no part of this simulation" in simulate(cli, tmp_path).err
+    assert simulate(cli, tmp_path, "--patients", 1).status == 0
+    assert not list(tmp_path.rglob("*.dcm")) and len(read_cohort(tmp_path)) == 1
 
 
 @pytest.mark.parametrize(("name", "simulated_before"), [("anna", 0), ("simulated-001", 0), ("anna", 1)])

@@ -5,9 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from jaxsct import InputError
 from jaxsct.io import read_volume
-from jaxsct.io.atomic import atomic_path, check_outputs
+from jaxsct.io.atomic import atomic_path
 
 WRITER = """
 import resource, signal, sys
@@ -36,7 +35,7 @@ def test_a_killed_writer_leaves_no_final_file_and_the_next_one_finishes(tmp_path
     (left,) = tmp_path.iterdir()
     assert left.name.startswith(".partial-")
     assert run("live") == 0
-    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert [path.name for path in tmp_path.iterdir() if path.suffix != ".jaxsct"] == [name]
     expected = np.random.default_rng(0).integers(-1000, 1000, (64, 64, 4))
     np.testing.assert_array_equal(read_volume(tmp_path / name).data, expected)
 
@@ -48,12 +47,3 @@ def test_a_failure_keeps_the_old_file_and_another_file_s_work(tmp_path):
         partial.write_text("new")
         raise KeyboardInterrupt
     assert sorted(path.read_text() for path in tmp_path.iterdir()) == ["another file's", "old"]
-
-
-def test_outputs_are_checked(tmp_path):
-    (tmp_path / "input").write_text("")
-    (tmp_path / "link").symlink_to(tmp_path / "input")
-    check_outputs([tmp_path / "new/file"], [tmp_path / "input"])
-    for name, cause in ("link", "is an input"), (".", "is a folder"), ("input/file", "is a file"):
-        with pytest.raises(InputError, match=cause):
-            check_outputs([tmp_path / name], [tmp_path / "input"])

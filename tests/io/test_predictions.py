@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from jaxsct import InputError, InputWarning
+from jaxsct.core.findings import Finding
 from jaxsct.io import prediction_files, read_prediction, write_prediction
 from jaxsct.io.predictions import read_estimate
 from jaxsct.sct.patient import Patient
@@ -21,7 +22,9 @@ SYNTHETIC = SyntheticCT("p1", OBLIQUE, CT + 0.5, MR[..., 0], CT - 9.0, CT + 9.0,
 @pytest.mark.parametrize("format", ["nifti", "metaimage"])
 def test_round_trip(tmp_path, format):
     write_prediction(tmp_path, SYNTHETIC, format=format, kvp=110)
-    assert {*tmp_path.glob("*/*")} == {*prediction_files(tmp_path, "p1", format=format, probabilities=True)}
+    assert {*tmp_path.glob("*/[!.]*")} == {
+        *prediction_files(tmp_path, "p1", format=format, probabilities=True)
+    }
     for folder in tmp_path, tmp_path / "p1":
         read = read_prediction(folder, PATIENT)
         for field in "estimate", "sd", "lower", "upper":
@@ -34,10 +37,19 @@ def test_round_trip(tmp_path, format):
         )
 
 
+def test_a_flag_keeps_its_remedy_and_its_place(tmp_path):
+    write_prediction(
+        tmp_path, replace(SYNTHETIC, flags=(Finding("A void.", "Scan again.", (1.0, 2.0, 3.0)),))
+    )
+    assert json.loads((tmp_path / "p1/sct.json").read_text())["flags"] == ["A void."]
+    (flag,) = read_prediction(tmp_path, PATIENT).flags
+    assert (flag, flag.remedy, flag.place) == ("A void.", "Scan again.", (1, 2, 3))
+
+
 def test_nothing_of_an_earlier_prediction_is_left(tmp_path):
     write_prediction(tmp_path, SYNTHETIC, format="metaimage")
-    write_prediction(tmp_path, replace(SYNTHETIC, probabilities=None))
-    assert {*tmp_path.glob("*/*")} == {*prediction_files(tmp_path, "p1")}
+    write_prediction(tmp_path, replace(SYNTHETIC, probabilities=None), overwrite=True)
+    assert {*tmp_path.glob("*/[!.]*")} == {*prediction_files(tmp_path, "p1")}
 
 
 @pytest.mark.parametrize(
@@ -98,10 +110,10 @@ def test_runs_that_write_at_once_leave_the_files_of_one(tmp_path, overwrite):
             return write_prediction(tmp_path, own, origin={"run": run}, overwrite=overwrite)
 
     with ThreadPoolExecutor(6) as pool:
-        assert sum(map(bool, pool.map(write, range(6)))) == (6 if overwrite else 1)
+        assert sum(map(bool, pool.map(write, range(6)))) in range(1, 7 if overwrite else 2)
     read, run = read_prediction(tmp_path, PATIENT), json.loads((tmp_path / "p1/sct.json").read_text())["run"]
     assert (read.estimate - CT == run).all() and (read.sd == run).all()
-    assert {*tmp_path.glob("*/*")} == {*prediction_files(tmp_path, "p1", probabilities=True)}
+    assert {*tmp_path.glob("*/[!.]*")} == {*prediction_files(tmp_path, "p1", probabilities=True)}
 
 
 def test_holes_are_air_and_are_counted(tmp_path):

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.sct.methods import METHODS
 from jaxsct.sct.settings import Settings
@@ -41,22 +42,8 @@ def crossval(
 ) -> None:
     """Compare methods on patients left out of training, and fit the best to everyone."""
     candidates = _candidates(training.settings(), methods or [], classes or [], more or [])
-
-    from jaxsct.workflows.crossval import compare_methods
-
-    with terminal.progress() as progress:
-        comparison, model, table, page = compare_methods(
-            cohort,
-            out,
-            candidates,
-            folds=folds,
-            estimate=estimate,
-            align=align,
-            ct_offset=training.ct_offset,
-            cache_bytes=int(training.cache_gb * 1e9),
-            overwrite=overwrite,
-            progress=progress,
-        )
+    given = training.reading | {"folds": folds, "estimate": estimate, "align": align, "overwrite": overwrite}
+    comparison, model, table, page = terminal.run(workflows.compare_methods, cohort, out, candidates, **given)
     terminal.table(table.header, table.text)
     terminal.say(f"{table.note}\n{candidates[comparison.best].label} was fitted to everyone: {model}")
     terminal.say(f"Its report is {page}")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.sct.methods import METHODS, MethodName
 from jaxsct.sct.settings import Settings
@@ -20,12 +21,7 @@ def demo(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate heads, fit a model briefly, predict two new heads, and score and draw them."""
-    from jaxsct.workflows import run_demo
-
-    with terminal.progress() as progress:
-        report, (picture, page) = run_demo(
-            out, method=method, size=size, seed=seed, overwrite=overwrite, progress=progress
-        )
+    report, (picture, page) = terminal.run(workflows.run_demo, **locals())
     table = report.table(brief=True)
     terminal.table(table.header, table.text)
     terminal.say(f"The heads are simulated, and errors are in HU. Look at {picture} and {page}")

@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from jaxsct import io, workflows
 from jaxsct.cli import options, terminal
 
 EXAMPLES = (
@@ -38,22 +39,9 @@ def evaluate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score synthetic CTs against the true ones, and write a report with images."""
-    from jaxsct.io import read_cohort
-    from jaxsct.workflows.evaluate import report_predictions
-
-    patients = read_cohort(cohort, ct_offset=ct_offset)
-    with terminal.progress() as progress:
-        report, page, failures = report_predictions(
-            predictions,
-            patients,
-            out,
-            synthrad=synthrad,
-            structures=structures,
-            dose=dose,
-            align=align,
-            overwrite=overwrite,
-            progress=progress,
-        )
+    given = locals() | {"cohort": io.read_cohort(cohort, ct_offset=ct_offset)}
+    del given["ct_offset"]
+    report, page, failures = terminal.run(workflows.report_predictions, **given)
     table = report.table(brief=True)
     terminal.table(table.header, table.text)
     terminal.say("\n".join(report.conclusions()))
@@ -61,7 +49,4 @@ def evaluate(
         terminal.say(f"\n{further.title}. {further.note}")
         terminal.table(further.header, further.text)
     terminal.say(f"Every score is in the CSV files in {out}, and the images are in {page}")
-    for name, cause in failures.items():
-        terminal.error(f"{name} was not scored: {cause}")
-    if failures:
-        raise typer.Exit(1)
+    terminal.conclude((), failures, "scored")

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,29 +47,18 @@ def fit(
         settings = settings.with_classes(classes)
 
     with cluster.joined(coordinator, processes, process_id) as first:
-        from jaxsct.workflows.fit import fit_cohort
+        from jaxsct.workflows.fit import run_fit
 
-        alignments = []
-        with terminal.progress() as progress:
-            model = fit_cohort(
-                cohort,
-                out,
-                settings,
-                start=start,
-                auto_classes=classes == "auto",
-                ct_offset=training.ct_offset,
-                cache_bytes=int(training.cache_gb * 1e9),
-                overwrite=overwrite,
-                progress=progress,
-                on_alignment=alignments.extend,
-            )
+        given = training.reading | {"start": start, "auto_classes": classes == "auto", "overwrite": overwrite}
+        model, findings, alignments = terminal.run(run_fit, cohort, out, settings, **given)
         if first:
             _show(alignments)
             counted = f"{model.patients} patient{'s' * (model.patients > 1)}"
             terminal.say(f"Fitted {model.settings.label} to {counted} ({', '.join(model.channels)}): {out}")
+    terminal.conclude(findings)
 
 
-def _show(alignments: "list[Alignment]") -> None:
+def _show(alignments: "Sequence[Alignment]") -> None:
     changed = [each for each in alignments if each.moved_mm or each.left_out]
     if changed:
         rows = (

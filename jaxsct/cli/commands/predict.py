@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 
 EXAMPLES = (
@@ -29,26 +30,9 @@ def predict(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Make a synthetic CT, with its SD and 90% interval, from each patient's MR."""
-    from jaxsct.workflows import predict_cohort
-
-    with terminal.progress() as progress:
-        flags, failures = predict_cohort(
-            model,
-            patients,
-            out,
-            estimate=estimate,
-            format=format,
-            probabilities=probabilities,
-            samples=samples,
-            seed=seed,
-            overwrite=overwrite,
-            progress=progress,
-        )
+    flags, failures = terminal.run(workflows.predict_cohort, **locals())
     if flags:
         terminal.say(f"Predicted {len(flags)} of {len(flags) + len(failures)} patients: {out}")
     if flagged := [name for name, reasons in flags.items() if reasons]:
         terminal.say(f"Check the flagged patients before you use them: {', '.join(flagged)}")
-    for name, cause in failures.items():
-        terminal.error(f"{name} was not predicted: {cause}")
-    if failures:
-        raise typer.Exit(1)
+    terminal.conclude([each for found in flags.values() for each in found], failures, "predicted")

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 
 EXAMPLES = (
@@ -25,7 +26,7 @@ def prepare(
     ],
     out: Annotated[Path, typer.Option(help="The folder for the cohort.")],
     register: Annotated[bool, typer.Option(help="Move each CT rigidly on to its MR.")] = True,
-    n4: Annotated[
+    correct_bias: Annotated[
         bool,
         typer.Option("--n4", help="Correct the MR's bias field. The model then corrects new patients too."),
     ] = False,
@@ -46,21 +47,7 @@ def prepare(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Turn scanner files into a cohort: register each CT to its MR, mask the body and draw an overlay."""
-    from jaxsct.workflows import prepare_cohort
-
-    with terminal.progress() as progress:
-        records, failures = prepare_cohort(
-            raw,
-            out,
-            register=register,
-            correct_bias=n4,
-            spacing=spacing,
-            ct_offset=ct_offset,
-            transform=transform,
-            invert_transform=invert_transform,
-            overwrite=overwrite,
-            progress=progress,
-        )
+    records, failures = prepared = terminal.run(workflows.prepare_cohort, **locals())
     rows = [
         [name, *("" if fit[key] is None else format(fit[key], style) for key, (_, style) in _COLUMNS.items())]
         for name, record in records.items()
@@ -70,7 +57,4 @@ def prepare(
         terminal.table(["Patient", *(title for title, _ in _COLUMNS.values())], rows)
     if records:
         terminal.say(f"Patients ready in {out}: {len(records)}. Check the pictures in {out / 'overview'}")
-    for name, cause in failures.items():
-        terminal.error(f"{name} was not prepared: {cause}")
-    if failures:
-        raise typer.Exit(1)
+    terminal.conclude(prepared.findings, failures, "prepared")

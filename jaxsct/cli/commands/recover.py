@@ -3,7 +3,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxsct.cli import terminal
+from jaxsct import workflows
+from jaxsct.cli import options, terminal
 
 EXAMPLES = (
     "jaxsct recover A.npy y.npy --out x.npy",
@@ -53,17 +54,13 @@ def recover(
     vectors: Annotated[
         Literal["columns", "rows"] | None, typer.Option(help="Where the vectors lie, if both ways would fit.")
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Recover sparse signals with a spike-and-slab prior. Parameters that you leave out are estimated."""
-    from jaxsct.io.tables.measurements import recovery_files
-    from jaxsct.workflows import recover_signals
+    lines = terminal.run(workflows.recover_signals, **locals())
 
-    model = {"sigma": sigma, "lam": lam, "kappa": kappa, "gamma": gamma, "nonnegative": nonnegative}
-    model |= {"intercept": intercept, "scale_columns": scale_columns, "probabilities": probabilities}
-    with terminal.progress() as progress:
-        lines = recover_signals(
-            matrix, measurements, out, method=method, vectors=vectors, progress=progress, **model
-        )
+    from jaxsct.io.tables.measurements import recovery_files
+
     outputs = recovery_files(out, probabilities)
     terminal.table(list(lines[0]), [list(line.values()) for line in lines[:_ROWS_SHOWN]])
     if unfinished := sum(line["status"] != "converged" for line in lines):

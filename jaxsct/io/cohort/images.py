@@ -1,12 +1,11 @@
 """Reading a volume that must hold one real number for each voxel, and telling whether those are HU."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from jaxsct.core.errors import FlagWarning, InputError
+from jaxsct.core.errors import InputError
 from jaxsct.io.formats.header import Among
 from jaxsct.io.formats.volumes import read_among
 from jaxsct.sct.patient import AIR_HU
@@ -49,8 +48,6 @@ def read_ct(path: Path, offset: float | None = None, among: Among | None = None)
     """
     volume = read_scalar(path, among)
     check_map(path, volume.provenance.get("map"))
-    if volume.provenance.get("map") == "estimate":
-        warnings.warn(f"{path} is a synthetic CT, but is taken as a true one", FlagWarning, stacklevel=2)
     hu = volume.data.astype(np.float32, copy=False)
     if _REAL_HU[0] <= volume.data.min() < _SURELY_AIR_HU and volume.data.max() <= _REAL_HU[1]:
         return replace(volume, data=hu)  # the usual case, with nothing to mend

@@ -1,21 +1,23 @@
 """A cohort on disk, as a sequence that loads a patient when it is asked for."""
 
+import contextlib
 import functools
 import os
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import overload
 
-from jaxsct.core.errors import FlagWarning, InputError
+from jaxsct.core.errors import InputError
+from jaxsct.core.findings import Finding, warn_of
 from jaxsct.io.cohort.channels import choose_channels, list_channels
 from jaxsct.io.cohort.layout import PatientFiles, find_patients
 from jaxsct.io.cohort.patients import check_one_patient, load_patient
-from jaxsct.io.cohort.prepared import read_record
+from jaxsct.io.cohort.prepared import pair_findings, read_record
+from jaxsct.io.digests import digest, input_digest
 from jaxsct.io.formats.dicom.files import is_dicom
-from jaxsct.io.formats.volumes import volume_stem
+from jaxsct.io.formats.volumes import is_series, read_header, volume_stem
 from jaxsct.sct.patient import Patient
 
 
@@ -40,6 +42,20 @@ class Cohort(Sequence[Patient]):
     def files(self) -> tuple[Path, ...]:
         """Every input, whether or not it is read."""
         return self.path, *(path for patient in self.patients for _, path in patient.volumes)
+
+    @functools.cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """What speaks against training on these pairs, as far as their records and headers tell."""
+        found = []
+        for each in self.patients if self.with_ct else ():
+            record = read_record(each.folder) if each.folder else {}
+            found += pair_findings(each.name, {"synthetic_ct": has_synthetic_ct(each)} | record)
+        return tuple(found)
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        """Of each patient's files, whatever they are called and wherever they lie."""
+        return {each.name: digest(patient_digest(each), self.ct_offset) for each in self.patients}
 
     def __len__(self) -> int:
         return len(self.patients)
@@ -83,9 +99,12 @@ def read_cohort(
             raise InputError(f"{path} holds no MR: expected volumes whose names begin with mr")
         for patient, each in zip(patients, present, strict=True) if ct else ():
             chosen = choose_channels(patient.name, each, channels)
-            _check_ct(patient)
+            if patient.find("ct") is None:
+                raise InputError(f"patient {patient.name} has no CT: expected a volume named ct")
             check_one_patient(patient, [*(channel.path for channel in chosen), patient.find("ct")])
-    return Cohort(path, patients, tuple(channels), ct, ct_offset)
+    cohort = Cohort(path, patients, tuple(channels), ct, ct_offset)
+    warn_of(cohort.findings)
+    return cohort
 
 
 def list_patients(path: Path) -> list[PatientFiles]:
@@ -96,8 +115,23 @@ def list_patients(path: Path) -> list[PatientFiles]:
     return find_patients(path)
 
 
-def _check_ct(patient: PatientFiles) -> None:
-    if patient.find("ct") is None:
-        raise InputError(f"patient {patient.name} has no CT: expected a volume named ct")
-    for flag in read_record(patient.folder).get("flags", ()) if patient.folder else ():
-        warnings.warn(f"patient {patient.name} is poorly registered: {flag}", FlagWarning, stacklevel=3)
+def has_synthetic_ct(files: PatientFiles) -> bool:
+    with contextlib.suppress(InputError):  # such a patient fails alone, when they are read
+        if ct := files.find("ct"):
+            return read_header(ct, files.among).provenance.get("map") == "estimate"
+    return False
+
+
+def patient_digest(files: PatientFiles) -> str:
+    """Of the whole of every file that the patient is read from."""
+    volumes = dict.fromkeys([*files.volumes, *((role, files.find(role)) for role in (*files.mr_names, "ct"))])
+    return digest([(role, input_digest(*_files_of(path, files))) for role, path in volumes if path])
+
+
+def _files_of(path: Path, files: PatientFiles) -> list[Path]:
+    if is_series(path):
+        from jaxsct.io.formats.dicom.gathering import series_frames
+
+        with contextlib.suppress(InputError):  # a structure set or a registration has no slices
+            return [frame.path for frame in series_frames(path, files.among)]
+    return [path]

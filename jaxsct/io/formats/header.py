@@ -2,11 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jaxsct.core.errors import InputError
 from jaxsct.io.formats import KEY
 from jaxsct.volumes.grids import Volume
 
@@ -54,21 +52,3 @@ def read_notes(
     elif kind:
         provenance = {"map": kind[1], "flags": ["It is a copy of a flagged volume."] * bool(kind[2])}
     return float(kvp[1]) if kvp else None, frame[1] if frame else None, provenance
-
-
-def check_same_origin(path: Path, earlier: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    """Refuse to replace what another run wrote, by the provenance of the two."""
-    kinds = earlier.get("map"), new.get("map", earlier.get("map"))
-    if "run" in earlier and earlier["run"] == new.get("run") and kinds[0] == kinds[1]:
-        if lost := [extra for extra in earlier.get("extras", ()) if extra not in new.get("extras", ())]:
-            raise InputError(
-                f"the {lost[0]} beside {path} would be lost; ask for them again, or use --overwrite"
-            )
-        return
-    causes = {
-        "mr": "was made from another MR, perhaps another patient's",
-        "model": "was made by another model",
-    }
-    differing = (cause for key, cause in causes.items() if len({earlier.get(key), new.get(key)} - {None}) > 1)
-    cause = next(differing, "comes from another run")
-    raise InputError(f"{path} {cause}; choose another output, or use --overwrite")

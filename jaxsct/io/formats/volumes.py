@@ -2,18 +2,16 @@
 
 import importlib
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.dicom.files import is_dicom
-from jaxsct.io.formats.header import Among, Header, check_same_origin
+from jaxsct.io.formats.header import Among, Header
 from jaxsct.io.limits import check_suffix, reading
 from jaxsct.volumes.grids import Volume
 
@@ -68,16 +66,6 @@ def check_writable(path: Path) -> None:
 def read_header(path: Path, among: Among | None = None) -> Header:
     with reading(path):
         return _format(path).read_header(path, *_hints(path, among or Among()))
-
-
-def check_replaceable(path: Path, provenance: Mapping[str, Any]) -> None:
-    """Refuse to replace a volume, unless its header shows that the same run made it."""
-    if path.exists() and path.stat().st_size:
-        try:
-            earlier = read_header(path).provenance
-        except InputError:
-            earlier = {}
-        check_same_origin(path, earlier, provenance)
 
 
 def _hints(path: Path, among: Among) -> tuple[Among, ...]:

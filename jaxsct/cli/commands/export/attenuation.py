@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.cli.commands.export import AcceptFlags, Source
 
@@ -32,16 +33,5 @@ def attenuation(
     overwrite: options.Overwrite = False,
 ) -> None:
     """An attenuation map at 511 keV for PET/MR, in 1/cm (Carney et al., 2006)."""
-    from jaxsct.workflows import export_attenuation
-
-    written = export_attenuation(
-        source,
-        out,
-        kvp=kvp,
-        like=like,
-        fwhm=fwhm,
-        any_pet=any_pet,
-        accept_flags=accept_flags,
-        overwrite=overwrite,
-    )
+    written = workflows.export_attenuation(**locals())
     terminal.say(f"Wrote {out}: attenuation at 511 keV in 1/cm, from HU at {written.kvp:g} kVp")

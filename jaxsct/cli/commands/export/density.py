@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.cli.commands.export import AcceptFlags, Source
 
@@ -19,7 +20,5 @@ def density(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Electron density relative to water, from your calibration table."""
-    from jaxsct.workflows import export_density
-
-    written = export_density(source, out, calibration, accept_flags=accept_flags, overwrite=overwrite)
+    written = workflows.export_density(**locals())
     terminal.say(f"Wrote {out}: electron density relative to water, up to {written.data.max():.3g}")

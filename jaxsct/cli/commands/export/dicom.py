@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.cli.commands.export import AcceptFlags, Source
 
@@ -37,21 +38,7 @@ def dicom(
     overwrite: options.Overwrite = False,
 ) -> None:
     """An axial DICOM CT series for a planning system, marked as derived and synthetic."""
-    from jaxsct.workflows.export import export_dicom, true_ct_folder
-
-    written = export_dicom(
-        source,
-        out,
-        mr,
-        description=description,
-        position=position,
-        pixel=pixel,
-        any_mr=any_mr,
-        true_ct=true_ct,
-        structures=structures,
-        accept_flags=accept_flags,
-        overwrite=overwrite,
-    )
+    written = workflows.export_dicom(**locals())
     terminal.say(f"Wrote {out}: {written.grid}")
     if true_ct:
-        terminal.say(f"Wrote {true_ct_folder(out)}: the true CT, on the same grid")
+        terminal.say(f"Wrote {out.resolve()}-true-ct: the true CT, on the same grid")

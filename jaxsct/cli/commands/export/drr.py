@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.cli.commands.export import AcceptFlags, Source
 
@@ -28,18 +29,7 @@ def drr(
     overwrite: options.Overwrite = False,
 ) -> None:
     """A digitally reconstructed radiograph: the beam's-eye view at a gantry angle."""
-    from jaxsct.workflows import export_radiograph
-
-    centre = None if isocentre is None else (-isocentre[0], -isocentre[1], isocentre[2])
-    image = export_radiograph(
-        source,
-        out,
-        angle,
-        isocentre=centre,
-        source_distance=source_distance,
-        pixel=pixel,
-        accept_flags=accept_flags,
-        overwrite=overwrite,
-    )
+    isocentre = isocentre and (-isocentre[0], -isocentre[1], isocentre[2])
+    image = workflows.export_radiograph(**locals())
     thickest, spacing = image.data.max(), image.grid.spacing[0]
     terminal.say(f"Wrote {out}: pixels of {spacing:.3g} mm, through up to {thickest:.0f} mm of water")

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from jaxsct.cli import terminal
+from jaxsct import workflows
+from jaxsct.cli import options, terminal
 
 EXAMPLES = (
     "jaxsct simulate cohort --out training",
@@ -20,10 +21,9 @@ def cohort(
     dicom: Annotated[
         bool, typer.Option("--dicom", help="As scanners save them, with the CT out of register: for prepare.")
     ] = False,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate heads with four UTE channels, a CT and a body mask."""
-    from jaxsct.workflows import write_simulated_cohort
-
-    with terminal.progress() as progress:
-        write_simulated_cohort(out, patients, size=size, seed=seed, dicom=dicom, progress=progress)
+    given = {"size": size, "seed": seed, "dicom": dicom, "overwrite": overwrite}
+    terminal.run(workflows.write_simulated_cohort, out, patients, **given)
     terminal.say(f"Wrote {patients} simulated head{'s' * (patients > 1)} of {size}³ voxels to {out}")

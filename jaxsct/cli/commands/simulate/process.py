@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from jaxsct.cli import terminal
+from jaxsct.cli import options, terminal
 from jaxsct.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,6 +67,7 @@ def process(
     seed: Annotated[
         int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same samples.")
     ] = 0,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Draw a sparse or Gaussian stochastic process: a signal, an image or a volume."""
     noise = noise or ("poisson" if kind == "mondrian" else "gaussian")
@@ -85,7 +86,7 @@ def process(
     rate = _IMPULSES / (shape[0] * step) ** ndim if rate is None else rate
     white = _noise(noise, scale, rate, alpha, degrees)
     model = _model(kind, white, 0.75 if hurst is None else hurst, pole or [], ndim, periodic)
-    write_simulated_process(out, model, shape, step=step, seed=seed)
+    write_simulated_process(out, model, shape, step=step, seed=seed, overwrite=overwrite)
     terminal.say(f"Wrote {out}: {' x '.join(map(str, shape))} samples, {kind} with {noise} noise")
 
 

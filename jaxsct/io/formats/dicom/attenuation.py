@@ -8,7 +8,6 @@ from pydicom import uid
 
 from jaxsct.io.formats.dicom.context import context_of, describe_series
 from jaxsct.io.formats.dicom.datasets import opened, write_slices
-from jaxsct.io.formats.dicom.folders import series_folder
 from jaxsct.volumes.grids import Volume
 
 _STEP_PER_CM = 1e-5
@@ -23,7 +22,7 @@ _FIXED = {
 _POSITION = "PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSequence"
 
 
-def write_attenuation_series(folder: Path, attenuation: Volume, pet: Path, *, overwrite: bool) -> None:
+def write_attenuation_series(folder: Path, attenuation: Volume, pet: Path) -> None:
     """With the patient, study and frame of reference of the PET that the file `pet` belongs to."""
     image, flags = context_of(pet), attenuation.provenance["flags"]
     comments = " ".join(["Linear attenuation at 511 keV in 1/cm, from a synthetic CT.", *flags])
@@ -35,6 +34,5 @@ def write_attenuation_series(folder: Path, attenuation: Volume, pet: Path, *, ov
     sizes = {"RescaleSlope": f"{step:g}", "NumberOfSlices": attenuation.grid.shape[2]}
     for keyword, value in (_FIXED | position | sizes).items():
         setattr(image, keyword, value)
-    stored = replace(attenuation, data=np.rint(attenuation.data / step).astype("<i2"))
-    with series_folder(folder.resolve(), None if overwrite else attenuation.provenance) as partial:
-        write_slices(partial, "MU", image, stored)
+    stored = np.rint(attenuation.data / step).astype("<i2")
+    write_slices(folder, "MU", image, replace(attenuation, data=stored))

@@ -16,7 +16,6 @@ from jaxsct.core.errors import InputError, warn
 from jaxsct.io.digests import share_a_scan, textures
 from jaxsct.io.formats.dicom.datasets import opened
 from jaxsct.io.formats.dicom.files import dicom_files
-from jaxsct.io.formats.dicom.folders import MANUFACTURER
 from jaxsct.io.formats.dicom.roles import sort_series
 from jaxsct.io.formats.dicom.series import Stack, read, read_stack
 from jaxsct.io.formats.header import Among
@@ -57,7 +56,7 @@ def describe_series(image: Dataset, description: str, comments: str) -> None:
     """Make the image one of a new series, which jaxsct has just made."""
     now = datetime.now()
     image.DerivationDescription = "Synthetic CT estimated from MR. Research software, not a medical device."
-    image.Manufacturer, image.SoftwareVersions = MANUFACTURER, version("jaxsct")
+    image.Manufacturer, image.SoftwareVersions = "jaxsct", version("jaxsct")
     image.ManufacturerModelName = "Synthetic CT"
     image.SeriesInstanceUID = uid.generate_uid(None)
     image.SeriesDate = image.ContentDate = image.InstanceCreationDate = f"{now:%Y%m%d}"

@@ -99,6 +99,7 @@ def write_slices(
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     instances = [uid.generate_uid(None) for _ in range(volume.grid.shape[2])]
+    folder.mkdir(parents=True, exist_ok=True)
     for index, plane in enumerate(volume.data.T):
         image.set_pixel_data(plane, "MONOCHROME2", 16, generate_instance_uid=False)
         image.SOPInstanceUID, image.InstanceNumber = instances[index], first_number + index

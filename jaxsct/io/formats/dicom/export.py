@@ -1,8 +1,9 @@
 """A synthetic CT as a DICOM CT series that a planning system imports beside the MR."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +12,17 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 
 from jaxsct.core.errors import InputError, warn
+from jaxsct.io.atomic import writing
+from jaxsct.io.digests import digest
 from jaxsct.io.formats.dicom.context import context_of, describe_series, matching_file, new_context
 from jaxsct.io.formats.dicom.datasets import decimals, write_slices
-from jaxsct.io.formats.dicom.folders import check_series_folder, series_folder
+from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.io.formats.dicom.roles import ON_SCT_GRID, SYNTHETIC
+from jaxsct.io.outputs import Run, check_unflagged, output_folder
 from jaxsct.sct.patient import AIR_HU
 from jaxsct.volumes.grids import Volume, to_axial
+
+_EXPORTED = re.compile(r"(sCT|CT|MU)\d{4,}\.dcm|structures\.dcm")
 
 
 def write_ct_series(
@@ -30,13 +36,15 @@ def write_ct_series(
     position: str | None = None,
     pixel: float | None = None,
     any_mr: bool = False,
-    overwrite: bool = True,
+    true_ct: Volume | None = None,
+    accept_flags: bool = False,
+    overwrite: bool = False,
     beside: Callable[[Path, Dataset, Volume, list[str]], object] | None = None,
 ) -> Volume:
     """Write a CT as a DICOM series of axial slices, and return them as a volume.
 
     They get new UIDs, and are marked as derived and synthetic.
-    The folder appears only when it is complete. It must be new, empty or an earlier export.
+    The folder appears only when it is complete. It may hold no other DICOM files.
 
     Args:
         mr: The DICOM series that the CT was made from, or a folder that holds it. It gives the patient, the
@@ -45,34 +53,64 @@ def write_ct_series(
         position: Such as HFS. By default the MR's.
         pixel: Resample to square pixels of this many mm, for systems that take no others.
         any_mr: Accept an MR whose field of view or frame of reference is not the CT's.
-        overwrite: If false, an earlier export is replaced only if it is of the same synthetic CT.
+        true_ct: A true CT on the same grid, which becomes a second series in `true_ct_folder(folder)`.
+        accept_flags: Export a CT that has flags.
+        overwrite: Replace an export that was edited, or is of another CT or other options.
         beside: Writes further files, given the folder, the attributes, the axial volume and its slices' UIDs.
     """
     folder, flags = Path(folder).resolve(), list(flags or ct.provenance.get("flags", ()))
     ct = replace(ct, provenance={"map": "estimate", **ct.provenance, "flags": flags})
-    check_series_folder(folder, None if overwrite else ct.provenance)
+    check_unflagged(name, flags, accept_flags)
     if pixel is not None and not 0 < pixel < np.inf:
         raise InputError(f"the pixel size must be above 0 mm, not {pixel:g}")
     image = new_context(name) if mr is None else context_of(matching_file(Path(mr), None if any_mr else ct))
-    describe_series(image, description, " ".join(["Synthetic CT.", *flags]))
+    edited = ["It was edited after it was predicted."] * bool(ct.provenance.get("edited"))
+    describe_series(image, description, " ".join(["Synthetic CT.", *edited, *flags]))
     _describe_ct(image, ct.kvp, position)
     axial = _in_whole_hu(ct, pixel)
-    with series_folder(folder, None if overwrite else ct.provenance) as partial:
-        instances = write_slices(partial, "sCT", image, axial)
+    run = {
+        "synthetic CT": digest(ct.data, ct.affine, pixel),
+        "MR": mr and (image.StudyInstanceUID, image.FrameOfReferenceUID),
+        "description": description,
+        "patient position": position,
+        "true CT": true_ct and digest(true_ct.data),
+        "structure set": beside and True,
+    }
+    twins = [true_ct_folder(folder)] if true_ct else []
+    with series_output(folder, run, overwrite, *twins) as staged:
+        instances = write_slices(staged, "sCT", image, axial)
         if beside:
-            beside(partial, image, axial, instances)
+            beside(staged, image, axial, instances)
+        if true_ct:
+            _write_true_ct(true_ct_folder(staged), true_ct, staged, pixel)
     return axial
 
 
-def write_true_ct(folder: Path, ct: Volume, synthetic: Path, *, pixel: float | None, overwrite: bool) -> None:
-    """A true CT that lies on a synthetic one's grid, as the twin of the series in the folder `synthetic`."""
+def true_ct_folder(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}-true-ct")
+
+
+@contextlib.contextmanager
+def series_output(folder: Path, run: Run, overwrite: bool, *twins: Path) -> Iterator[Path]:
+    """`output_folder` for a series. Its record lies beside it, as a planning system imports all within."""
+    held = [path for each in (folder, *twins) for path in sorted(each.glob("*")) if is_dicom(path)]
+    if other := next((path for path in held if not _EXPORTED.fullmatch(path.name)), None):
+        raise InputError(f"{other.parent} already holds {other.name}; a series needs a new or empty folder")
+    files = [folder / "sCT0001.dcm", *held]
+    with (
+        output_folder(folder.parent, folder.name, files, run, overwrite) as staged,
+        writing(staged),
+    ):
+        yield staged / folder.name
+
+
+def _write_true_ct(folder: Path, ct: Volume, synthetic: Path, pixel: float | None) -> None:
     image = context_of(synthetic / "sCT0001.dcm")
     describe_series(image, "True CT on the sCT's grid", "The true CT, resampled to the synthetic CT's grid.")
     _describe_ct(image, ct.kvp, None)
     image.ImageType = ["DERIVED", "SECONDARY", "AXIAL", ON_SCT_GRID]
     image.DerivationDescription = "A true CT, registered to the MR and resampled."
-    with series_folder(folder.resolve(), None if overwrite else ct.provenance) as partial:
-        write_slices(partial, "CT", image, _in_whole_hu(ct, pixel))
+    write_slices(folder, "CT", image, _in_whole_hu(ct, pixel))
 
 
 def _in_whole_hu(ct: Volume, pixel: float | None) -> Volume:
