@@ -14,9 +14,9 @@ from benchmarks.timing import options, print_table
 from jaxsct.io import read_cohort
 from jaxsct.sct import Model, Patient, Settings, quick_score, simulate_cohort, train
 from jaxsct.sct.features.local import local_features, variance_floor
+from jaxsct.sct.fitting import read_samples, train_on
+from jaxsct.sct.options import Estimate, VoxelOptions
 from jaxsct.sct.scan import Scan
-from jaxsct.sct.settings import Estimate
-from jaxsct.sct.training.train import read_samples, train_on
 
 SCORES = "mae", "me", "mae_bone", "mae_dense_bone", "dice_bone", "coverage"
 HEADER = "Method", "MAE", "Mean error", "Bone MAE", "Dense bone MAE", "Bone Dice", "Coverage"
@@ -45,9 +45,9 @@ def methods(
     candidates = [Settings(name, align_training=False, **chosen) for name in names]
     patients = read_samples(training, candidates)
     for settings in candidates:
-        model = train_on(patients, settings)
+        model = train_on(patients, settings).model
         yield settings.method, *scored(model, new)
-        if settings.is_partitioned:
+        if "bone_classes" in settings.options.counts:
             hard = dataclasses.replace(model, estimator=dataclasses.replace(model.estimator, hard=True))
             yield f"{settings.method}, hard routing", *scored(hard, new)
         if settings == Settings("gmm", align_training=False):
@@ -80,11 +80,11 @@ def precision(training: Sequence[Patient], new: Sequence[Patient]) -> Rows:
         scan = Scan.of(patient)
         sites = np.flatnonzero(scan.from_file(patient.mask))
         return np.column_stack(
-            [scan.from_file(patient.ct).take(sites), local_features(scan, sites, Settings())]
+            [scan.from_file(patient.ct).take(sites), local_features(scan, sites, VoxelOptions())]
         )
 
     data, scoring = np.concatenate([rows(patient)[::12] for patient in training]), [*map(rows, new)]
-    start = jaxsct.gmm(data, 24, key=jax.random.key(0), floor=variance_floor(data.shape[1], Settings()))
+    start = jaxsct.gmm(data, 24, key=jax.random.key(0), floor=variance_floor(data.shape[1], VoxelOptions()))
     for dtype in np.float32, np.float64:
         with jax.enable_x64(dtype is np.float64):
             model = jax.tree.map(lambda leaf, dtype=dtype: leaf.astype(dtype), start)
@@ -138,7 +138,7 @@ def field_folds(name: str, cohort: Sequence[Patient]) -> Rows:
             kept, seen = patients[:out] + patients[out + 1 :], []
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", "EM was still improving")
-                fitted = train_on(kept, settings, lambda *at, seen=seen: seen.append(at)).estimator
+                fitted = train_on(kept, settings, lambda *at, seen=seen: seen.append(at)).model.estimator
             steps.append(seen[-1][1])
             finite += all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted))
     yield name, len(steps), finite, min(steps), max(steps)

@@ -44,7 +44,7 @@ SPOILT_PATIENTS = 10
 def unflagged_mae(model: Model, patient: Patient) -> float:
     """NaN for a flagged patient. Most flags need no prediction, which saves half of the time."""
     scan = Scan.of(patient)
-    if model.guard.inspect(View.of(scan, patient.channels, scan.region(patient.mask, model.margin_mm)), 0):
+    if model.guard.inspect(View.of(scan, patient.channels, scan.region(patient.mask, model.margin_mm))):
         return np.nan
     synthetic = model.predict(patient)
     return np.nan if synthetic.flags else quick_score(synthetic, patient)["mae"]

@@ -13,7 +13,7 @@ from jaxsct.workflows.simulate_cohort import write_simulated_cohort
 
 FEATURES = Table()
 NETWORK_STEPS = 200
-PASSIVE = ("sct.Comparison", "sct.METHODS", "sct.Method", "sct.TrainingSet", "sct.Settings")
+PASSIVE = ("sct.Comparison", "sct.METHODS", "sct.Method", "sct.Training", "sct.TrainingSet", "sct.Settings")
 
 
 def cohort(large: bool, folder: Path) -> tuple[str, Path]:
@@ -63,7 +63,9 @@ def adapt(large: bool, folder: Path) -> Job:
     return Job(size, Command(["jaxsct", "fit", path, "--out", folder / "adapted.safetensors", *options]))
 
 
-@FEATURES.row("`crossval`: `gmm`, two folds", "jaxsct crossval", "sct.cross_validate", "sct.train")
+@FEATURES.row(
+    "`crossval`: `gmm`, two folds", "jaxsct crossval", "sct.cross_validate", "sct.train", "sct.run_training"
+)
 def crossval(large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
     return Job(

@@ -1,12 +1,15 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 
 from jaxsct.sct.methods import METHODS
-from jaxsct.sct.settings import Estimate, Features, Reach, Routing, Settings
+from jaxsct.sct.options import Estimate, Options
+
+if TYPE_CHECKING:
+    from jaxsct.sct.settings import Settings
 
 _MIXTURES, _PARTS, _SPATIAL = "Mixtures", "Partitioned methods", "hmm and hmrf"
 
@@ -31,17 +34,22 @@ Align = Annotated[
 ]
 
 
+def _of(methods: str, default: str, meaning: str) -> Any:
+    """An option of some methods. They set its default, and only they need JAX to be loaded."""
+    return typer.Option(help=meaning, rich_help_panel=methods, show_default=default)
+
+
 class Training(NamedTuple):
     """The options of `fit` and `crossval`."""
 
-    seed: Seed = Settings.seed
+    seed: Seed = Options.seed
     max_steps: Annotated[
         int | None,
         typer.Option(help="Of training. By default 200 for EM; for gated, as many as suit the cohort."),
     ] = None
     align_training: Annotated[
         bool, typer.Option(help="Bend each training CT on to a first model's prediction of it.")
-    ] = Settings.align_training
+    ] = Options.align_training
     ct_offset: CtOffset = None
     cache_gb: Annotated[
         float,
@@ -50,50 +58,42 @@ class Training(NamedTuple):
         ),
     ] = 0.25
     context: Annotated[
-        Reach,
-        typer.Option(help="What rgmm sees of a voxel's surroundings; auto is wide from ten patients."),
-    ] = Settings.context
+        Literal["auto", "local", "wide"] | None,
+        _of(_PARTS, "auto", "What rgmm sees of a voxel's surroundings; auto is wide from ten patients."),
+    ] = None
     features: Annotated[
-        Features,
-        typer.Option(
-            help="local adds local means and SDs and the depth to the raw channels.",
-            rich_help_panel=_MIXTURES,
-        ),
-    ] = Settings.features
-    voxels: Annotated[
-        int, typer.Option(help="The size of the training sample.", rich_help_panel=_MIXTURES)
-    ] = Settings.voxels
+        Literal["local", "raw"] | None,
+        _of(_MIXTURES, "local", "local adds local means and SDs and the depth to the raw channels."),
+    ] = None
+    voxels: Annotated[int | None, _of(_MIXTURES, "2097152", "The size of the training sample.")] = None
     routing: Annotated[
-        Routing, typer.Option(help="Weight the parts by probability, or choose one.", rich_help_panel=_PARTS)
-    ] = Settings.routing
-    route_at_hu: Annotated[
-        float, typer.Option(help="The router's threshold for bone, in HU.", rich_help_panel=_PARTS)
-    ] = Settings.route_at_hu
-    bone_above_hu: Annotated[
-        float, typer.Option(help="The bone part trains on CT above this.", rich_help_panel=_PARTS)
-    ] = Settings.bone_above_hu
-    non_bone_below_hu: Annotated[
-        float, typer.Option(help="The other part trains on CT below this.", rich_help_panel=_PARTS)
-    ] = Settings.non_bone_below_hu
-    order: Annotated[
-        Literal["hilbert", "z", "raster"],
-        typer.Option(help="The curve of hmm's chains.", rich_help_panel=_SPATIAL),
-    ] = Settings.order
-    neighbourhood: Annotated[int, typer.Option(help="Of hmrf: 6 or 26 voxels.", rich_help_panel=_SPATIAL)] = (
-        Settings.neighbourhood
+        Literal["soft", "hard"] | None, _of(_PARTS, "soft", "Weight the parts by probability, or choose one.")
+    ] = None
+    route_at_hu: Annotated[float | None, _of(_PARTS, "100.0", "The router's threshold for bone, in HU.")] = (
+        None
     )
+    bone_above_hu: Annotated[float | None, _of(_PARTS, "100.0", "The bone part trains on CT above this.")] = (
+        None
+    )
+    non_bone_below_hu: Annotated[
+        float | None, _of(_PARTS, "200.0", "The other part trains on CT below this.")
+    ] = None
+    order: Annotated[
+        Literal["hilbert", "z", "raster"] | None, _of(_SPATIAL, "hilbert", "The curve of hmm's chains.")
+    ] = None
+    neighbourhood: Annotated[int | None, _of(_SPATIAL, "6", "Of hmrf: 6 or 26 voxels.")] = None
     field_inference: Annotated[
-        Literal["gibbs", "mean-field"],
-        typer.Option(
-            help="How hmrf predicts; mean-field is faster and draws nothing.", rich_help_panel=_SPATIAL
-        ),
-    ] = Settings.field_inference
+        Literal["gibbs", "mean-field"] | None,
+        _of(_SPATIAL, "gibbs", "How hmrf predicts; mean-field is faster and draws nothing."),
+    ] = None
 
     @property
     def reading(self) -> dict[str, Any]:
         """The options for how the cohort is read and held."""
         return {"ct_offset": self.ct_offset, "cache_bytes": int(self.cache_gb * 1e9)}
 
-    def settings(self, method: str = METHODS[0]) -> Settings:
-        named = {name: value for name, value in self._asdict().items() if hasattr(Settings, name)}
-        return Settings(method, **named)
+    def settings(self, method: str = METHODS[0]) -> "Settings":
+        from jaxsct.sct.settings import Settings
+
+        given = self._replace(ct_offset=None, cache_gb=None)._asdict()
+        return Settings(method, **{name: value for name, value in given.items() if value is not None})

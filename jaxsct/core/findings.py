@@ -28,7 +28,7 @@ class Finding(str):
     @property
     def line(self) -> str:
         """With the patient before it and the remedy after it."""
-        return f"{self.patient}: " * bool(self.patient) + "; ".join(filter(None, [self, self.remedy]))
+        return f"{self.patient}: " * bool(self.patient) + f"{self} {self.remedy}".rstrip()
 
 
 def warn_of(findings: Iterable[Finding], stacklevel: int = 2) -> None:

@@ -35,7 +35,6 @@ FORMAT = "jaxsct model"
 FORMAT_VERSION = "2"
 _PARTS: dict[str, type] = {
     "model": Model,
-    "settings": Settings,
     "guard": guard.Guard,
     "acquisition": Acquisition,
     "record": Record,
@@ -189,6 +188,9 @@ def _describe(value: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         return [_describe(item, f"{name}.{index}", tensors) for index, item in enumerate(value)]
     if isinstance(value, type):
         return {"class": _kind(value)}
+    if isinstance(value, Settings):  # with the defaults, which a later release may change
+        options = {"method": value.method, **vars(value.options), **dict(value.chosen)}
+        return {"kind": "settings"} | {key: _describe(each, name, tensors) for key, each in options.items()}
     if dataclasses.is_dataclass(value):
         fields = (field.name for field in dataclasses.fields(value))
         described = {field: _describe(getattr(value, field), f"{name}.{field}", tensors) for field in fields}
@@ -207,6 +209,8 @@ def _build(layout: Any, tensors: dict[str, np.ndarray], classes: _Classes) -> An
         return jax.device_put(tensors[layout["tensor"]])
     if "class" in layout:
         return classes[layout["class"]]
+    if layout["kind"] == "settings":
+        return Settings(**{name: _build(layout[name], tensors, classes) for name in layout.keys() - {"kind"}})
     # Constructors make new parameters, so the fields are set as a pytree's are when it is unflattened.
     part = object.__new__(classes[layout["kind"]])
     for field in dataclasses.fields(part):

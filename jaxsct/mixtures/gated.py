@@ -14,14 +14,12 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxsct.core.blocks import matmul
 from jaxsct.core.checks import check_count
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Info, Result, Status, iterate
 from jaxsct.core.tracing import branch
 from jaxsct.mixtures.emissions.base import Emission
 from jaxsct.mixtures.mixture import Mixture
-from jaxsct.mixtures.predictive import Predictive
 from jaxsct.mixtures.priors.gated import Gate, Gated
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
 
@@ -65,12 +63,6 @@ class GradientStep:
     """One Optax update, as a step of the one loop. Its objective is the batch's mean log-likelihood."""
 
     optimiser: "optax.GradientTransformation"
-    crps_weight: float = 0.0
-    """Adds the continuous ranked probability score, for each unit of CT, to the loss.
-
-    The likelihood charges the same for any wrong class. This score, which the true distribution also
-    minimises, charges by the distance, as a dose does.
-    """
 
     def begin(self, model: GatedMixture) -> Training:
         return Training(model, self.optimiser.init(model.trainable()), jnp.zeros((), jnp.int32))
@@ -79,18 +71,14 @@ class GradientStep:
         ct, features, weights = (jnp.asarray(array)[:, state.steps % array.shape[1]] for array in batches)
         weights /= jnp.maximum(weights.sum(), 1e-30)
 
-        def loss(parameters: tuple[Any, Any]) -> tuple[Array, Array]:
-            predictive = state.model.with_trainable(parameters).regress(features)
-            log_likelihood = (weights * predictive.log_prob(ct)).sum()
-            return self.crps_weight * (
-                weights * class_crps(predictive, ct)
-            ).sum() - log_likelihood, log_likelihood
+        def loss(parameters: tuple[Any, Any]) -> Array:
+            return -(weights * state.model.with_trainable(parameters).regress(features).log_prob(ct)).sum()
 
         parameters = state.model.trainable()
-        gradient, log_likelihood = jax.grad(loss, has_aux=True)(parameters)
+        value, gradient = jax.value_and_grad(loss)(parameters)
         updates, optimiser_state = self.optimiser.update(gradient, state.optimiser_state, parameters)
         model = state.model.with_trainable(eqx.apply_updates(parameters, updates))
-        return Training(model, optimiser_state, state.steps + 1), Info(log_likelihood)
+        return Training(model, optimiser_state, state.steps + 1), Info(-value)
 
 
 def fit_gated(
@@ -165,12 +153,3 @@ def _shuffled(key: PRNGKeyArray, count: int, batch: int, steps: int) -> Int[Arra
     order = jax.random.permutation(order_key, stretch)[:steps]
     within = (order + jax.random.randint(shift_key, (batch, 1), 0, stretch)) % stretch
     return (stretch * jnp.arange(batch)[:, None] + within) % count
-
-
-def class_crps(predictive: Predictive, ct: Float[Array, " voxels"]) -> Float[Array, " voxels"]:
-    """E|X - ct| - E|X - X'| / 2, with each class taken as a point at its usual level."""
-    means = jax.lax.stop_gradient(predictive.laws.moments()[0])
-    shares = jax.lax.stop_gradient(predictive.probabilities) + 1e-12
-    levels = (shares * means).sum(1, keepdims=True) / shares.sum(1, keepdims=True)
-    apart = matmul(jnp.abs(levels - levels.T), predictive.probabilities)
-    return (predictive.probabilities * (jnp.abs(levels - ct) - apart / 2)).sum(0)

@@ -7,10 +7,10 @@ from jaxsct.core.progress import Progress
 from jaxsct.report.page import Report
 from jaxsct.report.scores import cells, labels
 from jaxsct.report.tables import Table, write_csv
+from jaxsct.sct.crossval import Comparison
 from jaxsct.sct.metrics import summarise
+from jaxsct.sct.options import Estimate
 from jaxsct.sct.patient import Patient
-from jaxsct.sct.settings import Estimate
-from jaxsct.sct.training.crossval import Comparison
 
 _SHOWN = "mae", "mae_bone", "dice_bone", "bone_mass", "coverage"
 

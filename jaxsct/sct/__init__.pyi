@@ -1,3 +1,8 @@
+from .crossval import Comparison as Comparison
+from .crossval import cross_validate as cross_validate
+from .fitting import Training as Training
+from .fitting import run_training as run_training
+from .fitting import train as train
 from .methods import METHODS as METHODS
 from .methods.base import Method as Method
 from .metrics import quick_score as quick_score
@@ -18,7 +23,4 @@ from .preparation import resample as resample
 from .scan import Scan as Scan
 from .settings import Settings as Settings
 from .synthetic import SyntheticCT as SyntheticCT
-from .training.crossval import Comparison as Comparison
-from .training.crossval import cross_validate as cross_validate
-from .training.train import train as train
 from .training.training_set import TrainingSet as TrainingSet

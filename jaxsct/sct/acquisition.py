@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
+from jaxsct.core.findings import Finding
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.preparation import prepare_patient, regridded
 from jaxsct.volumes.grids import Grid, Volume, covering_grid, reorient, respaced_grid
@@ -54,7 +55,7 @@ class Acquisition:
             patient = dataclasses.replace(prepare_patient(patient, correct_bias=True)[0], mask=patient.mask)
         return patient
 
-    def flags(self, patient: Patient) -> Iterator[str]:
+    def flags(self, patient: Patient) -> Iterator[Finding]:
         """Resampling cannot give a coarse MR its detail, nor a model the detail that its CTs lacked."""
         size, (least, usual, most) = describe(patient)[:3], np.array(self.voxel_mm)
         if not (shared := size * usual > 0).any():
@@ -66,7 +67,8 @@ class Acquisition:
             lacking = (
                 "the MR lacks detail that the model needs" if coarser else "the sCT is coarser than its grid"
             )
-            yield f"The voxels are {found} mm, against {trained} mm in training, so {lacking}."
+            what = f"The voxels are {found} mm, against {trained} mm in training, so {lacking}."
+            yield Finding(what, "Scan with the training protocol.")
 
     def _grid_for(self, patient: Patient) -> Grid | None:
         grid, (*size, tilt, _) = _upright(patient), describe(patient)

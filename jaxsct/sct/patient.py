@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -51,6 +51,14 @@ class Patient:
     def spacing(self) -> Float[np.ndarray, "*patients 3"]:
         """The voxel's size along each axis, in mm."""
         return (self.affine[..., :3, :3] ** 2).sum(-2) ** 0.5
+
+    def with_channels(self, names: Sequence[str]) -> "Patient":
+        """With only these channels of the MR, in this order."""
+        if missing := [name for name in names if name not in self.channels]:
+            raise InputError(f"patient {self.name} lacks the channel {missing[0]}, which the model needs")
+        if tuple(names) == self.channels:
+            return self
+        return replace(self, mr=self.mr[..., [*map(self.channels.index, names)]], channels=tuple(names))
 
 
 @functools.cache

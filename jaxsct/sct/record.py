@@ -13,7 +13,7 @@ from jaxsct.sct.patient import BONE_HU, Patient
 from jaxsct.volumes.grids import Volume, reorient, thinned
 
 TISSUES = "body", "bone", "air"
-SCORES = "mae", "me", "mae_bone", "dice_bone"
+SCORES: tuple[str, ...] = "mae", "me", "mae_bone", "dice_bone"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +28,13 @@ class Record:
     tissues: tuple[tuple[float, ...], ...]
     """The least, the median and the greatest volume of each of `TISSUES`, in ml."""
     salt: str
+    """One word for each fit that made the model, from the first."""
     digests: tuple[str, ...]
     """Of the training MRs. They are salted and sorted, so two models do not show whom they have in common."""
+    rejected: int = 0
+    """How many further pairs were left out of the fit."""
+    parent: str | None = None
+    """Which model this one was adapted from."""
 
     @classmethod
     def of(
@@ -42,7 +47,8 @@ class Record:
         earlier: "Record | None" = None,
     ) -> "Record":
         """A model that was adapted also knows the patients of the `earlier` one."""
-        salt, inherited = (earlier.salt, earlier.digests) if earlier else (salt, ())
+        inherited = [_salted(digest, salt) for digest in earlier.digests] if earlier else []
+        salt = f"{earlier.salt} {salt}" if earlier else salt
         known = np.isfinite(scores)
         with np.errstate(invalid="ignore"):
             means = np.where(known, scores, 0).sum(0) / known.sum(0)
@@ -56,6 +62,7 @@ class Record:
             tuple(map(tuple, ranges)),
             salt,
             tuple(digests),
+            parent=earlier and f"a model that jaxsct {earlier.version} fitted",
         )
 
     @property
@@ -64,7 +71,10 @@ class Record:
 
     def holds(self, patient: Patient, channels: Sequence[str]) -> bool:
         """Whether these channels of the patient's MR were trained on."""
-        return _salted(mr_digest(patient, channels), self.salt) in self.digests
+        return self.knows(mr_digest(patient, channels))
+
+    def knows(self, digest: str) -> bool:
+        return _salted(digest, self.salt) in self.digests
 
 
 def tissue_ml(
@@ -92,5 +102,7 @@ def mr_digest(patient: Patient, channels: Sequence[str]) -> str:
     return digest.hexdigest()
 
 
-def _salted(digest: str, salt: str) -> str:
-    return hashlib.sha256((salt + digest).encode()).hexdigest()[:16]
+def _salted(digest: str, salts: str) -> str:
+    for salt in salts.split():
+        digest = hashlib.sha256((salt + digest).encode()).hexdigest()[:16]
+    return digest

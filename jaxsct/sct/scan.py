@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from jaxsct.core.errors import InputError
+from jaxsct.sct.options import Options
 from jaxsct.sct.patient import Patient
-from jaxsct.sct.settings import Settings
 from jaxsct.volumes.grids import Volume, reorient, thinned
 from jaxsct.volumes.outline import depth_below_outline
 
@@ -27,7 +27,7 @@ class Scan:
     file_affine: Float[np.ndarray, "4 4"]
 
     @classmethod
-    def of(cls, patient: Patient, percentile: float = Settings.bright_percentile) -> "Scan":
+    def of(cls, patient: Patient, percentile: float = Options.bright_percentile) -> "Scan":
         mr, affine = _upright(patient)
         depth = depth_below_outline(mr.mean(0), _spacing(affine))
         if depth.max() <= 0:

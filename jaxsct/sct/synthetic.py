@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from jaxsct.core.findings import Finding
 from jaxsct.sct.correlation import Correlation
 
 UNSURE_SD_HU = 200.0
@@ -39,7 +40,7 @@ class SyntheticCT:
     """With `upper`, the 90% predictive interval."""
     upper: Float[np.ndarray, "x y z"] | None = None
     probabilities: Float[np.ndarray, "x y z classes"] | None = None
-    flags: tuple[str, ...] = ()
+    flags: tuple[Finding, ...] = ()
     """The ways in which the patient is unlike the training cohort, each as a sentence."""
     frame: str | None = None
     """The MR's `Volume.frame`, which keeps an export from going into another examination."""

@@ -11,7 +11,7 @@ from jaxsct.io.outputs import output_folder
 from jaxsct.report.comparison import comparison_files, write_comparison
 from jaxsct.report.tables import Table
 from jaxsct.sct import Comparison, Settings, cross_validate
-from jaxsct.sct.settings import Estimate
+from jaxsct.sct.options import Estimate
 from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES
 
 

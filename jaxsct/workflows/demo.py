@@ -8,6 +8,7 @@ from jaxsct.io import read_cohort, read_prediction, write_model
 from jaxsct.io.outputs import output_folder
 from jaxsct.report import Report, write_figure
 from jaxsct.sct import METHODS, train
+from jaxsct.sct.options import Options
 from jaxsct.sct.settings import Settings
 from jaxsct.workflows.evaluate import report_predictions
 from jaxsct.workflows.predict import predict_cohort
@@ -22,7 +23,7 @@ def run_demo(
     *,
     method: str = METHODS[0],
     size: int = 96,
-    seed: int = Settings.seed,
+    seed: int = Options.seed,
     overwrite: bool = False,
     progress: Progress = silently,
 ) -> tuple[Report, list[Path]]:

@@ -2,29 +2,24 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.findings import Finding
+from jaxsct.core.findings import warn_of
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, read_model, write_model
 from jaxsct.io.digests import input_digest
-from jaxsct.io.models import CheckpointFile
+from jaxsct.io.models import CheckpointFile, model_digest
 from jaxsct.io.outputs import output_file, unfinished_file
-from jaxsct.sct import Model, Settings, train
+from jaxsct.sct import Model, Settings, Training, run_training
+from jaxsct.sct.crossval import choose_classes
 from jaxsct.sct.training.alignment import Alignment
-from jaxsct.sct.training.crossval import choose_classes
 from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES
-
-
-class Fitted(NamedTuple):
-    model: Model
-    findings: tuple[Finding, ...]
-    alignments: Sequence[Alignment]
 
 
 def fit_cohort(
@@ -56,9 +51,10 @@ def run_fit(
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
     overwrite: bool = False,
     progress: Progress = silently,
-) -> Fitted:
+) -> Training:
     """`fit_cohort`, with all that it found. Of several processes, only the first writes files."""
-    patients, begun = read_cohort(cohort, ct_offset=ct_offset), read_model(start) if start else None
+    begun = read_model(start) if start else None
+    patients = read_cohort(cohort, ct_offset=ct_offset, channels=begun and begun.channels)
     if begun and auto_classes:
         raise InputError("a model that is adapted keeps its classes, so they cannot be chosen")
     checkpoint, starts, staged = Path(f"{out}.checkpoint"), [Path(start)] if start else [], None
@@ -73,17 +69,18 @@ def run_fit(
             staged = stack.enter_context(output_file(Path(out), run, overwrite, [*patients.files, *starts]))
         if auto_classes:
             settings = choose_classes(patients, settings, progress=progress, cache_bytes=cache_bytes)
-        alignments = []
-        model = train(
+        training = run_training(
             patients,
             settings,
             progress=progress,
             checkpoint=CheckpointFile(checkpoint),
             cache_bytes=cache_bytes,
             start=begun,
-            on_alignment=alignments.extend,
         )
+        warn_of(training.findings)
+        if begun and (record := training.model.record):
+            record = replace(record, parent=f"the model {model_digest(begun)}")
+            training = training._replace(model=replace(training.model, record=record))
         if staged:
-            write_model(staged, model)
-    left_out = tuple(Finding(each.complaint()) for each in alignments if each.left_out)
-    return Fitted(model, patients.findings + left_out, alignments)
+            write_model(staged, training.model)
+    return training._replace(findings=patients.findings + training.findings)

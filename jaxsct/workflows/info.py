@@ -21,6 +21,8 @@ def describe_model(path: str | os.PathLike[str]) -> dict[str, str]:
         lines["Fitted by"] = "jaxsct 0.2 or earlier, which recorded neither the preparation nor any scores"
     else:
         lines |= _preparation(model.acquisition) | _training(model.record)
+        if rejected := model.record.rejected:
+            lines["Patients"] += f", and {rejected} more whose CT did not fit their MR and was left out"
     return lines | {"Digest": model_digest(model)}
 
 
@@ -48,4 +50,4 @@ def _training(record: Record) -> dict[str, str]:
         "Scored on": f"{patients} {whose}",
         "Scores": f"MAE {mae:.1f} HU, bias {mean_error:z.1f} HU, bone MAE {bone_mae:.0f} HU, Dice {dice:.2f}",
         "Fitted by": f"jaxsct {record.version}",
-    }
+    } | ({"Adapted from": record.parent} if record.parent else {})

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.findings import Finding, warn_of
+from jaxsct.core.findings import Finding
 from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
 from jaxsct.io.cohort.layout import PatientFiles
@@ -15,8 +15,8 @@ from jaxsct.io.models import model_digest, read_model
 from jaxsct.io.predictions import CHECK_PAGE, Format, prediction_output, write_maps
 from jaxsct.report.check import write_check
 from jaxsct.sct.model import Model
+from jaxsct.sct.options import Estimate
 from jaxsct.sct.patient import Patient
-from jaxsct.sct.settings import Estimate
 from jaxsct.volumes.grids import Volume
 
 
@@ -66,8 +66,7 @@ def predict_cohort(
             )
             write_maps(staged, synthetic, format, model.kvp, settings, origin)
             write_check(staged / CHECK_PAGE, synthetic, patient, cohort_ml, settings | made_by)
-        warn_of(found := tuple(Finding(flag).about(patient.name) for flag in synthetic.flags), 3)
-        return found
+        return synthetic.flags
 
     flags, failures = {}, {}
     for index, loading in enumerate(one_ahead(patients.__getitem__, range(len(patients)))):

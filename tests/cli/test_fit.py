@@ -54,7 +54,10 @@ def test_crossval_scores_each_patient_and_refits_the_best(cli, cohort, tmp_path)
 
     worse, best = np.reshape([float(row["mae"]) for row in scores], (2, 3))
     gap = next(row for row in rows(tmp_path / "differences.csv") if row["score"] == "mae")
-    expected = stats.ttest_rel(worse, best).confidence_interval()
+    # Nadeau and Bengio: the variance of k folds' mean is s² (1 / k + tested / trained).
+    expected = stats.t.interval(
+        0.95, 2, (worse - best).mean(), stats.tstd(worse - best) * (1 / 3 + 1 / 2) ** 0.5
+    )
     np.testing.assert_allclose([float(gap["lower_95"]), float(gap["upper_95"])], expected, rtol=1e-2)
     model = read_model(tmp_path / "model.safetensors")
     assert (model.settings.classes, model.patients) == (5, 3)
@@ -82,7 +85,7 @@ def test_a_pair_that_cannot_be_aligned_is_named_and_stops_the_fit(cli, cohort, t
     run = cli(
         "fit", tmp_path / "cohort", "--out", tmp_path / "m", "--method", "gmm", "--classes", 5, *QUICK[:4]
     )
-    assert run.status == 3 and "patient simulated-002 was left out" in " ".join(run.err.split())
+    assert run.status == 3 and "simulated-002: The pair was left out" in " ".join(run.err.split())
     assert "left out" in run.out and read_model(tmp_path / "m").settings.align_training
 
     run = cli("fit", cohort, "--out", tmp_path / "adapted", "--start", tmp_path / "m")
@@ -91,7 +94,7 @@ def test_a_pair_that_cannot_be_aligned_is_named_and_stops_the_fit(cli, cohort, t
 
 
 def test_auto_chooses_the_classes_by_cross_validation(cli, cohort, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxsct.sct.training.crossval._CLASS_GRID", ("1", "5"))
+    monkeypatch.setattr("jaxsct.sct.options.Options.usual_counts", ("1", "5"))
     run = cli("fit", cohort, "--out", tmp_path / "model", "--method", "gmm", "--classes", "auto", *QUICK)
     assert run.status == 0 and read_model(tmp_path / "model").settings.classes == 5
 

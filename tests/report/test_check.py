@@ -6,7 +6,6 @@ import numpy as np
 from jaxsct.report.check import write_check
 from jaxsct.sct import Patient, SyntheticCT
 from jaxsct.sct.correlation import Correlation
-from jaxsct.sct.guard import Flag
 
 
 def test_the_page_names_the_beams_to_avoid_the_cut_and_each_flags_place(tmp_path):
@@ -15,7 +14,7 @@ def test_the_page_names_the_beams_to_avoid_the_cut_and_each_flags_place(tmp_path
     sd = np.where(body, 20.0, 0)
     sd[5:10, 22:38, 5:] = 400
     synthetic = SyntheticCT("<b>anna", affine, np.where(body, 0.0, -1000), sd, correlation=Correlation())
-    synthetic = replace(synthetic, flags=("A <i>general flag.", Flag("A void.", (40, 40, 40))))
+    synthetic = replace(synthetic, flags=("A <i>general flag.", Finding("A void.", place=(40, 40, 40))))
     synthetic = replace(synthetic, tissue_ml={"body": 1600, "bone": 0, "air": 0})
     cohort = {"body": (1000, 1200, 1400), "bone": (0, 10, 20), "air": (5, 6, 7)}
     write_check(tmp_path / "check.html", synthetic, Patient(body[..., None] * 1.0, affine, ("mr",)), cohort)

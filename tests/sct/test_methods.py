@@ -94,16 +94,21 @@ def test_patients_of_any_size_share_compiled_code(method, count_compilations):
 
 def test_apply_gives_what_predict_does_for_patients_of_any_shape_and_axes():
     model = fitted("gated")
-    cut = dataclasses.replace(NEW, mr=NEW.mr[3:, :, :27], mask=NEW.mask[3:, :, :27], ct=None)
+    mr = NEW.mr[3:, :, :27].copy()
+    mr[12:14] *= 0.12  # a gap, in which the network sees bone
+    cut = dataclasses.replace(NEW, mr=mr, mask=NEW.mask[3:, :, :27], ct=None)
     batch = model.inputs([stored_otherwise(NEW), cut])
     maps = jax.jit(jax.vmap(model.apply))(batch)
     assert maps.mean.shape == maps.sd.shape == batch.mask.shape == batch.mr.shape[:4]
-    for mean, sd, patient in zip(*maps, [stored_otherwise(NEW), cut], strict=True):
-        distribution, voxels = model.predictive(patient)
-        np.testing.assert_allclose(mean[*voxels], np.clip(distribution.mean(), -1024, 3071), atol=0.1)
-        np.testing.assert_allclose(sd[*voxels], distribution.sd(), atol=0.1)
+    for index, patient in enumerate([stored_otherwise(NEW), cut]):
+        synthetic, own = model.predict(patient), tuple(map(slice, patient.mask.shape))
+        np.testing.assert_allclose(maps.mean[index][own], synthetic.estimate, atol=0.1)
+        np.testing.assert_allclose(maps.sd[index][own], synthetic.sd, atol=0.1)
+        untraced = model.apply(jax.tree.map(lambda leaf, index=index: leaf[index], batch), ["interval"])
+        np.testing.assert_array_equal(untraced.upper[own], synthetic.upper)
     assert (np.asarray(maps.mean)[~batch.mask] == -1000).all()
-    with pytest.raises(InputError, match="no pure prediction"):
+    assert (np.asarray(maps.mean)[batch.mask] == -1000).any()  # open air
+    with pytest.raises(InputError, match="cannot trace"):
         fitted("gmm").inputs([NEW])
 
 

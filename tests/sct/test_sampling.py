@@ -8,7 +8,7 @@ from jaxsct.mixtures.predictive import Normal, Predictive
 from jaxsct.sct import Patient, Settings, SyntheticCT, score, train
 from jaxsct.sct.correlation import Correlation, lag_sums
 from jaxsct.sct.physics.beam_range import Rays
-from jaxsct.sct.sampling import Sampler, tabulate
+from jaxsct.sct.prediction.sampling import Sampler, tabulate
 from jaxsct.sct.training.coherence import Coherence, fit_correlation
 from jaxsct.volumes.grids import Grid
 

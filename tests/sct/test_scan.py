@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from jaxsct import InputError
-from jaxsct.sct import Patient, Scan, Settings
+from jaxsct.sct import Patient, Scan
 from jaxsct.sct.features.context import Context, context_features
 from jaxsct.sct.features.local import local_features
 from jaxsct.sct.features.stencil import Stencil, map_names
+from jaxsct.sct.options import VoxelOptions
 
 
 def ball(shape, spacing, contrast=lambda x, radius: 1.0):
@@ -36,10 +37,10 @@ def test_local_features_are_gaussian_averages_in_mm():
     patient, _ = ball((100, 50, 33), (1, 2, 3))
     scan, site = Scan.of(patient), (82, 25, 16)
     distances = np.linalg.norm((np.moveaxis(np.indices(scan.depth.shape), 0, -1) - site) * (1, 2, 3), axis=-1)
-    weights, image = np.exp(-((distances / Settings.local_mm) ** 2) / 2), scan.mr[0]
+    weights, image = np.exp(-((distances / VoxelOptions.local_mm) ** 2) / 2), scan.mr[0]
     mean = np.average(image, weights=weights)
     expected = [image[site], mean, np.average((image - mean) ** 2, weights=weights) ** 0.5, scan.depth[site]]
-    found = local_features(scan, np.array([np.ravel_multi_index(site, image.shape)]), Settings())
+    found = local_features(scan, np.array([np.ravel_multi_index(site, image.shape)]), VoxelOptions())
     np.testing.assert_allclose(found[0], expected, atol=0.01)
 
 

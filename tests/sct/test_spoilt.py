@@ -11,6 +11,7 @@ from jaxsct.sct import Patient, Scan, Settings, prepare_patient, quick_score, si
 from jaxsct.sct.acquisition import Acquisition, describe
 from jaxsct.sct.guard import View, measure
 from jaxsct.sct.guard.limits import Rule, exceeded, fit_limits
+from jaxsct.sct.prediction.open_air import OpenAir
 from jaxsct.sct.preparation import regridded
 from jaxsct.volumes.grids import Grid, Volume, resample
 from tests.io.scanner import positions, rigid, turned
@@ -184,7 +185,7 @@ def test_a_bone_that_ends_where_the_mr_is_blanked_stays_bone(model, new):
         ),
     )
     bone = inner & (hu > 600) & (scan.depth > 0)
-    assert bone.sum() > 20 and model._open_air(scan)[0][bone].mean() < 0.1
+    assert bone.sum() > 20 and scan.from_file(OpenAir.of(scan, model.margin_mm).exposed)[bone].mean() < 0.1
 
 
 def test_a_patient_gets_the_bias_correction_of_the_training_cohort(cohort, new, rough_n4):

@@ -1,14 +1,16 @@
 import dataclasses
 import itertools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.sct.methods import METHODS
-from jaxsct.sct.settings import Settings
+
+if TYPE_CHECKING:
+    from jaxsct.sct.settings import Settings
 
 EXAMPLES = (
     "jaxsct crossval cohort --out comparison --method gmm hmm gated",
@@ -49,7 +51,9 @@ def crossval(
     terminal.say(f"Its report is {page}")
 
 
-def _candidates(shared: Settings, methods: list[Any], classes: list[str], more: list[str]) -> list[Settings]:
+def _candidates(
+    shared: "Settings", methods: list[Any], classes: list[str], more: list[str]
+) -> "list[Settings]":
     """An option takes one word, so the further words of `--method a b --classes 8 16` arrive as `more`."""
     methods = methods + [word for word in more if not word[:1].isdecimal()]
     classes = classes + [word for word in more if word[:1].isdecimal()]

@@ -6,7 +6,7 @@ import typer
 from jaxsct import workflows
 from jaxsct.cli import options, terminal
 from jaxsct.sct.methods import METHODS, MethodName
-from jaxsct.sct.settings import Settings
+from jaxsct.sct.options import Options
 
 EXAMPLES = ("jaxsct demo --out demo", "jaxsct demo --out demo --method hmm")
 
@@ -17,7 +17,7 @@ def demo(
     ] = Path("demo"),
     method: Annotated[MethodName, typer.Option(help="The method to show.")] = METHODS[0],
     size: Annotated[int, typer.Option(help="Voxels along each side of a head.")] = 96,
-    seed: options.Seed = Settings.seed,
+    seed: options.Seed = Options.seed,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate heads, fit a model briefly, predict two new heads, and score and draw them."""

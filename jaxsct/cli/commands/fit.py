@@ -50,7 +50,7 @@ def fit(
         from jaxsct.workflows.fit import run_fit
 
         given = training.reading | {"start": start, "auto_classes": classes == "auto", "overwrite": overwrite}
-        model, findings, alignments = terminal.run(run_fit, cohort, out, settings, **given)
+        model, _, _, alignments, findings = terminal.run(run_fit, cohort, out, settings, **given)
         if first:
             _show(alignments)
             counted = f"{model.patients} patient{'s' * (model.patients > 1)}"

@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxsct.core.workers import in_threads
+from jaxsct.sct.options import VoxelOptions
 from jaxsct.sct.scan import Scan
-from jaxsct.sct.settings import Settings
 from jaxsct.volumes.filters import smooth
 
 _CT_RESOLUTION_HU = 10.0
@@ -14,7 +14,7 @@ _DEPTH_RESOLUTION_MM = 0.5
 
 
 def local_features(
-    scan: Scan, sites: Int[np.ndarray, " voxels"], settings: Settings
+    scan: Scan, sites: Int[np.ndarray, " voxels"], settings: VoxelOptions
 ) -> Float[np.ndarray, "voxels features"]:
     """At flat indices of the scan: the channels, then their local means, their local SDs and the depth."""
     channels, raw = len(scan.mr), settings.features == "raw"
@@ -34,7 +34,7 @@ def local_features(
     return rows.T
 
 
-def variance_floor(columns: int, settings: Settings) -> Float[np.ndarray, " columns"]:
+def variance_floor(columns: int, settings: VoxelOptions) -> Float[np.ndarray, " columns"]:
     """For the CT and the features. CT is quantised and air often constant, so a class could collapse."""
     sds = np.full(columns, _MR_RESOLUTION, np.float32)
     sds[0] = _CT_RESOLUTION_HU

@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.sct.guard.findings import Finding, View
+from jaxsct.core.findings import Finding
 from jaxsct.sct.guard.limits import UNCERTAINTY, Limits, Measurements, exceeded, fit_limits, flag
 from jaxsct.sct.guard.signatures import PERCENTILES, Contrast, Signature, signature, split
+from jaxsct.sct.guard.view import Reading, View
 
 _PRIOR_PATIENTS = 8
 """How many training patients the assumed spreads count for."""
@@ -23,6 +24,8 @@ _THICKNESS_LIMIT = 4.0
 """Both in standard deviations, as a root mean square over the values compared."""
 _LEAST_CHANNEL_GAP = 0.015
 """Channels whose contrasts differ by less are not told apart."""
+_CHECK_NAMES = "Check the names of the files."
+_CHECK_PROTOCOL = "Check the sequence, the scanner and the body part."
 
 
 class Norm(eqx.Module):
@@ -64,17 +67,17 @@ class Guard(eqx.Module):
         )
         return dataclasses.replace(self, limits=tuple(widened))
 
-    def inspect(self, view: View, sd_hu: float) -> tuple[str, ...]:
-        """Every flag of a patient, for whom the model predicts this mean SD in the body."""
-        return *exceeded(view, self.limits), *self.flags(signature(view.scan)), *self.doubts(sd_hu)
+    def inspect(self, view: View) -> tuple[Finding, ...]:
+        """The flags that follow from the MR alone."""
+        return *exceeded(view, self.limits), *self.flags(signature(view.scan))
 
-    def doubts(self, sd_hu: float) -> tuple[str, ...]:
-        """The only flag that needs the prediction."""
+    def doubts(self, sd_hu: float) -> tuple[Finding, ...]:
+        """The flag of a patient for whom the model predicts this mean SD in the body."""
         if self.most_sd_hu is not None and sd_hu > self.most_sd_hu:
-            return (flag("uncertainty", Finding(sd_hu), self.most_sd_hu),)
+            return (flag("uncertainty", Reading(sd_hu), self.most_sd_hu),)
         return ()
 
-    def flags(self, signature: Signature) -> tuple[str, ...]:
+    def flags(self, signature: Signature) -> tuple[Finding, ...]:
         """A sentence for each way in which the patient's signature is unlike the training cohort's."""
         thickness, contrast = split(signature, len(self.channels))
         return (
@@ -82,18 +85,18 @@ class Guard(eqx.Module):
             *self._thickness_flags(thickness),
         )
 
-    def _swap_flags(self, contrast: Contrast) -> list[str]:
+    def _swap_flags(self, contrast: Contrast) -> list[Finding]:
         """A swap is the cause only if undoing it leaves every channel ordinary."""
         order = _likeliest_order(contrast, np.asarray(self.contrast.mean))
         names = [(self.channels[given], true) for given, true in zip(order, self.channels, strict=True)]
         moved = ", ".join(f"{given} looks like {true}" for given, true in names if given != true)
         return (
-            [f"The channels seem swapped: {moved}."]
+            [Finding(f"The channels seem swapped: {moved}.", _CHECK_NAMES)]
             if moved and not self._contrast_flags(contrast[order])
             else []
         )
 
-    def _contrast_flags(self, contrast: Contrast) -> list[str]:
+    def _contrast_flags(self, contrast: Contrast) -> list[Finding]:
         channels = zip(self.channels, contrast, self.contrast.distance(contrast), strict=True)
         return [
             _describe_contrast(name, values, distance)
@@ -101,14 +104,15 @@ class Guard(eqx.Module):
             if distance > _CONTRAST_LIMIT
         ]
 
-    def _thickness_flags(self, thickness: Float[np.ndarray, "1 1"]) -> list[str]:
+    def _thickness_flags(self, thickness: Float[np.ndarray, "1 1"]) -> list[Finding]:
         if self.thickness.distance(thickness).item() <= _THICKNESS_LIMIT:
             return []
         found, usual = np.exp([thickness.item(), self.thickness.mean.item()])
-        return [
+        what = (
             f"The body's mean depth below the skin is {found:.0f} mm, against {usual:.0f} mm in training: "
             "it may be another body part, or have no dark background around it."
-        ]
+        )
+        return [Finding(what, _CHECK_PROTOCOL)]
 
 
 def fit_guard(
@@ -150,11 +154,13 @@ def _likeliest_order(contrast: Contrast, usual: Contrast) -> list[int]:
     return (order if given > 2 * (best + _LEAST_CHANNEL_GAP**2) else rows).tolist()
 
 
-def _describe_contrast(channel: str, contrast: Float[np.ndarray, "16"], distance: float) -> str:
+def _describe_contrast(channel: str, contrast: Float[np.ndarray, "16"], distance: float) -> Finding:
     at = dict(zip(PERCENTILES, contrast, strict=False))
     if at[70] - at[30] < 0.12 * at[50] and at[97] > 1.2 * at[50]:
-        return f"{channel} looks like a CT, not an MR: its soft tissue is uniform, with far brighter parts."
-    return (
+        what = f"{channel} looks like a CT, not an MR: its soft tissue is uniform, with far brighter parts."
+        return Finding(what, _CHECK_NAMES)
+    return Finding(
         f"The contrast of {channel} is unlike the training cohort's (distance {distance:.1f}, where up to "
-        f"{_CONTRAST_LIMIT} is ordinary): it may be another sequence or another body part."
+        f"{_CONTRAST_LIMIT} is ordinary): it may be another sequence or another body part.",
+        _CHECK_PROTOCOL,
     )

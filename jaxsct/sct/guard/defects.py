@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from jaxsct.sct.guard.findings import Finding, View
+from jaxsct.sct.guard.view import Reading, View
 from jaxsct.sct.scan import Scan
 from jaxsct.volumes.filters import Mask
 from jaxsct.volumes.grids import Volume
@@ -28,7 +28,7 @@ _MARKER_MM = 10.0
 """The radius of the thickest marker or tube."""
 
 
-def voids(view: View) -> Iterator[Finding]:
+def voids(view: View) -> Iterator[Reading]:
     """The width, in mm, of the largest ball in the body that is darker than each of a few levels.
 
     A void that breaks through the skin lies outside the outline. It counts if the ball must shrink in order
@@ -51,7 +51,7 @@ def voids(view: View) -> Iterator[Finding]:
         yield view.peak(2 * radii * counted)
 
 
-def bands(view: View) -> Iterator[Finding]:
+def bands(view: View) -> Iterator[Reading]:
     """Along each axis, how much darker, in percent, a slice's bright tissue is than that on both sides."""
     body = view.depth > 0
     for axis in range(3):
@@ -65,10 +65,10 @@ def bands(view: View) -> Iterator[Finding]:
         yield view.share(darkest & body)._replace(value=float(dips.max()))
 
 
-def markers(view: View) -> Iterator[Finding]:
+def markers(view: View) -> Iterator[Reading]:
     """The width, in mm, of the largest bright thing that is thinner than a thumb and stands off the body.
 
-    Ears do so too, but are joined to the head and are less bright than oil. So there are several findings.
+    Ears do so too, but are joined to the head and are less bright than oil. So there are several readings.
     """
     body = signed_distance(view.depth > _MARKER_MM, view.spacing) > -_MARKER_MM - view.spacing.min()
     labels = np.zeros(body.shape, np.int32)
@@ -79,14 +79,14 @@ def markers(view: View) -> Iterator[Finding]:
         yield view.share(largest)._replace(value=max(_width(largest, view.spacing), _SPECK_MM))
 
 
-def gaps(view: View) -> Iterator[Finding]:
+def gaps(view: View) -> Iterator[Reading]:
     """The share of the body, in percent, in which one channel has no data and another shows tissue."""
     tissue = view.mr.max(0) > _TISSUE_LEVEL
     for name, channel in zip(view.channels, view.mr, strict=True):
         yield view.share(tissue & (channel == 0), name)
 
 
-def cuts(view: View) -> Iterator[Finding]:
+def cuts(view: View) -> Iterator[Reading]:
     """On each side, the width in mm of the largest flat face at which tissue meets the end of the data.
 
     The data ends at the volume's edge, or where a smaller field of view was padded with zeros, or
@@ -102,14 +102,14 @@ def cuts(view: View) -> Iterator[Finding]:
         yield _face(scan, faces, axis, end, int(np.count_nonzero(faces, others).argmax()))
 
 
-def ends(view: View) -> Iterator[Finding]:
+def ends(view: View) -> Iterator[Reading]:
     """The same for the last slice with any data, so that defaced training patients do not widen the limit."""
     tissue, empty = _tissue_and_blank(view.scan)
     for axis, end, index in _last_slices(empty):
         yield _face(view.scan, tissue, axis, end, index)
 
 
-def unseen(view: View) -> Iterator[Finding]:
+def unseen(view: View) -> Iterator[Reading]:
     """On each side, how much the mask holds behind the tissue of that last slice, in percent of the body."""
     tissue, empty = _tissue_and_blank(view.scan)
     body = np.count_nonzero(view.scan.depth > 0)
@@ -130,23 +130,23 @@ def _last_slices(empty: Mask) -> Iterator[tuple[int, int, int]]:
         yield from ((axis, end, int(measured[-end])) for end in range(2))
 
 
-def _face(scan: Scan, faces: Mask, axis: int, end: int, index: int) -> Finding:
+def _face(scan: Scan, faces: Mask, axis: int, end: int, index: int) -> Reading:
     face = faces.take([index], axis)
     if faces.shape[axis] == 1 or not face.any():
-        return Finding(0.0, _SIDES[axis][end])
+        return Reading(0.0, _SIDES[axis][end])
     centre = np.argwhere(face).mean(0) + index * np.eye(3)[axis]
     x, y, z = (scan.affine[:3] @ [*centre, 1]).tolist()
-    return Finding(_width(face, scan.spacing), _SIDES[axis][end], (x, y, z))
+    return Reading(_width(face, scan.spacing), _SIDES[axis][end], (x, y, z))
 
 
-def motions(view: View) -> Iterator[Finding]:
+def motions(view: View) -> Iterator[Reading]:
     """How far, in mm, each further channel lies from the first: the root mean square over the body."""
     channels = [Volume(channel, view.affine) for channel in view.mr]
     for name, distance in zip(view.channels[1:], channel_motions(channels, view.depth), strict=True):
-        yield Finding(distance, f"{name} and {view.channels[0]}")
+        yield Reading(distance, f"{name} and {view.channels[0]}")
 
 
-def left_out(view: View) -> Iterator[Finding]:
+def left_out(view: View) -> Iterator[Reading]:
     """The share of the body, in percent, that shows tissue and lies outside the mask."""
     yield view.share((view.depth > view.spacing.min()) & (view.brightness > _DARK_LEVELS[-1]) & ~view.mask)
 

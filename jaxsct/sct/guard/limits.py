@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxsct.core.findings import Finding
 from jaxsct.sct.guard import defects, quality
-from jaxsct.sct.guard.findings import Finding, Flag, View
+from jaxsct.sct.guard.view import Reading, View
 from jaxsct.volumes.registration import BODY_HU
 
-Measurements = Float[np.ndarray, "findings 2"]
-"""The value of each finding, and the place in `CHECKS` of the check that made it."""
+Measurements = Float[np.ndarray, "readings 2"]
+"""The value of each reading, and the place in `CHECKS` of the check that made it."""
 Limits = tuple[tuple[str, tuple[float, ...]], ...]
-"""Each check's name, with a limit for each of its findings. A check without limits is skipped."""
+"""Each check's name, with a limit for each of its readings. A check without limits is skipped."""
 
 _SDS = 3.3
 
@@ -37,7 +38,7 @@ class Rule(NamedTuple):
 
 
 class Check(NamedTuple):
-    find: Callable[[View], Iterator[Finding]]
+    find: Callable[[View], Iterator[Reading]]
     rule: Rule
 
 
@@ -92,11 +93,26 @@ _SENTENCES = {
     "uncertainty": "The model is unsure of this patient: its mean SD in the body is {value:.0f} HU, "
     "where up to {limit:.0f} HU is ordinary.",
 }
+_REMEDIES = dict.fromkeys(_CUTS, "Let no beam enter there, or scan again with a larger field of view.") | {
+    "gaps": "Scan again, or crop all channels to the part that they share.",
+    "motions": "Register the channels, or scan again.",
+    "left out": "Correct the mask, or remove it.",
+    "voids": "Look for an implant, and correct the sCT there.",
+    "bands": "Look at the MR there, and scan again without it.",
+    "markers": "Remove it from the sCT.",
+    "noise": "Check the coil and the sequence.",
+    "background": "Check the coil and the sequence.",
+    "ghosts": "Scan again.",
+    "blur": "Check the resolution and any filter.",
+    "bias": "Fit and predict with prepare --n4.",
+    "uncertainty": "Look at the map of the SD to see where.",
+}
 
 
-def flag(check: str, finding: Finding, limit: float) -> Flag:
-    where = "near RAS ({:z.0f}, {:z.0f}, {:z.0f}) mm".format(*finding.place) if finding.place else ""
-    return Flag(_SENTENCES[check].format(**finding._asdict(), limit=limit, where=where), finding.place)
+def flag(check: str, reading: Reading, limit: float) -> Finding:
+    where = "near RAS ({:z.0f}, {:z.0f}, {:z.0f}) mm".format(*reading.place) if reading.place else ""
+    what = _SENTENCES[check].format(**reading._asdict(), limit=limit, where=where)
+    return Finding(what, _REMEDIES[check], reading.place)
 
 
 def sd_in_body(estimate: np.ndarray, sd: np.ndarray) -> float:
@@ -107,7 +123,7 @@ def sd_in_body(estimate: np.ndarray, sd: np.ndarray) -> float:
 
 def measure(view: View) -> Measurements:
     checks = enumerate(check for check, _ in CHECKS.values())
-    return np.array([(finding.value, index) for index, check in checks for finding in check(view)])
+    return np.array([(reading.value, index) for index, check in checks for reading in check(view)])
 
 
 def fit_limits(measurements: Sequence[Measurements]) -> Limits:
@@ -118,15 +134,15 @@ def fit_limits(measurements: Sequence[Measurements]) -> Limits:
     )
 
 
-def exceeded(view: View, limits: Limits) -> Iterator[Flag]:
-    """For each check, a flag of the finding that lies furthest beyond its limit. A cut is flagged once."""
+def exceeded(view: View, limits: Limits) -> Iterator[Finding]:
+    """For each check, a flag of the reading that lies furthest beyond its limit. A cut is flagged once."""
     cut = False
     for name, most in limits:
         check = CHECKS[name].find
         beyond = [
-            (finding, limit)
-            for finding, limit in zip(check(view), most, strict=True)
-            if finding.value > limit
+            (reading, limit)
+            for reading, limit in zip(check(view), most, strict=True)
+            if reading.value > limit
         ]
         if beyond and not (cut and name in _CUTS):
             cut |= name in _CUTS

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from jaxsct.sct.guard.findings import Finding, View
+from jaxsct.sct.guard.view import Reading, View
 from jaxsct.volumes.grids import thinned
 
 _AXES = "left to right", "back to front", "foot to head"
@@ -15,7 +15,7 @@ _PROBE_MM = 2.0
 _MEDIAN_TO_SD = 1.4826
 
 
-def noise(view: View) -> Iterator[Finding]:
+def noise(view: View) -> Iterator[Reading]:
     """Each channel's noise inside the body, in percent of bright tissue.
 
     It is the median size of the finest diagonal wavelet, which anatomy leaves almost untouched.
@@ -28,26 +28,26 @@ def noise(view: View) -> Iterator[Finding]:
     corners = sites + np.array([[0], [first], [second], [first + second]])
     for name, channel in zip(view.channels, scan.mr, strict=True):
         details = np.abs([0.5, -0.5, -0.5, 0.5] @ channel.take(corners, mode="clip"))
-        yield Finding(100 * _MEDIAN_TO_SD * float(np.median(details)), name)
+        yield Reading(100 * _MEDIAN_TO_SD * float(np.median(details)), name)
 
 
-def background(view: View) -> Iterator[Finding]:
+def background(view: View) -> Iterator[Reading]:
     """The signal in the air around the body, in percent of bright tissue."""
     air = _air(view)
-    yield Finding(100 * float(np.percentile(air, 75)) if air.size else 0.0)
+    yield Reading(100 * float(np.percentile(air, 75)) if air.size else 0.0)
 
 
-def ghosts(view: View) -> Iterator[Finding]:
+def ghosts(view: View) -> Iterator[Reading]:
     """How uneven that signal is, where it was not blanked. Noise lifts all air alike, and ghosts do not."""
     air = _air(view)
-    yield Finding(100 * float(np.ptp(np.percentile(air[air > 0], [10, 90]))) if air.any() else 0.0)
+    yield Reading(100 * float(np.ptp(np.percentile(air[air > 0], [10, 90]))) if air.any() else 0.0)
 
 
 def _air(view: View) -> np.ndarray:
     return view.brightness[(view.depth < -5) & (view.depth > -30)]
 
 
-def blur(view: View) -> Iterator[Finding]:
+def blur(view: View) -> Iterator[Reading]:
     """The SD, in mm, of the Gaussian that would give each channel's edges their width along each axis.
 
     Smoothing an edge of width w by s multiplies the sum of its slope's fourth power by (1 + s² / w²) ** -1.5.
@@ -61,10 +61,10 @@ def blur(view: View) -> Iterator[Finding]:
             smoothed = ndimage.gaussian_filter1d(slopes, probe / step, mode="constant")
             ratio = np.square(slopes**2).sum() / np.square(smoothed**2).sum()
             width = probe / max(ratio ** (2 / 3) - 1, 1e-2) ** 0.5
-        yield Finding(float(width), f"{name}, from {_AXES[axis]},")
+        yield Reading(float(width), f"{name}, from {_AXES[axis]},")
 
 
-def bias(view: View) -> Iterator[Finding]:
+def bias(view: View) -> Iterator[Reading]:
     """How much each channel's brightness drifts across the body: the SD, in percent, of a quadratic trend.
 
     The trend is fitted beside one with the depth below the skin, since fat lies mostly at the surface.
@@ -82,4 +82,4 @@ def bias(view: View) -> Iterator[Finding]:
             kept = logarithm > fitted - 0.7
             weights = np.linalg.lstsq(terms[kept], logarithm[kept])[0]
             fitted = terms @ weights
-        yield Finding(100 * float((weights[: len(trends)] @ trends).std()), name)
+        yield Reading(100 * float((weights[: len(trends)] @ trends).std()), name)

@@ -4,10 +4,7 @@ A method is imported when it is first used, so that the command line can list th
 """
 
 import pkgutil
-from typing import TYPE_CHECKING, Literal
-
-if TYPE_CHECKING:
-    from jaxsct.sct.methods.base import Method
+from typing import TYPE_CHECKING, Any, Literal
 
 _TABLE = {
     "gated": "gated:GatedNetwork",
@@ -29,5 +26,6 @@ else:
     MethodName = Literal[METHODS]
 
 
-def method_named(name: str) -> "type[Method]":
+def method_named(name: str) -> Any:
+    """The subclass of `Method`."""
     return pkgutil.resolve_name(f"{__name__}.{_TABLE[name]}")

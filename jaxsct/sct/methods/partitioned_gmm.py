@@ -1,7 +1,8 @@
 """`partitioned-gmm`: one mixture for bone and one for the rest, weighted by a pilot mixture of all voxels."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,10 +11,35 @@ from jaxtyping import Array, Shaped
 from jaxsct.core.errors import InputError
 from jaxsct.mixtures import Mixture, Predictive, gmm
 from jaxsct.sct.features.inputs import Rows
-from jaxsct.sct.intervals import Tails
 from jaxsct.sct.methods.base import Method
 from jaxsct.sct.methods.em import MixtureFitter
+from jaxsct.sct.options import Classes, VoxelOptions
+from jaxsct.sct.training.calibration import Calibration
 from jaxsct.sct.training.training_set import TrainingSet
+
+
+@dataclasses.dataclass(frozen=True)
+class PartOptions(VoxelOptions):
+    """The `classes` are those of the non-bone part and of the pilot."""
+
+    bone_classes: Classes = 12
+    routing: Literal["soft", "hard"] = "soft"
+    """`hard` sends each voxel to one part, as in the thesis; `soft` weights the parts by probability."""
+    route_at_hu: float = 100.0
+    bone_above_hu: float = 100.0
+    non_bone_below_hu: float = 200.0
+
+    counts = "classes", "bone_classes"
+    usual_counts = "12+6", "12+12", "24+6", "24+12", "36+18"
+    after_sampling = (*counts, "max_steps", "routing", "route_at_hu", "bone_above_hu", "non_bone_below_hu")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.bone_above_hu <= self.route_at_hu <= self.non_bone_below_hu:
+            raise InputError(
+                f"the routing threshold ({self.route_at_hu:g} HU) must lie where the bone part (above "
+                f"{self.bone_above_hu:g} HU) and the other (below {self.non_bone_below_hu:g} HU) overlap"
+            )
 
 
 class PartitionedGMM(Method):
@@ -25,18 +51,11 @@ class PartitionedGMM(Method):
     hard: bool = eqx.field(static=True)
 
     name = "partitioned-gmm"
-    options = (
-        *Method.options,
-        "bone_classes",
-        "routing",
-        "route_at_hu",
-        "bone_above_hu",
-        "non_bone_below_hu",
-    )
+    Options = PartOptions
     start: ClassVar[Callable[..., Mixture]] = gmm
 
     @classmethod
-    def train(cls, cohort: TrainingSet) -> tuple[Self, Tails]:
+    def train(cls, cohort: TrainingSet) -> tuple[Self, Calibration]:
         settings, fitter = cohort.settings, MixtureFitter(cohort)
         parts = cls.fit_parts(fitter)
         pilot = fitter.fit("Fitting the pilot", gmm, settings.classes, fitter.keys[0])

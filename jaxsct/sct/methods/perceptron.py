@@ -13,10 +13,11 @@ from jaxsct.mixtures import GatedMixture, Predictive
 from jaxsct.sct.features.context import Context
 from jaxsct.sct.features.inputs import Chunk, Inputs, Rows, context_chunks
 from jaxsct.sct.features.stencil import Stencil
-from jaxsct.sct.intervals import Tails
-from jaxsct.sct.methods.base import Method, regressed
+from jaxsct.sct.methods.base import Method
+from jaxsct.sct.options import Options
+from jaxsct.sct.prediction.estimator import regressed
 from jaxsct.sct.scan import Scan
-from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.calibration import Calibration
 from jaxsct.sct.training.training_set import TrainingSet
 
 
@@ -28,11 +29,11 @@ class GatedPerceptron(Method):
     parts = (Stencil,)
 
     @classmethod
-    def inputs(cls, scan: Scan, region: Bool[np.ndarray, "x y z"], settings: Settings) -> Inputs:
+    def inputs(cls, scan: Scan, region: Bool[np.ndarray, "x y z"], settings: Options) -> Inputs:
         return Inputs(np.flatnonzero(region).astype(np.int32), context=Context.of(scan))
 
     @classmethod
-    def train(cls, cohort: TrainingSet) -> tuple[Self, Tails]:
+    def train(cls, cohort: TrainingSet) -> tuple[Self, Calibration]:
         raise InputError("a model of version 1 only predicts; fit a new one")
 
     def regress(self, features: Rows) -> Predictive:

@@ -1,7 +1,8 @@
 """`rgmm`: one mixture for bone and one for the rest, weighted by RUSBoost on each voxel's context."""
 
+import dataclasses
 from collections.abc import Iterator
-from typing import Self
+from typing import Annotated, Literal, Self
 
 import equinox as eqx
 import numpy as np
@@ -12,32 +13,51 @@ from jaxsct.mixtures import Predictive
 from jaxsct.sct.features.context import Context
 from jaxsct.sct.features.inputs import Chunk, Inputs, Rows, context_chunks, local_chunks
 from jaxsct.sct.features.stencil import Stencil
-from jaxsct.sct.intervals import Tails
 from jaxsct.sct.methods.em import MixtureFitter
-from jaxsct.sct.methods.partitioned_gmm import PartitionedGMM
+from jaxsct.sct.methods.partitioned_gmm import PartitionedGMM, PartOptions
+from jaxsct.sct.options import PILOT_STEPS
 from jaxsct.sct.scan import Scan
-from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.calibration import Calibration
 from jaxsct.sct.training.samples import Sample
 from jaxsct.sct.training.training_set import TrainingSet
 
 _TREE_VALUES = 2**26
 """Rows times features."""
+_WIDE_FROM_PATIENTS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class TreeOptions(PartOptions):
+    context: Literal["auto", "local", "wide"] = "auto"
+    """What the trees see: the MR around a voxel, or (from ten patients) the body's shape too."""
+    rounds: Annotated[int, 1, 10_000] = 60
+
+    after_sampling = (*PartOptions.after_sampling, "context", "rounds")
+
+    def pilot(self) -> Self:
+        return dataclasses.replace(super().pilot(), rounds=min(self.rounds, PILOT_STEPS))
 
 
 class RGMM(PartitionedGMM):
     stencil: Stencil = eqx.field(static=True)
 
     name = "rgmm"
-    options = (*PartitionedGMM.options, "context", "rounds")
+    Options = TreeOptions
     parts = (Stencil,)
 
     @classmethod
-    def inputs(cls, scan: Scan, region: Bool[np.ndarray, "x y z"], settings: Settings) -> Inputs:
+    def inputs(cls, scan: Scan, region: Bool[np.ndarray, "x y z"], settings: TreeOptions) -> Inputs:
         return super().inputs(scan, region, settings)._replace(context=Context.of(scan))
 
     @classmethod
-    def train(cls, cohort: TrainingSet) -> tuple[Self, Tails]:
-        settings, fitter, stencil = cohort.settings, MixtureFitter(cohort), cohort.stencil()
+    def train(cls, cohort: TrainingSet) -> tuple[Self, Calibration]:
+        settings, fitter = cohort.settings, MixtureFitter(cohort)
+        wide = (
+            len(cohort) >= _WIDE_FROM_PATIENTS if settings.context == "auto" else settings.context == "wide"
+        )
+        stencil = Stencil(
+            len(cohort.patients[0].channels), all(each.planar for each in cohort.patients), wide
+        )
         parts, (training, held_out) = cls.fit_parts(fitter), cohort.hold_out()
         count = min(_TREE_VALUES // len(stencil), settings.voxels)
         boosted = boosting.rusboost(

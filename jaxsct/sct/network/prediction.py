@@ -37,7 +37,7 @@ def scan_slab(
     mr: Float[Array, "z seen channels x y"],
     size: Int[Array | np.ndarray, "2"],
     spacing: Float[Array | np.ndarray, "2"],
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
 ) -> Slab:
     """Of the first `size` voxels along x and y; the rest of `mr` is padding."""
     mr, extent, pixel_mm = jnp.asarray(mr, "f4"), jnp.asarray(size), jnp.asarray(spacing)

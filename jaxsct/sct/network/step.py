@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, UInt32
 
 from jaxsct.core.blocks import matmul
 from jaxsct.core.loop import Info
-from jaxsct.mixtures.gated import class_crps
+from jaxsct.mixtures import Predictive
 from jaxsct.sct.network.crops import Variety, Window, vary
 from jaxsct.sct.network.gate import Network
 from jaxsct.sct.patient import BONE_HU
@@ -68,7 +68,7 @@ class NetworkStep:
             network = state.network.with_trainable(parameters)
             maps = network.scan(crops.image, crops.inside)
             predictive = network.read(maps, jnp.asarray(which), crops.x.ravel(), crops.y.ravel())
-            losses = class_crps(predictive, ct) + _MEAN_ERROR * jnp.abs(predictive.mean() - ct)
+            losses = _class_crps(predictive, ct) + _MEAN_ERROR * jnp.abs(predictive.mean() - ct)
             return (weights * (losses - _LIKELIHOOD_HU * predictive.log_prob(ct))).sum() / (weights.sum() + 1)
 
         parameters = state.network.trainable()
@@ -76,6 +76,15 @@ class NetworkStep:
         updates, optimiser_state = _optimiser().update(gradient, state.optimiser_state, parameters)
         parameters = jax.tree.map(lambda old, update: old - lesson.rate * update, parameters, updates)
         return Training(state.network.with_trainable(parameters), optimiser_state), Info(value)
+
+
+def _class_crps(predictive: Predictive, ct: Float[Array, " voxels"]) -> Float[Array, " voxels"]:
+    """E|X - ct| - E|X - X'| / 2, with each class taken as a point at its usual level."""
+    means = jax.lax.stop_gradient(predictive.laws.moments()[0])
+    shares = jax.lax.stop_gradient(predictive.probabilities) + 1e-12
+    levels = (shares * means).sum(1, keepdims=True) / shares.sum(1, keepdims=True)
+    apart = matmul(jnp.abs(levels - levels.T), predictive.probabilities)
+    return (predictive.probabilities * (jnp.abs(levels - ct) - apart / 2)).sum(0)
 
 
 def _optimiser() -> "optax.GradientTransformation":

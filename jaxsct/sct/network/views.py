@@ -70,7 +70,7 @@ class View:
         return math.ceil((pixels / self.cell + 2) / COARSEST_CELLS) * COARSEST_CELLS * self.cell
 
     def frame(
-        self, mr: Float[Array, "seen channels x y"], size: Array, spacing: Array, shape: tuple[int, int]
+        self, mr: Float[Array, "seen channels x y"], size: Array, spacing: Array, shape: tuple[int, ...]
     ) -> tuple[Image, Inside]:
         """The first `size` voxels of the planes, in a frame of this shape with a margin of one cell."""
         inside = jnp.ones((), bool)

@@ -5,21 +5,21 @@ lies where the MR does, and registering two CTs is far easier than registering a
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxsct.core.findings import Finding
 from jaxsct.mixtures import Predictive
-from jaxsct.sct.settings import Settings
+from jaxsct.sct.options import Options
+from jaxsct.sct.prediction.estimator import Estimator, as_volumes
 from jaxsct.sct.training.pairs import Pair
 from jaxsct.volumes.deformable import Knots, register_deformable, tissue_shares, warp
 from jaxsct.volumes.filters import Image
-
-if TYPE_CHECKING:
-    from jaxsct.sct.methods.base import Method
+from jaxsct.volumes.registration import BODY_HU
 
 _COMPARED_MM, _COMPARED_SLICE_MM = 2.9, 6.9
 _SKIN_MM = 3.0
@@ -43,33 +43,38 @@ class Alignment(NamedTuple):
     """The match with the model's prediction: the correlations of soft tissue and of bone, weighted 2 to 1."""
     left_out: bool
 
-    def complaint(self) -> str:
-        return (
-            f"patient {self.patient} was left out: the CT could not be aligned to the MR (their match is "
-            f"{self.after:.2f}). It may be flipped, far out of place, or another patient's"
+    @property
+    def settled(self) -> bool:
+        """Whether the CT fitted so well as it was given that a better model need not look at it again."""
+        return not self.moved_mm and self.after > _GOOD_MATCH
+
+    def finding(self) -> Finding:
+        return Finding(
+            f"The pair was left out: the CT could not be aligned to the MR (a match of {self.after:.2f}).",
+            "Check whether it is flipped, far out of place, or another patient's.",
+            patient=self.patient,
         )
 
 
-def expected_tissues(fitted: "Method", pair: Pair, settings: Settings) -> Tissues:
+def expected_tissues(fitted: Estimator, pair: Pair, settings: Options) -> Tissues:
     """At voxels a few mm apart, with air where both scans show air; elsewhere NaN."""
     grid = np.zeros(pair.ct.shape, bool)
     apart_mm = np.array([_COMPARED_MM, _COMPARED_MM, _COMPARED_MM if 1 in grid.shape else _COMPARED_SLICE_MM])
     grid[*(np.s_[:: max(int(stride), 1)] for stride in apart_mm / pair.scan.spacing)] = True
     region = pair.usable & grid if (pair.usable & grid).any() else pair.usable
-    inputs, shares = fitted.inputs(pair.scan, region, settings), np.full((2, region.size), np.nan, np.float32)
-    shares[:, (pair.air_outside() & grid).ravel()] = 0
-    for rows, found in [(rows, _mean_shares(each)) for rows, each in fitted.distributions(inputs)]:
-        sites = inputs.sites[rows]
-        shares[:, sites] = np.asarray(found)[:, : len(sites)]
-    return shares.reshape(2, *region.shape)
+    inputs = fitted.inputs(pair.scan, region, settings)
+    shares = as_volumes(fitted.distributions(inputs), _mean_shares, inputs.sites, region.shape)
+    return np.where(
+        region, np.moveaxis(shares, -1, 0), np.where(pair.air_outside() & grid, 0, np.float32("nan"))
+    )
 
 
 @eqx.filter_jit
-def _mean_shares(predictive: Predictive) -> Float[Array, "2 voxels"]:
+def _mean_shares(predictive: Predictive) -> Float[Array, "voxels 2"]:
     """Each class counts as two points, one SD to either side of its mean."""
     means, variances = predictive.laws.moments()
     low, high = (jnp.stack(tissue_shares(means + side * jnp.sqrt(variances))) for side in (-1, 1))
-    return (predictive.probabilities * (low + high) / 2).sum(1)
+    return (predictive.probabilities * (low + high) / 2).sum(1).T
 
 
 def register(expected: Tissues, pair: Pair) -> tuple[Float[np.ndarray, "3"], Knots]:
@@ -97,11 +102,6 @@ def reports(names: Sequence[str], figures: Float[np.ndarray, "patients 3"]) -> l
     return [Alignment(*row) for row in zip(names, *columns, strict=True)]
 
 
-def is_settled(figures: Float[np.ndarray, "3"]) -> bool:
-    """Whether a CT fitted so well as it was given that a better model need not look at it again."""
-    return not figures[0] and figures[2] > _GOOD_MATCH
-
-
 def _trusted_ct(pair: Pair) -> Image:
     """Beyond the mask only air near the skin counts, since a CT may be blanked there."""
-    return np.where(pair.usable | ((pair.ct < -500) & (pair.scan.depth < _NEAR_SKIN_MM)), pair.ct, np.nan)
+    return np.where(pair.usable | ((pair.ct < BODY_HU) & (pair.scan.depth < _NEAR_SKIN_MM)), pair.ct, np.nan)

@@ -8,7 +8,8 @@ Bone is so rare that all of it could fall in those tails. So the upper bound als
 that is likely enough for 80% of the true bone to be covered.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,16 +19,15 @@ from scipy.special import ndtri
 
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.guard import sd_in_body
-from jaxsct.sct.intervals import TAIL, Tails, band, nominal_tails
 from jaxsct.sct.metrics.scores import error_scores
 from jaxsct.sct.metrics.voxel_sums import Errors
 from jaxsct.sct.patient import BONE_HU
+from jaxsct.sct.prediction.estimator import Estimator
+from jaxsct.sct.prediction.intervals import TAIL, Tails, band, nominal_tails
 from jaxsct.sct.record import SCORES
+from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.coherence import Coherence
-from jaxsct.sct.training.samples import Sample
-
-if TYPE_CHECKING:
-    from jaxsct.sct.methods.base import Method
+from jaxsct.sct.training.samples import Sample, TrainingPatient
 
 _PRIOR_VOXELS = 500
 """A band with few voxels keeps near to the nominal levels."""
@@ -43,7 +43,56 @@ Observed = Float[np.ndarray | Array, "voxels 7"]
 probability of bone, that CT, and the predicted mean and SD."""
 
 
-def observe(fitted: "Method", sample: Sample, patients: int) -> list[np.ndarray]:
+class Calibration(NamedTuple):
+    """What a fitted method's predictions of some patients showed, and what follows from that."""
+
+    tails: Tails
+    coherence: tuple[Coherence, ...]
+    scores: Float[np.ndarray, "patients scores"]
+    """Each patient's `record.SCORES`."""
+    sds_hu: Sequence[float]
+    """Each patient's mean predicted SD in the body."""
+    names: tuple[str, ...]
+    mr_digests: tuple[str, ...]
+    held_out: bool
+    alignments: tuple[Alignment, ...]
+    """Of all the CTs that the method was trained on, or that were left out."""
+
+    @classmethod
+    def of(
+        cls,
+        observed: Sequence[Sequence[np.ndarray]],
+        patients: Sequence[TrainingPatient],
+        held_out: bool,
+        alignments: tuple[Alignment, ...],
+    ) -> Self:
+        """From what `observe` gave for each patient."""
+        voxels, *coherence = zip(*observed, strict=True)
+        cts, means, sds = zip(*(each[:, 4:].T for each in voxels), strict=True)
+        scores = (error_scores(Errors.of(ct, mean, np.inf)) for ct, mean in zip(cts, means, strict=True))
+        return cls(
+            choose_tails(np.concatenate(voxels), len(patients)),
+            (Coherence._make(map(np.concatenate, coherence)),),
+            np.array([[each[name] for name in SCORES] for each in scores]),
+            [*map(sd_in_body, means, sds)],
+            tuple(str(each.name) for each in patients),
+            tuple(str(each.mr_digest) for each in patients),
+            held_out,
+            alignments,
+        )
+
+    def widened(self, other: Self) -> Self:
+        """With intervals and bands that hold for the other's patients too."""
+        return self._replace(
+            tails=np.minimum(self.tails, other.tails), coherence=self.coherence + other.coherence
+        )
+
+    def by_patient(self) -> dict[str, dict[str, float]]:
+        rows = (dict(zip(SCORES, row, strict=True)) for row in self.scores.tolist())
+        return dict(zip(self.names, rows, strict=True))
+
+
+def observe(fitted: Estimator, sample: Sample, patients: int) -> list[np.ndarray]:
     """What is `Observed` of one of so many calibration patients, and then the fields of their `Coherence`."""
     stride = -(-len(sample.ct) // min(_VOXELS_A_PATIENT, -(-_VOXELS // patients)))
     spread = _observe(fitted, sample, np.s_[::stride])
@@ -51,7 +100,7 @@ def observe(fitted: "Method", sample: Sample, patients: int) -> list[np.ndarray]
 
 
 def _coherence(
-    fitted: "Method", sample: Sample, patients: int, seen: tuple[np.ndarray, np.ndarray]
+    fitted: Estimator, sample: Sample, patients: int, seen: tuple[np.ndarray, np.ndarray]
 ) -> Coherence:
     """Of the errors in the middle of the patient, or of all that was `seen`, if that is every voxel."""
     if sample.grid is None:
@@ -69,7 +118,7 @@ def _coherence(
     return Coherence.of(scores, ct, mean, sd, sample.grid[1])
 
 
-def _observe(fitted: "Method", sample: Sample, some: slice) -> tuple[np.ndarray, np.ndarray]:
+def _observe(fitted: Estimator, sample: Sample, some: slice) -> tuple[np.ndarray, np.ndarray]:
     """The sites that were observed, and what was."""
     inputs, ct = sample.inputs, sample.ct
     if inputs.local is None or inputs.local.lattice is None:  # voxels without neighbours can be skipped
@@ -98,13 +147,6 @@ def choose_tails(observed: Observed, patients: int) -> Tails:
         if ((below >= least_below) & (above >= reach))[bone].sum() >= _BONE_COVERAGE * bone.sum():
             break
     return tails
-
-
-def assess(observed: Observed) -> list[float]:
-    """One patient's `record.SCORES`, and then their mean predicted SD in the body."""
-    ct, mean, sd = np.asarray(observed[:, 4:]).T
-    scores = error_scores(Errors.of(ct, mean, np.inf))
-    return [*(scores[name] for name in SCORES), sd_in_body(mean, sd)]
 
 
 @jax.jit

@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxsct.core.cluster import gather
 from jaxsct.core.loop import Result
-from jaxsct.sct.settings import Settings
 
 _Tree = TypeVar("_Tree")
 
@@ -23,22 +22,15 @@ class Checkpoint(Protocol):
 
 
 class Checkpointer:
-    """The state of each stage of a fit. Of several processes, only the first touches the checkpoint."""
+    """Each stage's state, and no result. Of several processes, only the first touches the checkpoint."""
 
-    def __init__(self, checkpoint: Checkpoint | None, settings: Settings, digests: Sequence[bytes]) -> None:
+    def __init__(self, checkpoint: Checkpoint | None, settings: object, digests: Sequence[bytes]) -> None:
         plan = f"{version('jaxsct')} {settings}".encode()
         self.fingerprint = hashlib.sha256(plan + b"".join(digests)).hexdigest()
         self._checkpoint = checkpoint if jax.process_index() == 0 else None
         saved = self._checkpoint.load(self.fingerprint) if self._checkpoint else {}
         names, *arrays = gather({jax.process_index(): [np.array(list(saved), str), *saved.values()]})[0]
         self._arrays = dict(zip(names.tolist(), arrays, strict=True))
-
-    def __getitem__(self, name: str) -> np.ndarray | None:
-        return self._arrays.get(name)
-
-    def __setitem__(self, name: str, array: np.ndarray) -> None:
-        """It is saved with the next stage's result."""
-        self._arrays[name] = np.asarray(array, order="C")
 
     def restore(self, stage: str, like: _Tree) -> Result[_Tree] | None:
         """The stage's result so far. Its value has the structure of `like`."""

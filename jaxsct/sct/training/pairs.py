@@ -14,10 +14,10 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress
 from jaxsct.core.workers import one_ahead
 from jaxsct.sct.acquisition import describe
+from jaxsct.sct.options import VoxelOptions
 from jaxsct.sct.patient import CT_RANGE_HU, Patient
 from jaxsct.sct.record import mr_digest
 from jaxsct.sct.scan import Scan
-from jaxsct.sct.settings import Settings
 from jaxsct.sct.training.spill_cache import SpillCache
 
 DEFAULT_MARGIN_MM = 3.0
@@ -43,10 +43,10 @@ class Pair(NamedTuple):
     mr_digest: str
 
     @classmethod
-    def of(cls, patient: Patient, settings: Settings, number: int = 0, cohort_size: int = 1) -> "Pair":
+    def of(cls, patient: Patient, percentile: float, number: int = 0, cohort_size: int = 1) -> "Pair":
         if patient.ct is None:
             raise InputError(f"patient {patient.name} has no CT to train on")
-        scan = Scan.of(patient, settings.bright_percentile)
+        scan = Scan.of(patient, percentile)
         ct = np.clip(scan.from_file(patient.ct), *CT_RANGE_HU, dtype=np.float32, order="C")
         mask = scan.region(patient.mask, DEFAULT_MARGIN_MM)
         usable = mask & np.isfinite(ct)
@@ -67,7 +67,7 @@ class Pair(NamedTuple):
             mr_digest(patient, patient.channels),
         )
 
-    def share(self, settings: Settings) -> int:
+    def share(self, settings: VoxelOptions) -> int:
         """This patient's equal share of `settings.voxels`."""
         return max(settings.voxels // self.cohort_size, 1)
 
@@ -116,7 +116,7 @@ class Pair(NamedTuple):
         return region
 
 
-def read_pairs(cohort: Sequence[Patient], settings: Settings, progress: Progress) -> Iterator[Pair]:
+def read_pairs(cohort: Sequence[Patient], percentile: float, progress: Progress) -> Iterator[Pair]:
     """This process's share of the cohort, one patient at a time. The next is read meanwhile."""
     if not len(cohort):
         raise InputError("the cohort has no patients")
@@ -128,5 +128,5 @@ def read_pairs(cohort: Sequence[Patient], settings: Settings, progress: Progress
         patient = loading.result()
         if patient.channels != (channels := channels or patient.channels):
             raise InputError(f"patient {patient.name} has the channels {patient.channels}, not {channels}")
-        yield Pair.of(patient, settings, own[done], len(cohort))
+        yield Pair.of(patient, percentile, own[done], len(cohort))
     progress("Reading", len(own), len(own))

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -13,11 +13,14 @@ from jaxsct.core.cluster import gather
 from jaxsct.mixtures import Voxels
 from jaxsct.sct.features.inputs import Inputs
 from jaxsct.sct.guard import Measurements, Signature, View, measure, signature
+from jaxsct.sct.options import Options
 from jaxsct.sct.record import tissue_ml
-from jaxsct.sct.settings import Settings
+from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.pairs import Pair
 from jaxsct.sct.training.spill_cache import SpillCache
+from jaxsct.volumes.deformable import Knots
 from jaxsct.volumes.grids import thinned
+from jaxsct.volumes.registration import BODY_HU
 
 _SHELL_EDGES_MM = np.arange(0.0, 11.0)
 
@@ -60,43 +63,50 @@ class TrainingPatient(NamedTuple):
     shells: Float[np.ndarray, "3 shells"]
     """In each mm outside the outline: all voxels, those in the mask, and those of them that are air."""
     digest: UInt8[np.ndarray, "32"]
-    samples: dict[Hashable, Callable[[], Sample]]
-    """By `sample_key`. Empty for a patient whom another process has read."""
-    pair: Callable[[], Pair] | None = None
-    """For aligning the CT."""
+    samples: dict["Recipe", Callable[[], Sample]]
+    """Empty for a patient whom another process has read."""
+    pair: Any
+    """Fetches the `Pair`, in a fit that aligns the CTs."""
+    bent: Alignment | None = None
+    knots: Knots | None = None
     aligned: Callable[[], Sample] | None = None
     """The sample with the CT aligned, where that moved it."""
 
 
-def sample_key(settings: Settings) -> Hashable:
-    """The same for candidates that can share a sample."""
-    method = settings.method_class
-    rest = dataclasses.replace(
-        settings, method=Settings.method, classes=1, bone_classes=1, max_steps=None, rounds=1
-    )
-    return method.sample.__func__, method.inputs.__func__, rest  # pyright: ignore[reportFunctionMemberAccess]
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How a method samples a pair. Two are equal if their candidates can share a sample."""
+
+    key: Hashable
+    sample: Callable[[Pair], Sample] = dataclasses.field(compare=False)
+    aligns: bool = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, method: Any, settings: Options) -> Self:
+        relevant = tuple(each for each in vars(settings).items() if each[0] not in settings.after_sampling)
+        key = method.sample.__func__, method.inputs.__func__, relevant
+        return cls(key, lambda pair: method.sample(pair, settings), settings.align_training)
 
 
 def extract_samples(
-    pairs: Iterable[Pair], candidates: Sequence[Settings], cache: SpillCache
+    pairs: Iterable[Pair], recipes: Sequence[Recipe], cache: SpillCache
 ) -> list[TrainingPatient]:
     """Every process's patients. Each depends on its own pair alone, so folds share them without a leak."""
-    distinct = {sample_key(settings): settings for settings in candidates}
     summaries, samples, kept, on_disk = {}, {}, {}, SpillCache(0)
     for pair in pairs:
         samples[pair.number], digest = {}, hashlib.sha256()
-        for key, settings in distinct.items():
-            sample = settings.method_class.sample(pair, settings)
+        for recipe in dict.fromkeys(recipes):
+            sample = recipe.sample(pair)
             for leaf in jax.tree.leaves(sample):
                 digest.update(leaf.ravel()[:: max(leaf.size // 2**20, 1)].tobytes())
-            samples[pair.number][key] = cache.put(sample)
+            samples[pair.number][recipe] = cache.put(sample)
             del sample
-        if any(settings.align_training for settings in candidates):
+        if any(recipe.aligns for recipe in recipes):
             kept[pair.number] = pair.keep(on_disk)
         summaries[pair.number] = *_summary(pair), np.frombuffer(digest.digest(), np.uint8)
         del pair  # before the next one is made
     return [
-        TrainingPatient._make([*summary, samples.get(number, {}), kept.get(number), None])
+        TrainingPatient(*summary, samples.get(number, {}), kept.get(number))  # pyright: ignore[reportCallIssue]
         for number, summary in enumerate(gather(summaries))
     ]
 
@@ -132,5 +142,5 @@ def _summary(pair: Pair) -> tuple:
 
 def _shells(pair: Pair) -> list[np.ndarray]:
     outside, masked, ct = map(thinned, (pair.scan.depth, pair.mask, pair.ct))
-    kinds = outside, outside[masked], outside[masked & (ct < -500)]
+    kinds = outside, outside[masked], outside[masked & (ct < BODY_HU)]
     return [np.histogram(-depths, _SHELL_EDGES_MM)[0] for depths in kinds]

@@ -1,32 +1,19 @@
 """What the guard's measurements are made on, and what they give."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from jaxsct.core.findings import Place
 from jaxsct.sct.scan import Scan
 from jaxsct.volumes.filters import Image, Mask, Spacing
 from jaxsct.volumes.grids import Volume, shrink
 
-Place = tuple[float, float, float]
-"""A position in RAS mm."""
-
 _COARSE_MM = 2.5
 
 
-class Flag(str):
-    """A sentence that says why a synthetic CT cannot be trusted. `place` is where, in RAS mm, or None."""
-
-    place: Place | None
-
-    def __new__(cls, sentence: str, place: Place | None = None) -> Self:
-        flag = super().__new__(cls, sentence)
-        flag.place = place
-        return flag
-
-
-class Finding(NamedTuple):
+class Reading(NamedTuple):
     """One measurement of a patient. The larger the value, the worse."""
 
     value: float
@@ -73,16 +60,16 @@ class View(NamedTuple):
         x, y, z = (self.affine[:3] @ np.append(index, 1)).tolist()
         return x, y, z
 
-    def peak(self, image: Image, subject: str = "") -> Finding:
+    def peak(self, image: Image, subject: str = "") -> Reading:
         """The largest value of an image on the coarse grid, and where it lies."""
         index = np.unravel_index(image.argmax(), image.shape)
-        return Finding(max(float(image[index]), 0), subject, self.place(np.array(index)))
+        return Reading(max(float(image[index]), 0), subject, self.place(np.array(index)))
 
-    def share(self, part: Mask, subject: str = "") -> Finding:
+    def share(self, part: Mask, subject: str = "") -> Reading:
         """The size of a region in percent of the body's, and its voxel nearest to its centre."""
         if not len(indices := np.argwhere(part)):
-            return Finding(0.0, subject)
+            return Reading(0.0, subject)
         middle = indices[np.linalg.norm((indices - indices.mean(0)) * self.spacing, axis=1).argmin()]
-        return Finding(
+        return Reading(
             100 * len(indices) / max(np.count_nonzero(self.depth > 0), 1), subject, self.place(middle)
         )

@@ -11,21 +11,22 @@ from scipy.special import stdtrit
 
 from jaxsct.core.cluster import gather, is_mine
 from jaxsct.core.errors import InputError
+from jaxsct.core.findings import Finding, warn_of
 from jaxsct.core.progress import Progress, silently
+from jaxsct.sct.fitting import read_samples, train_on
 from jaxsct.sct.metrics import quick_score
 from jaxsct.sct.metrics.aligned import aligned_scores
 from jaxsct.sct.model import Model
+from jaxsct.sct.options import Estimate
 from jaxsct.sct.patient import Patient
-from jaxsct.sct.settings import Estimate, Settings
+from jaxsct.sct.settings import Settings
 from jaxsct.sct.synthetic import SyntheticCT
+from jaxsct.sct.training.samples import TrainingPatient
 from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES
-from jaxsct.sct.training.train import read_samples, train_on
 
 _LEAVE_ONE_OUT_UP_TO = 10
 _DEFAULT_FOLDS = 5
 _CHOOSING_FOLDS = 3
-_CLASS_GRID = ("8", "16", "24", "36")
-_PAIR_GRID = ("12+6", "12+12", "24+6", "24+12", "36+18")
 
 
 class Difference(NamedTuple):
@@ -52,24 +53,28 @@ class Comparison:
     """The candidate with the lowest mean MAE."""
     refitted: Model | None
     """The best candidate, fitted to every patient."""
+    findings: tuple[Finding, ...] = ()
+    """The pairs that any of the fits left out."""
 
     def values(self, candidate: int, score: str = "mae") -> Float[np.ndarray, " patients"]:
         return np.array([each[score] for each in self.scores[candidate]])
 
     def difference(self, candidate: int, other: int, score: str = "mae") -> Difference:
-        """By Student's t. Folds share training patients, so the interval is somewhat too narrow."""
+        """By Student's t, with Nadeau and Bengio's (2003) correction for folds that share patients."""
         gaps = self.values(candidate, score) - self.values(other, score)
         gaps = gaps[np.isfinite(gaps)]
         if len(gaps) < 2:
             return Difference(float(gaps[0]) if len(gaps) else math.nan, math.nan, math.nan)
-        mean, half = gaps.mean(), stdtrit(len(gaps) - 1, 0.975) * gaps.std(ddof=1) / math.sqrt(len(gaps))
+        folds = len(set(self.folds))
+        error = gaps.std(ddof=1) * math.sqrt((1 + folds / (folds - 1)) / len(gaps))
+        mean, half = gaps.mean(), stdtrit(len(gaps) - 1, 0.975) * error
         return Difference(float(mean), float(mean - half), float(mean + half))
 
     def predict(
         self, candidate: int, index: int, patient: Patient, estimate: Estimate = "mean"
     ) -> SyntheticCT:
         """The prediction of the cohort's patient at `index`, by the model that never saw them."""
-        return self.models[candidate][self.folds[index]].predict(patient, estimate=estimate)
+        return self.models[candidate][self.folds[index]].predict(patient, estimate=estimate, warn=False)
 
 
 def cross_validate(
@@ -99,16 +104,23 @@ def cross_validate(
     fold_of = [index % folds for index in range(len(cohort))]
 
     models: list[list[Model]] = [[] for _ in candidates]
+    findings: dict[str, Finding] = {}
+
+    def fit(some: Sequence[TrainingPatient], settings: Settings) -> Model:
+        training = train_on(some, settings, progress, cache_bytes=cache_bytes)
+        findings.update((each.patient, each) for each in training.findings)
+        return training.model
+
     for done, (candidate, fold) in enumerate(np.ndindex(len(candidates), folds)):
         progress("Folds", done, len(candidates) * folds)
         kept = [patient for patient, own in zip(patients, fold_of, strict=True) if own != fold]
-        models[candidate].append(train_on(kept, candidates[candidate], progress, cache_bytes=cache_bytes))
+        models[candidate].append(fit(kept, candidates[candidate]))
     progress("Folds", len(candidates) * folds, len(candidates) * folds)
 
     own = {}
     for index in filter(is_mine, range(len(cohort))):
         patient, folded = cohort[index], [fitted[fold_of[index]] for fitted in models]
-        predictions = (model.predict(patient, estimate=estimate) for model in folded)
+        predictions = (model.predict(patient, estimate=estimate, warn=False) for model in folded)
         found = [
             quick_score(each, patient) | (aligned_scores(each, patient) if align else {})
             for each in predictions
@@ -122,14 +134,13 @@ def cross_validate(
         for candidate in range(len(candidates))
     ]
     best = min(range(len(candidates)), key=lambda candidate: sum(each["mae"] for each in scores[candidate]))
-    refitted = train_on(patients, candidates[best], progress, cache_bytes=cache_bytes) if refit else None
-    return Comparison(candidates, names, fold_of, models, scores, best, refitted)
+    refitted = fit(patients, candidates[best]) if refit else None
+    warn_of(findings.values())
+    return Comparison(candidates, names, fold_of, models, scores, best, refitted, (*findings.values(),))
 
 
 def choose_classes(cohort: Sequence[Patient], settings: Settings, **options: Any) -> Settings:
     """The settings with the best of a few numbers of classes. The `options` are those of `cross_validate`."""
-    candidates = [
-        settings.with_classes(count) for count in (_PAIR_GRID if settings.is_partitioned else _CLASS_GRID)
-    ]
+    candidates = [*map(settings.with_classes, settings.options.usual_counts)]
     folds = min(_CHOOSING_FOLDS, len(cohort))
     return candidates[cross_validate(cohort, candidates, folds=folds, refit=False, **options).best]
