@@ -1,28 +1,65 @@
 import numpy as np
 import pytest
-from scipy import ndimage
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
 from scipy.optimize import brentq
 
-from benchmarks.gamma import beams
+from benchmarks.gamma import beams, searched
 from jaxsct import InputError, InputWarning
 from jaxsct.sct import Volume, compare_doses, gamma_index
-from jaxsct.volumes.contours import stack_contours
+from jaxsct.volumes.contours import Drawing, stack_contours
 
 AFFINE = np.diag([2, 2, 2, 1.0])
 
 
-def test_gamma_is_the_minimum_over_all_nearby_points():
-    reference, evaluated = beams(10, 2, penumbra=2), 1.03 * beams(10, 2, (1.5, 0.5, 1), penumbra=3)
-    gamma = gamma_index(Volume(reference, AFFINE), Volume(evaluated, AFFINE), 3, 2)
+def check_against_search(reference, evaluated, percent, mm, count):
+    gamma = gamma_index(reference, evaluated, percent, mm)
+    voxels = np.argwhere(np.isfinite(gamma))
+    for voxel in np.random.default_rng(0).permutation(voxels)[:count]:
+        place, tolerance = reference.affine[:3] @ [*voxel, 1], percent / 100 * reference.data.max()
+        truth = searched(evaluated, place, reference.data[*voxel], tolerance, mm)
+        assert gamma[*voxel] == pytest.approx(truth, abs=0.05)
+        assert gamma[*voxel] < 1 or truth > 0.9999
+    return gamma
+
+
+def spot(shift, sd=1.7):
+    offsets = 2.0 * (np.indices((11,) * 3).T - 5) - shift
+    return Volume(60 * np.exp(-np.square(offsets).sum(-1) / (2 * sd**2)).T, AFFINE)
+
+
+def test_gamma_of_steep_beams_is_the_minimum_over_all_nearby_points():
+    reference, evaluated = beams(10, 2, penumbra=1), 1.03 * beams(10, 2, (1.5, 0.5, 1), penumbra=1.5)
+    gamma = check_against_search(Volume(reference, AFFINE), Volume(evaluated, AFFINE), 3, 2, 30)
     assert (np.isfinite(gamma) == (reference >= 0.1 * reference.max())).all()
-    voxels, offsets = np.argwhere(gamma < 1.5)[::9], np.mgrid[-15:16, -15:16, -15:16].reshape(3, -1) / 10
-    for voxel in voxels:
-        doses = ndimage.map_coordinates(evaluated, voxel[:, None] + offsets, order=1, cval=np.inf)
-        misfits = (doses - reference[tuple(voxel)]) / (0.03 * reference.max())
-        assert gamma[tuple(voxel)] == pytest.approx(
-            np.nanmin(misfits**2 + (offsets**2).sum(0)) ** 0.5, abs=0.12
-        )
-    assert len(voxels) > 40
+
+
+def test_gamma_finds_a_narrow_peak():
+    check_against_search(spot((0, 0, 0)), spot((2, 1, 1)), 3, 3, 30)
+    fine = np.indices((21,) * 3).T - 10.0
+    spots = (np.exp(-np.square(fine - by).sum(-1) / (2 * 1.7**2)).T for by in (0, [2, 1, 1]))
+    assert np.nanmax(gamma_index(*(Volume(each, np.eye(4)) for each in spots), 3, 3)) < 6**0.5 / 3 + 1e-4
+    hot = np.zeros((9, 9, 9))
+    hot[4, 4, 4] = 1
+    gamma = gamma_index(Volume(hot, np.eye(4)), Volume(np.roll(hot, (2, 1, 1), (0, 1, 2)), np.eye(4)), 3, 3)
+    assert gamma[4, 4, 4] == pytest.approx(6**0.5 / 3, abs=0.002)
+
+
+@pytest.mark.parametrize(("shift", "share"), [(1.95, 1), (1.999, 1), (2.4, 0)])
+def test_a_penumbra_passes_if_it_moved_by_less_than_the_distance(shift, share):
+    edge = 60 * special.ndtr((np.indices((40, 5, 5))[0] - 20) / 2.4)  # 4 mm from 20% to 80%
+    gamma = gamma_index(Volume(edge, np.eye(4)), Volume(edge, np.eye(4) + shift * np.eye(4, k=3)))
+    assert np.mean(gamma[17:23] < 1) == share
+
+
+@given(st.integers(0, 999), st.sampled_from([0.7, 2, 5]), st.sampled_from([0, 0.4]), st.sampled_from([1, 9]))
+def test_gamma_of_rough_doses_on_fine_coarse_flat_and_sheared_grids(seed, mm, shear, planes):
+    random = np.random.default_rng(seed)
+    affine = np.diag([mm, 1.3 * mm, 2, 1]) + shear * np.outer([0, 2, 0, 0], [0, 0, 1, 0]) * (planes > 1)
+    evaluated = Volume(1 + 0.05 * random.normal(size=(9, 9, planes)), affine)
+    within = affine @ (np.eye(4) + np.outer([3.3, 3.6, 3.2 * (planes > 1), 0], [0, 0, 0, 1]))
+    check_against_search(Volume(1 + 0.08 * random.normal(size=(2, 2, 1)), within), evaluated, 2, 2, 4)
 
 
 @pytest.mark.parametrize("shape", [(9, 9, 9), (9, 1, 9)])
@@ -40,12 +77,18 @@ def test_gamma_of_a_ramp_follows_the_formula_on_any_grid(shape):
     assert local == pytest.approx(2 / np.hypot(0.04 * doses[0].data[4, 0, 4], 2), abs=0.01)
 
 
+@pytest.mark.long
 def test_pass_rates_are_those_of_pymedphys():
     pymedphys = pytest.importorskip("pymedphys")
-    reference, evaluated, axes = beams(16, 2), beams(16, 2, (2, 0.5, 1.2)), (2.0 * np.arange(16),) * 3
-    peer = pymedphys.gamma(axes, reference, axes, evaluated, 2, 2, 10, max_gamma=1.1, interp_algo="scipy")
+    reference, evaluated, axes = (
+        beams(9, 2, penumbra=2),
+        beams(9, 2, (2, 0.5, 1.2), 2),
+        (2.0 * np.arange(9),) * 3,
+    )
+    options = {"max_gamma": 1.01, "skip_once_passed": True, "interp_algo": "scipy", "interp_fraction": 20}
+    peer = pymedphys.gamma(axes, reference, axes, evaluated, 2, 2, 10, **options)
     own = gamma_index(Volume(reference, AFFINE), Volume(evaluated, AFFINE))
-    assert np.sum(own < 1) == pytest.approx(np.sum(peer <= 1), abs=0.005 * np.isfinite(peer).sum())
+    assert (own[peer < 0.999] < 1).all() and (own[peer > 1] > 0.94).all()
 
 
 @pytest.mark.parametrize("radius", [8, 25])
@@ -57,7 +100,7 @@ def test_the_histogram_of_a_sphere_in_a_gradient_is_the_analytic_one(radius):
         np.c_[(radius**2 - height**2) ** 0.5 * np.c_[np.cos(turn), np.sin(turn)], 0 * turn + height]
         for height in np.arange(1 - radius, radius, 2.0)
     ]
-    (sphere,) = stack_contours([rings], dose.grid)
+    (sphere,) = stack_contours([Drawing(rings)], dose.grid)
     hotter = Volume(1.02 * dose.data, affine)
     figures = compare_doses(dose, hotter, {"ball": sphere.finely()}, criteria=[(3, 3)]).regions[1].figures
     for percent in 98, 95, 2:
