@@ -6,7 +6,9 @@ import importlib.util
 import numpy as np
 import pytest
 
+from jaxsct import InputError
 from jaxsct.io import Volume, write_prediction, write_volume
+from jaxsct.sct.physics import beams
 from jaxsct.sct.synthetic import SyntheticCT
 
 AFFINE = np.diag([4.0, 4, 4, 1])
@@ -50,12 +52,33 @@ def test_the_differences_and_their_band_are_those_of_a_known_beam(cli, tmp_path,
     assert "Photon dose" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not HAS_ENGINE, reason="needs jaxsct[dose]")
 def test_bone_in_one_of_four_photon_fields_takes_dose_from_the_target(cli, tmp_path):
     """8 mm of it add about 9 mm of water, which take 3% to 4% from that field."""
     found = evaluate(cli, tmp_path, "photon")
     assert -1.5 < float(found["sCT"]["mean_difference_percent"]) < -0.4
     assert float(found["water"]["mean_difference_percent"]) == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not HAS_ENGINE, reason="needs jaxsct[dose]")
+def test_a_proton_plan_is_finished_on_numpy_whatever_is_typed(monkeypatch):
+    from pyRadPlan import settings
+    from pyRadPlan.util import KeyboardListener
+
+    def type_q(listener):
+        if listener.allow_keyboard_cancel:
+            listener.stop_event.set()
+
+    monkeypatch.setattr(KeyboardListener, "initialize", type_q)
+    monkeypatch.setattr(settings.xp, "prefer_gpu", True)
+    monkeypatch.setattr(settings.xp, "preferred_gpu_array_backend", "cupy")  # to import it would fail
+    plan = beams.SimplePlan(Volume(CT, AFFINE), BODY, BODY, "proton")
+    assert np.percentile(plan.reference.data[plan.target.data], 2) > 1.9
+    monkeypatch.setitem(beams._SOLVER, "max_iter", 3)
+    with pytest.raises(InputError, match="did not finish"):
+        beams.SimplePlan(Volume(CT, AFFINE), BODY, BODY, "proton")
 
 
 @pytest.mark.skipif(HAS_ENGINE, reason="jaxsct[dose] is installed")

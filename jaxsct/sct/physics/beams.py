@@ -23,6 +23,8 @@ _VOXEL_MM = 3.0
 _RADIUS_MM = 20.0
 _FIELD_MARGIN_MM = 7.0
 _SPOT_MM = 7.0
+_SOLVER = {"name": "ipax", "allow_keyboard_cancel": False, "max_iter": 5000}
+"""By default, a key that is typed ends the optimisation, and so do 500 steps, which a limb nearly needs."""
 
 
 def check_engine() -> None:
@@ -44,6 +46,11 @@ class SimplePlan:
         check_engine()
         self._engine: Any = importlib.import_module("pyRadPlan")
         importlib.import_module("pyRadPlan.core").ProgressReporter.console_progress = False
+        # Beside a GPU it would take JAX or PyTorch, and compete with the model for its memory.
+        self._engine.settings.xp.prefer_gpu, self._engine.settings.xp.preferred_cpu_array_backend = (
+            False,
+            "numpy",
+        )
         self._grid = covering_grid(ct.grid, np.full(3, _VOXEL_MM))
         body, region = (
             resample(Volume(each, ct.affine), self._grid, outside=0) >= 0.5 for each in (body, region)
@@ -60,9 +67,10 @@ class SimplePlan:
         self._weights = np.ones(self._beams.total_number_of_bixels)
         if particle == "proton":
             influence = self._engine.calc_dose_influence(*inputs, self._beams, self._plan)
-            self._weights = self._engine.fluence_optimization(
-                *inputs, self._beams, influence, self._plan
-            ).fluence
+            result = self._engine.fluence_optimization(*inputs, self._beams, influence, self._plan)
+            if result.info["status"] not in ("optimal", "acceptable"):
+                raise InputError(f"pyRadPlan did not finish the proton plan: {result.info['message']}")
+            self._weights = result.fluence
         self._scale = 1.0
         dose = self.dose(ct)
         self._scale = TARGET_GY / float(dose.data[self.target.data].mean())
@@ -86,6 +94,7 @@ class SimplePlan:
         options["prop_dose_calc"] = engine
         if particle == "proton":
             beams["bixel_width"] = _SPOT_MM
+            options["prop_opt"] = {"solver": _SOLVER}
             return self._engine.IonPlan(radiation_mode="protons", prop_stf=beams, bio_model="none", **options)
         engine["enable_dij_sampling"] = False  # which would add random noise
         beams |= {"generator": "photonOpenFields", "bixel_width": float(field_mm)}
