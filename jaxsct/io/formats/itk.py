@@ -34,13 +34,13 @@ def read_header(path: Path) -> Header:
 
 
 def read(path: Path) -> Volume:
-    header, fields = _open(path), _fields(path)
+    header, fields = _open(path), header_fields(path)
     rank = header.GetDimension()
     space = min(rank, 3)
     affine = np.eye(4)
     axes = np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing()
     affine[:space, :space], affine[:space, 3] = axes[:space, :space], header.GetOrigin()[:space]
-    affine[:3] *= _mm_per_unit(path, fields)[:, None]
+    affine[:3] *= mm_per_unit(path, fields)[:, None]
     values = _inflate_metaimage(path, header, fields) if _library(path) == "MetaImageIO" else None
     if values is None:
         with _turn(path):
@@ -86,7 +86,7 @@ def _notes(header: sitk.ImageFileReader) -> tuple[float | None, str | None, dict
     return read_notes(description, record)
 
 
-def _fields(path: Path) -> dict[str, str]:
+def header_fields(path: Path) -> dict[str, str]:
     """The header's lines, some of which ITK reads and then ignores. `length` is the header's, in bytes."""
     fields, mark = {}, "=" if _library(path) == "MetaImageIO" else ":"
     with path.open("rb") as stream:
@@ -98,7 +98,7 @@ def _fields(path: Path) -> dict[str, str]:
         return fields | {"length": str(stream.tell())}
 
 
-def _mm_per_unit(path: Path, fields: dict[str, str]) -> np.ndarray:
+def mm_per_unit(path: Path, fields: dict[str, str]) -> np.ndarray:
     """Along each axis of space. Units that are no length, as of a time axis or of pixels, change nothing."""
     stated = fields.get("space units") or fields.get("units") or fields.get("DistanceUnits", "")
     words = (re.sub(r"(re|er)s?$|(?<=micron)s$", "", word) for word in re.findall(r"\w+", stated.lower()))

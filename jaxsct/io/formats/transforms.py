@@ -1,16 +1,24 @@
 """Registrations as other programs save them: ITK's transforms, displacement fields and DICOM objects."""
 
+import re
 from pathlib import Path
+from typing import Any
 
+import nibabel
 import numpy as np
 import SimpleITK as sitk
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.formats import itk
 from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.io.formats.volumes import read_header, read_volume, volume_stem
 from jaxsct.io.limits import reading
 from jaxsct.volumes.grids import RAS_TO_LPS, Grid, Volume
 from jaxsct.volumes.transforms import Transform, coarse_grid
+
+_LPS = -1, -1, 1
+_SPACES = {"ras": (1, 1, 1), "las": (-1, 1, 1)}
+"""The signs that turn a vector to RAS."""
 
 
 def read_transform(path: Path, mr: Volume, ct: Volume, *, invert: bool = False) -> Transform:
@@ -24,7 +32,8 @@ def read_transform(path: Path, mr: Volume, ct: Volume, *, invert: bool = False) 
 
             transform, invert = read_registration(path, mr.frame, ct.frame)
         elif volume_stem(path):
-            transform = _read_field(path)
+            transform, forwards = _read_field(path)
+            invert ^= forwards
         else:
             transform = _read_itk(path, coarse_grid(ct.grid) if invert else mr.grid)
         matrix = transform.nearest_matrix()
@@ -33,15 +42,35 @@ def read_transform(path: Path, mr: Volume, ct: Volume, *, invert: bool = False) 
     return transform.inverse(mr.grid) if invert else transform
 
 
-def _read_field(path: Path) -> Transform:
-    """Each format has its own convention for the vectors' signs, which ITK knows."""
-    shape = read_header(path).shape
-    if shape[3:] not in ((3,), (1, 3)) or (".nii" in path.name.lower() and len(shape) == 4):
+def _read_field(path: Path) -> tuple[Transform, bool]:
+    """And whether it says that it leads from the moving image to the fixed one, as Slicer's can."""
+    shape, is_nifti = read_header(path).shape, path.suffix.lower() not in (".nrrd", ".nhdr", ".mha", ".mhd")
+    if shape[3:] not in ((3,), (1, 3)) or (is_nifti and len(shape) == 4):
         raise InputError(
             f"{path} is no displacement field as ITK, ANTs or Slicer save it: one vector in mm for each voxel"
         )
-    affine = read_volume(path).affine  # this also refuses a damaged file, which ITK would not
-    return Transform(np.eye(4), _in_ras(sitk.ReadImage(str(path), sitk.sitkVectorFloat32), affine))
+    fields = _nifti_fields(path) if is_nifti else itk.header_fields(path)
+    if (itk.mm_per_unit(path, fields) != 1).any() or "point" in fields.get("kinds", "").split():
+        raise InputError(f"{path} holds positions, or lengths in other units, and not displacements in mm")
+    # ITK turns a NRRD's grid to LPS, but not its vectors. In any other space both stay as they are.
+    space = _SPACES.get(re.sub(r"ight|eft|nterior|uperior|\W", "", fields.get("space", "").lower()), _LPS)
+    axes = np.array(re.findall(r"[^\s(),]+", fields.get("measurement frame", "")) or np.eye(3), float)
+    field = read_volume(path)
+    vectors = field.data @ (axes.reshape(3, 3) * space).astype(np.float32)
+    return Transform(np.eye(4), Volume(vectors, field.affine)), fields.get(
+        "displacement field type"
+    ) == "=modeling"
+
+
+def _nifti_fields(path: Path) -> dict[str, str]:
+    """What its header says of the vectors, in NRRD's words."""
+    header: Any = nibabel.load(path).header  # pyright: ignore[reportPrivateImportUsage]
+    intent, _, name = header.get_intent()
+    if intent not in ("displacement vector", "vector") or name == "NREG_TRANS":
+        raise InputError(
+            f"{path} is no displacement field in ITK's convention: its intent is {name or intent}"
+        )
+    return {"space": "lps" if intent == "vector" else "ras", "units": header.get_xyzt_units()[0]}
 
 
 def _read_itk(path: Path, fixed: Grid) -> Transform:
@@ -51,6 +80,9 @@ def _read_itk(path: Path, fixed: Grid) -> Transform:
         raise InputError(
             f"{path} is no ITK transform (.tfm, .txt, .mat or .h5), displacement field or DICOM registration"
         ) from None
+    listed = re.findall(rb"^Transform: *(\w+)", path.read_bytes(), re.MULTILINE)
+    if len(listed) > 1 and not listed[0].startswith(b"Composite"):  # ITK would take the first alone
+        raise InputError(f"{path} lists several transforms; save them as one composite transform")
     if transform.GetDimension() != 3:
         raise InputError(f"{path} is a transform in {transform.GetDimension()} dimensions, not in 3")
     if transform.IsLinear():
@@ -63,10 +95,5 @@ def _read_itk(path: Path, fixed: Grid) -> Transform:
     field = sitk.TransformToDisplacementField(
         transform, sitk.sitkVectorFloat32, fixed.shape, *(each.tolist() for each in geometry)
     )
-    return Transform(np.eye(4), _in_ras(field, fixed.affine))
-
-
-def _in_ras(field: sitk.Image, affine: np.ndarray) -> Volume:
-    return Volume(
-        sitk.GetArrayFromImage(field).transpose(2, 1, 0, 3) * np.array([-1, -1, 1], np.float32), affine
-    )
+    vectors = sitk.GetArrayFromImage(field).transpose(2, 1, 0, 3) * np.array(_LPS, np.float32)
+    return Transform(np.eye(4), Volume(vectors, fixed.affine))
