@@ -5,12 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pydicom import dcmread
 
-from jaxsct import InputError
+from jaxsct import InputError, InputWarning
 from jaxsct.io import Volume, read_cohort, read_structures, read_volume, write_prediction, write_volume
 from jaxsct.sct import SyntheticCT, resample, simulate_patient
 from jaxsct.workflows import export_dicom
+from tests.io.planning_system import save_structures
+from tests.io.scanner import item
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +71,120 @@ def test_evaluate_scores_each_structure(cli, exported, tmp_path):
     assert float(rows["Uncertain"]["volume_cm3"]) == pytest.approx((head.ct > 300).sum() * (25.6 / 24) ** 3)
     run = cli("evaluate", *inputs, "--structures", folder / "cohort", "--overwrite")
     assert run.status == 1 and "no DICOM RTSTRUCT" in run.err
+
+
+def box(low, high, z):
+    return [[low, low, z], [high, low, z], [high, high, z], [low, high, z]]
+
+
+def image(slices, mm):
+    """Its indices are DICOM's coordinates in the plane."""
+    return Volume(np.zeros((24, 24, slices)), np.diag([-1, -1, mm, 1.0]))
+
+
+@pytest.mark.filterwarnings("ignore:The value length")  # of INTERPOLATED_PLANAR
+@given(
+    holes=st.sampled_from(["nested", "keyhole", "exclusive"]),
+    filled_in=st.booleans(),
+    slabs=st.sampled_from(["unstated", "stated", "offset", "source planes"]),
+    closed_twice=st.booleans(),
+    implicit=st.booleans(),
+    random=st.randoms(use_true_random=False),
+)
+def test_every_spelling_of_a_tube_is_the_same(
+    tmp_path_factory, holes, filled_in, slabs, closed_twice, implicit, random
+):
+    contours = []
+    for z in range(3, 19, 3):
+        outer, inner = (box(*ends, z - (slabs == "offset")) for ends in ((2, 21), (8, 15)))
+        rings = [outer + outer[:1] + inner[:1] + inner[::-1]] if holes == "keyhole" else [outer, inner]
+        kind = (
+            "CLOSEDPLANAR_XOR"
+            if holes == "exclusive"
+            else "INTERPOLATED_PLANAR"
+            if filled_in and z % 9
+            else "CLOSED_PLANAR"
+        )
+        tags = {"ContourSlabThickness": 3} if slabs in ("stated", "offset") else {}
+        tags |= {"ContourOffsetVector": [0, 0, 1]} if slabs == "offset" else {}
+        for ring in rings:
+            ring = np.roll(ring[:: random.choice([1, -1])], random.randrange(4), 0).tolist()
+            contours.append((ring + ring[:closed_twice], kind, tags))
+    random.shuffle(contours)
+    planes = (
+        {"SourcePixelPlanesCharacteristicsSequence": item(SpacingBetweenSlices=3)}
+        if slabs == "source planes"
+        else {}
+    )
+    drawn = {
+        "Tube": contours,
+        "Point": [([[1, 1, 3]], "POINT", {})],
+        "Wire": [(box(1, 5, 3), "OPEN_NONPLANAR", {})],
+        "Empty": [],
+    }
+    path = save_structures(tmp_path_factory.mktemp("tube") / "RS", drawn, implicit=implicit, **planes)
+    truth = np.zeros((24, 24, 24), bool)
+    truth[2:22, 2:22, 2:20], truth[9:15, 9:15] = True, False
+    (mask,) = read_structures(path, image(24, 1)).values()
+    assert (mask == truth).all()
+
+
+@pytest.mark.parametrize(
+    ("heights", "images", "tags", "slices"),
+    [
+        ([10, 50], 0, {}, 2),
+        ([10, 50], 2, {}, 2),
+        ([10, 14, 18], 0, {}, 6),
+        ([10, 14, 18], 40, {}, 3),  # it was drawn on these very slices, and skips some
+        ([10, 14, 18], 0, {"ContourSlabThickness": 2}, 3),
+        ([10], 0, {"ContourSlabThickness": 6}, 3),
+        ([10, 26, 42, 58], 4, {}, 32),  # it was drawn on four thick slices
+        ([10, 26, 42, 58], 90, {}, 4),
+    ],
+)
+def test_the_images_slices_say_what_a_gap_is(tmp_path, heights, images, tags, slices):
+    drawn = {"Markers": [(box(2, 6, z), "CLOSED_PLANAR", tags) for z in heights]}
+    path = save_structures(tmp_path / "RS", drawn, images)
+    assert read_structures(path, image(40, 2))["Markers"].sum() == 25 * slices
+
+
+def test_contours_of_other_kinds_are_named(tmp_path):
+    def read(kind):
+        drawn = {"Lung": [(box(2, 11, 0), "CLOSED_PLANAR", {}), (box(2, 11, 1), kind, {})]}
+        return read_structures(save_structures(tmp_path / "RS", drawn), image(3, 1))["Lung"].sum()
+
+    for kind in "CLOSED_NONPLANAR", "CLOSEDPLANAR_XOR":
+        with pytest.raises(InputError, match=f"Lung .* {kind}"):
+            read(kind)
+    with pytest.warns(InputWarning, match="Lung also has open contours"):
+        assert read("OPEN_PLANAR") == 100
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("plastimatch"), reason="needs Plastimatch")
+@pytest.mark.filterwarnings("ignore:without --mr")
+def test_plastimatch_finds_the_volumes_that_were_exported(tmp_path):
+    head = simulate_patient(0, size=64, name="anna")
+    speckle = np.where((head.ct > -500) & (np.random.default_rng(0).random(head.ct.shape) < 0.7), 250.0, 20)
+    write_prediction(tmp_path / "sct", SyntheticCT("anna", head.affine, head.ct.round(), speckle))
+    export_dicom(tmp_path / "sct", tmp_path / "series", structures=True, position="HFS")
+    command = [
+        "plastimatch",
+        "convert",
+        "--input",
+        tmp_path / "series",
+        "--output-prefix",
+        tmp_path / "masks",
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    series = read_volume(tmp_path / "series")
+    masks = read_structures(tmp_path / "series", series)
+    assert (masks["Bone"] == (series.data > 200)).all() and len(masks) == 3
+    for name, mask in masks.items():
+        peer = read_volume(tmp_path / "masks" / f"{name}.mha")
+        assert peer.data.sum() * peer.grid.voxel_cm3 == pytest.approx(
+            mask.sum() * series.grid.voxel_cm3, rel=0.02
+        )
 
 
 @pytest.mark.parametrize("patient", ["STS_008", "STS_035"])

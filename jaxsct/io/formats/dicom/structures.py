@@ -13,15 +13,18 @@ from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.tag import Tag
 
-from jaxsct.core.errors import InputError, warn
+from jaxsct.core.errors import InputError, about, warn
 from jaxsct.io.formats.dicom.datasets import files_of, opened
 from jaxsct.io.formats.dicom.frames import frame_digest
-from jaxsct.volumes.contours import Contour, Structure, stack_contours, trace_contours
+from jaxsct.volumes.contours import Contour, Drawing, Structure, stack_contours, trace_contours
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
 
 _POINTS = Tag("ContourData")
 _TO_LPS = RAS_TO_LPS.diagonal()[:3]
 _BODY_NAME = re.compile(r"body|external|skin|outer.?contour|patient|outline", re.IGNORECASE)
+_CLOSED = "CLOSED_PLANAR", "INTERPOLATED_PLANAR", "CLOSEDPLANAR_XOR"
+"""The second is not in the standard, but planning systems write it for planes that they filled in."""
+_OPEN = "POINT", "OPEN_PLANAR", "OPEN_NONPLANAR"
 _COLOURS = (0, 255, 0), (255, 200, 0), (255, 0, 255)
 _SHARED = (
     *(
@@ -41,9 +44,11 @@ _SHARED = (
 
 class _Region(NamedTuple):
     name: str
-    contours: list[Contour]
+    drawing: Drawing
     frame: str | None
     is_external: bool
+    images: int
+    """How many images the set lists for its frame."""
 
 
 def read_structures(path: str | os.PathLike[str], volume: Volume) -> dict[str, Bool[np.ndarray, "i j k"]]:
@@ -147,10 +152,9 @@ def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
     found = {}
     for regions in sets:
         regions = [each for each in regions if len({each.frame, volume.frame} - {None}) < 2]
-        try:
-            structures = stack_contours([each.contours for each in regions], volume.grid)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+        with about(path):
+            images = max((each.images for each in regions), default=0)
+            structures = stack_contours([each.drawing for each in regions], volume.grid, images)
         for region, structure in zip(regions, structures, strict=True):
             names = region.name, *(f"{region.name} ({count + 2})" for count in range(len(found)))
             found[next(name for name in names if name not in found)] = region, structure
@@ -164,26 +168,58 @@ def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
 
 def _regions(path: Path) -> list[_Region]:
     with opened(path) as dataset:
-        drawn: dict[int, list[Contour]] = {}
-        for drawing in dataset.ROIContourSequence:
-            for item in drawing.get("ContourSequence", ()):
-                if item.ContourGeometricType.startswith("CLOSED") and (raw := item.get_item(_POINTS)):
-                    numbers = (raw.value or b"").strip(b" \0").split(b"\\")
-                    if len(numbers) >= 9:
-                        points = np.asarray_chkfinite(numbers, float).reshape(-1, 3) * _TO_LPS
-                        drawn.setdefault(int(drawing.ReferencedROINumber), []).append(points)
+        drawn: dict[int, list[Dataset]] = {}
+        for item in dataset.get("ROIContourSequence", ()):
+            drawn.setdefault(int(item.ReferencedROINumber), []).append(item)
         external = [
             each.ReferencedROINumber
             for each in dataset.get("RTROIObservationsSequence", ())
             if each.get("RTROIInterpretedType") == "EXTERNAL"
         ]
-        return [
-            _Region(
-                str(each.get("ROIName") or f"ROI {each.ROINumber}").strip(),
-                drawn[int(each.ROINumber)],
-                frame_digest(each.get("ReferencedFrameOfReferenceUID", "")),
-                each.ROINumber in external,
+        images = {
+            frame.get("FrameOfReferenceUID"): len(series.get("ContourImageSequence", ()))
+            for frame in dataset.get("ReferencedFrameOfReferenceSequence", ())
+            for study in frame.get("RTReferencedStudySequence", ())
+            for series in study.get("RTReferencedSeriesSequence", ())
+        }
+        regions, listed = [], dataset.get("StructureSetROISequence", ())
+        if len({int(each.ROINumber) for each in listed}) < len(listed):
+            raise InputError(
+                f"{path} gives two structures one ROINumber, so their contours cannot be told apart"
             )
-            for each in dataset.StructureSetROISequence
-            if int(each.ROINumber) in drawn
-        ]
+        for each in listed:
+            name = str(each.get("ROIName") or f"ROI {each.ROINumber}").strip()
+            frame = each.get("ReferencedFrameOfReferenceUID", "")
+            if drawing := _drawing(drawn.get(int(each.ROINumber), []), f"{path}: {name}"):
+                regions.append(
+                    _Region(
+                        name, drawing, frame_digest(frame), each.ROINumber in external, images.get(frame, 0)
+                    )
+                )
+        return regions
+
+
+def _drawing(items: list[Dataset], name: str) -> Drawing | None:
+    """The closed contours of one structure, if it has any."""
+    contours, kinds, thickness = [], set(), []
+    for item in items:
+        planes = (item.get("SourcePixelPlanesCharacteristicsSequence") or [Dataset()])[0]
+        for contour in item.get("ContourSequence", ()):
+            kind, raw = str(contour.get("ContourGeometricType")).strip().upper(), contour.get_item(_POINTS)
+            if kind not in _CLOSED + _OPEN:
+                raise InputError(f"{name} has a contour of the unknown ContourGeometricType {kind}")
+            kinds.add(kind)
+            if kind in _CLOSED and raw and (text := (raw.value or b"").strip(b" \0")):
+                slab = max(float(contour.get("ContourSlabThickness") or 0), 0)
+                offset = np.array((contour.get("ContourOffsetVector") if slab else None) or 0, float)
+                contours.append(
+                    (np.asarray_chkfinite(text.split(b"\\"), float).reshape(-1, 3) + offset) * _TO_LPS
+                )
+                thickness.append(slab or abs(float(planes.get("SpacingBetweenSlices") or 0)))
+    if max(map(len, contours), default=0) < 3:
+        return None
+    if (exclusive := _CLOSED[2] in kinds) and _CLOSED[0] in kinds:
+        raise InputError(f"{name} mixes {_CLOSED[0]} and {_CLOSED[2]} contours, so its holes are unknown")
+    if kinds.intersection(_OPEN[1:]):
+        warn(f"{name} also has open contours, which enclose nothing and are left out")
+    return Drawing(contours, exclusive, thickness if all(thickness) else ())
