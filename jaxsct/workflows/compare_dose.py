@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from jaxsct.core.errors import InputError
 from jaxsct.io.digests import digest, input_digest
 from jaxsct.io.formats.dicom.structures import read_contours
-from jaxsct.io.formats.doses import Dose, read_dose
+from jaxsct.io.formats.doses import check_comparable, read_summed
 from jaxsct.io.outputs import output_folder
 from jaxsct.report.dose import dose_files, write_dose_report
 from jaxsct.sct.physics.dose_comparison import CRITERIA, Criterion, DoseComparison, compare_doses
-from jaxsct.volumes.grids import reorient
 
 File = str | os.PathLike[str]
 
@@ -34,8 +32,8 @@ def report_doses(
     The `criteria` are added to the usual three. The other options are those of `gamma_index`.
     Another comparison is replaced only with `overwrite`, unless this one only adds criteria or structures.
     """
-    first, second = read_dose(reference), read_dose(evaluated)
-    _check_comparable(first, second, f"{reference} and {evaluated}")
+    first, second = read_summed(Path(reference)), read_summed(Path(evaluated))
+    check_comparable(first, second, f"{reference} and {evaluated}")
     criteria = list(dict.fromkeys([*CRITERIA, *criteria]))
     run = {
         "dose": [digest(each.volume.data, each.volume.affine) for each in (first, second)],
@@ -57,13 +55,15 @@ def report_doses(
         local=local,
         normalisation=normalisation,
     )
-    unit, full = first.unit or second.unit, normalisation or first.volume.data.max()
+    unit, full = first.label.unit or second.label.unit, normalisation or first.volume.data.max()
     settings = {
         "gamma": "local" if local else "global",
         "100%": f"{full:.4g} {unit}",
         "threshold": f"{threshold_percent:g}%",
-        "reference": first.volume.grid,
-        "evaluated": second.volume.grid,
+        "reference": first.words,
+        "evaluated": second.words,
+        "reference grid": first.volume.grid,
+        "evaluated grid": second.volume.grid,
     }
     title = f"Dose: {Path(evaluated).resolve().name} against {Path(reference).resolve().name}"
     with output_folder(
@@ -71,16 +71,3 @@ def report_doses(
     ) as staged:
         write_dose_report(staged, comparison, title=title, unit=unit, settings=settings)
     return comparison
-
-
-def _check_comparable(first: Dose, second: Dose, both: str) -> None:
-    if len({first.unit, second.unit} - {""}) > 1:
-        raise InputError(f"{both} cannot be compared: one dose is in Gy, and the other is relative")
-    one_grid = reorient(second.volume, first.volume.affine).grid.matches(first.volume.grid)
-    if len({first.volume.frame, second.volume.frame} - {None}) > 1 and not one_grid:
-        raise InputError(
-            f"{both} have different DICOM frames of reference and grids, so their positions cannot be "
-            "compared; export the true CT with jaxsct export dicom --true-ct, and compute the plan on that"
-        )
-    if len({first.patient, second.patient} - {""}) > 1 and first.volume.frame != second.volume.frame:
-        raise InputError(f"{both} are of different patients, {first.patient} and {second.patient}")

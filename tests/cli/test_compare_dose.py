@@ -1,57 +1,10 @@
 import csv
-import shutil
 
-import numpy as np
 import pytest
-from pydicom import uid
-from pydicom.dataset import Dataset, FileMetaDataset
 
-from benchmarks.gamma import beams
-from jaxsct import InputError
-from jaxsct.io import Volume, read_dose, write_volume
-
-DOSE = beams(14, 3)[:, :12, :10]
-AFFINE = np.array([[-3, 0, 0, 10], [0, -2, 0, 20], [0, 0, 4, 30], [0, 0, 0, 1.0]])
-
-
-def save(path, dose=DOSE, beam=None, **changes):
-    image = Dataset()
-    image.file_meta = FileMetaDataset()
-    image.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-    image.set_pixel_data(np.rint(1000 * dose.T).astype(np.uint16), "MONOCHROME2", 16)
-    image.SOPClassUID, image.Modality, image.DoseGridScaling = uid.RTDoseStorage, "RTDOSE", 0.001
-    image.ImagePositionPatient, image.PixelSpacing = [-10, -20, 30], [2, 3]
-    image.ImageOrientationPatient, image.GridFrameOffsetVector = [1, 0, 0, 0, 1, 0], list(range(0, 40, 4))
-    image.DoseUnits, image.DoseSummationType, image.FrameOfReferenceUID = (
-        "GY",
-        "BEAM" if beam else "PLAN",
-        "1.2",
-    )
-    image.update(changes)
-    path.parent.mkdir(exist_ok=True)
-    image.save_as(path, enforce_file_format=True)
-    return path
-
-
-def test_a_dose_lies_where_its_header_says_however_its_planes_are_listed(tmp_path):
-    for offsets in range(0, 40, 4), range(30, 70, 4):
-        volume = read_dose(save(tmp_path / "RD", GridFrameOffsetVector=list(offsets))).volume
-        assert volume.data == pytest.approx(DOSE, abs=0.001) and volume.affine == pytest.approx(AFFINE)
-    downwards = read_dose(save(tmp_path / "RD", GridFrameOffsetVector=list(range(0, -40, -4)))).volume
-    assert downwards.affine[2].tolist() == [0, 0, -4, 30]
-    uneven = read_dose(save(tmp_path / "RD", DOSE[..., :3], GridFrameOffsetVector=[0, 4, 12])).volume
-    assert uneven.data[..., 2] == pytest.approx(DOSE[..., 1:3].mean(2), abs=0.001)
-
-
-def test_beams_are_added_once_and_not_to_the_dose_of_their_plan(tmp_path):
-    for beam in 1, 2:
-        shutil.copy(save(tmp_path / f"{beam}.dcm", DOSE / 2, beam), tmp_path / "copy.dcm")
-    assert read_dose(tmp_path).volume.data == pytest.approx(DOSE, abs=0.002)
-    save(tmp_path / "plan.dcm")
-    assert read_dose(tmp_path).volume.data == pytest.approx(DOSE, abs=0.002)
-    save(tmp_path / "second.dcm")
-    with pytest.raises(InputError, match="several doses"):
-        read_dose(tmp_path)
+from jaxsct.io import Volume, write_volume
+from tests.io.planning_system import AFFINE, DOSE, save_plan
+from tests.io.planning_system import save_dose as save
 
 
 def test_the_figures_reach_the_terminal_the_csv_and_the_page(cli, tmp_path):
@@ -80,6 +33,12 @@ def test_the_figures_reach_the_terminal_the_csv_and_the_page(cli, tmp_path):
         ({"FrameOfReferenceUID": "1.3", "ImagePositionPatient": [0, 0, 0]}, "frames of reference"),
         ({"Modality": "RTPLAN"}, "is not a DICOM RTDOSE"),
         ({"GridFrameOffsetVector": [0]}, "position of each"),
+        ({"DoseType": "EFFECTIVE"}, "The second is the effective dose"),
+        ({"kind": "BEAM", "beams": [2]}, "dose of all fractions of beam 2"),
+        ({"kind": "FRACTION_SESSION"}, "dose of one fraction"),
+        ({"kind": "MULTI_PLAN"}, "dose of several plans"),
+        ({"kind": "RECORD"}, "dose of a treatment record"),
+        ({"kind": "CONTROL_POINT", "beams": [1]}, "dose of control points"),
     ],
 )
 def test_doses_that_cannot_be_compared_are_refused(cli, tmp_path, changes, cause):
@@ -87,6 +46,20 @@ def test_doses_that_cannot_be_compared_are_refused(cli, tmp_path, changes, cause
         "compare-dose", save(tmp_path / "a"), save(tmp_path / "b", **changes), "--out", tmp_path / "out"
     )
     assert run.status == 1 and cause in run.err and not (tmp_path / "out").exists()
+
+
+def test_the_page_says_what_was_summed_and_a_sum_must_be_of_the_same_beams(cli, tmp_path):
+    for beam in 1, 2:
+        save(tmp_path / "beams" / f"{beam}.dcm", DOSE / 2, "BEAM", [beam])
+    doses = save(tmp_path / "plan" / "RD"), tmp_path / "beams"
+    assert "nothing shows" in cli("compare-dose", *doses, "--out", tmp_path / "unproven").err
+    other = save(tmp_path / "other" / "RD", DOSE, "BEAM", [1, 3])
+    assert "beam 1, beam 3" in cli("compare-dose", other, doses[1], "--out", tmp_path / "out").err
+    save_plan(tmp_path / "beams" / "RP", {1: [1, 2]})
+    assert cli("compare-dose", doses[0], doses[1] / "1.dcm", "--out", tmp_path / "out").status == 1
+    assert cli("compare-dose", *doses, "--out", tmp_path / "out").err == ""
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "beam 1 (Field 1), beam 2 (Field 2), summed from 2 doses" in page and "Head &lt;1&gt;" in page
 
 
 def test_a_real_plans_beams_and_structures(cli, data_dir, tmp_path):
