@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsct.core.errors import InputError
 from jaxsct.volumes.grids import Grid, Volume, centred_grid, resample
 
 Contour = Float[np.ndarray, "points 3"]
 """In RAS mm. The last point joins the first."""
 Polygon = Float[np.ndarray, "points 2"]
+Neighbours = tuple[np.ndarray, np.ndarray | float]
+"""Which planes are of neighbouring slices, and how thick a slice is that has no neighbour."""
 
 _SAME_PLANE_MM = 0.1
 _THICK_MM, _THICKEST_MM = 5.1, 10.1
-"""Planes this far apart can be neighbouring slices: any two of them, or several in step."""
+"""Planes this far apart can be neighbouring slices: if they lie on the image's, and if they do not."""
 _ON_CENTRE = 0.02
 """In pixels. Files round their coordinates, often to 0.01 mm."""
 _SAMPLES, _MOSTLY = 64, 0.98
@@ -30,6 +31,14 @@ class Drawing(NamedTuple):
     """Whether a point is inside only if an odd number of contours surround it."""
     thickness: Sequence[float] = ()
     """Of each contour's slab, if that is stated."""
+    slices: Sequence[int] = ()
+    """The place of each contour's image in the set's list of images, if that is stated."""
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether the contours lie in parallel planes."""
+        normal = _axes(self.contours)[:, 2]
+        return max(np.ptp(each @ normal) for each in self.contours) < 10 * _SAME_PLANE_MM
 
 
 class Structure(NamedTuple):
@@ -86,21 +95,18 @@ def stack_contours(drawn: Sequence[Drawing], grid: Grid, images: int = 0) -> lis
     structures = []
     for drawing, own in zip(drawn, axes, strict=True):
         normal = own[:, 2]
-        if max(np.ptp(each @ normal) for each in drawing.contours) > 10 * _SAME_PLANE_MM:
-            raise InputError("a structure's contours do not lie in parallel planes")
         heights, members = _planes(drawing.contours, normal)
-        levels = heights
-        for other, its in zip(drawn, axes, strict=True):
-            if other is not drawing and not other.thickness and abs(its[:, 2] @ normal) > 0.9999:
-                theirs = _planes(other.contours, normal)[0]
-                shared = np.abs(theirs - levels[:, None]) < _SAME_PLANE_MM
-                if shared[np.isin(levels, heights)].sum() > len(heights) / 2:
-                    levels = np.union1d(levels, theirs[~shared.any(0)])
-        if drawing.thickness:
-            thickness = np.array([drawing.thickness[each[0]] for each in members])
-            slabs = _slabs(heights, np.diff(heights) < 0.75 * (thickness[1:] + thickness[:-1]), thickness)
+        if stated := _stated(drawing, heights, [each[0] for each in members], normal, grid, images):
+            slabs = _slabs(heights, *stated)
         else:
-            slabs = _slabs(levels, *_neighbours(levels, normal, grid, images))[np.isin(levels, heights)]
+            levels = heights
+            for other, its in zip(drawn, axes, strict=True):
+                if other is not drawing and not other.thickness and abs(its[:, 2] @ normal) > 0.9999:
+                    theirs = _planes(other.contours, normal)[0]
+                    shared = np.abs(theirs - levels[:, None]) < _SAME_PLANE_MM
+                    if shared[np.isin(levels, heights)].sum() > len(heights) / 2:
+                        levels = np.union1d(levels, theirs[~shared.any(0)])
+            slabs = _slabs(levels, *_inferred(levels, normal, grid, images))[np.isin(levels, heights)]
         planes = [[drawing.contours[index] for index in each] for each in members]
         signs = [
             None if drawing.exclusive else _signs([each @ own[:, :2] for each in plane]) for plane in planes
@@ -146,17 +152,41 @@ def _planes(contours: Sequence[Contour], normal: np.ndarray) -> tuple[np.ndarray
     return np.array([heights[each].mean() for each in groups]), groups
 
 
-def _neighbours(heights: np.ndarray, normal: np.ndarray, grid: Grid, images: int) -> tuple[np.ndarray, float]:
-    """Which planes are of neighbouring slices, and how thick a slice is that has no neighbour."""
-    gaps, rises = np.diff(heights), np.abs(normal @ grid.affine[:3, :3])
-    step, count = rises.max(), grid.shape[rises.argmax()]
-    places = (heights - normal @ grid.affine[:3, 3]) / step
-    if not len(gaps) or (count == images and np.abs(places - places.round()).max() * step < _SAME_PLANE_MM):
+def _slices(heights: np.ndarray, normal: np.ndarray, grid: Grid) -> tuple[float, int]:
+    """The thickness of the grid's slices, and their number if each plane lies on one, or else 0."""
+    rises = np.abs(normal @ grid.affine[:3, :3])
+    places = (heights - normal @ grid.affine[:3, 3]) / rises.max()
+    on_slices = np.abs(places - places.round()).max() * rises.max() < _SAME_PLANE_MM
+    return rises.max(), grid.shape[rises.argmax()] * on_slices
+
+
+def _stated(
+    drawing: Drawing, heights: np.ndarray, firsts: list[int], normal: np.ndarray, grid: Grid, images: int
+) -> Neighbours | None:
+    """From the file, or from the image that was drawn on. `firsts` has one contour of each plane."""
+    gaps, (step, count) = np.diff(heights), _slices(heights, normal, grid)
+    if drawing.thickness:
+        thickness = np.take(drawing.thickness, firsts)
+        return gaps < 0.75 * (thickness[1:] + thickness[:-1]), thickness
+    if count == images > 0:
         return gaps < 1.5 * step, step
-    padded = np.r_[np.nan, gaps, np.nan]
+    if drawing.slices and len(gaps):  # the list need not be in order, and serves only where it plainly is
+        steps = np.diff(np.take(drawing.slices, firsts))
+        rates = np.abs(steps / gaps)
+        if (np.abs(steps) == 1).all() or (len(gaps) > 1 and np.ptp(steps / gaps) < 0.05 * rates.min()):
+            return np.abs(steps) == 1, 1 / rates.max()
+    return None
+
+
+def _inferred(heights: np.ndarray, normal: np.ndarray, grid: Grid, images: int) -> Neighbours:
+    """From the pattern of the planes. Those that lie on a grid's slices were probably drawn there."""
+    gaps, (step, count) = np.diff(heights), _slices(heights, normal, grid)
+    if not len(gaps):
+        return gaps > 0, step
+    padded, thickest = np.r_[np.nan, gaps, np.nan], _THICK_MM if count else _THICKEST_MM
     in_step = (np.abs(np.array([padded[:-2], padded[2:]]) / gaps - 1) < 0.1).any(0)
-    joined = in_step & ((gaps < _THICKEST_MM) | (len(heights) == images > 3))
-    joined |= (gaps < 1.5 * gaps.min()) & (gaps < max(_THICK_MM, 1.5 * step))
+    joined = in_step & ((gaps < thickest) | (len(heights) == images > 3))
+    joined |= (gaps < 1.5 * gaps.min()) & (gaps < max(thickest, 1.5 * step))
     # Where the slices' thickness changes, the gap lies between the two thicknesses.
     joined[1:-1] |= joined[:-2] & joined[2:] & (gaps[1:-1] < np.maximum(gaps[:-2], gaps[2:]))
     return joined, gaps[joined].min() if joined.any() else step

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from jaxsct.core.findings import Finding, warn_of
 from jaxsct.io.digests import digest, input_digest
 from jaxsct.io.formats.dicom.structures import read_contours
 from jaxsct.io.formats.doses import check_comparable, read_summed
@@ -13,6 +14,7 @@ from jaxsct.report.dose import dose_files, write_dose_report
 from jaxsct.sct.physics.dose_comparison import CRITERIA, Criterion, DoseComparison, compare_doses
 
 File = str | os.PathLike[str]
+_SAME_PLAN_PERCENT = 2
 
 
 def report_doses(
@@ -33,7 +35,7 @@ def report_doses(
     Another comparison is replaced only with `overwrite`, unless this one only adds criteria or structures.
     """
     first, second = read_summed(Path(reference)), read_summed(Path(evaluated))
-    check_comparable(first, second, f"{reference} and {evaluated}")
+    same_beams = check_comparable(first, second, f"{reference} and {evaluated}")
     criteria = list(dict.fromkeys([*CRITERIA, *criteria]))
     run = {
         "dose": [digest(each.volume.data, each.volume.affine) for each in (first, second)],
@@ -55,6 +57,15 @@ def report_doses(
         local=local,
         normalisation=normalisation,
     )
+    if not same_beams and abs(comparison.regions[0].figures["mean_difference_percent"]) > _SAME_PLAN_PERCENT:
+        warn_of(
+            doubt := [
+                Finding(
+                    "the mean doses differ, and a beam may be missing", "put each dose's RTPLAN beside it"
+                )
+            ]
+        )
+        comparison = comparison._replace(findings=(*comparison.findings, *doubt))
     unit, full = first.label.unit or second.label.unit, normalisation or first.volume.data.max()
     settings = {
         "gamma": "local" if local else "global",
@@ -64,7 +75,7 @@ def report_doses(
         "evaluated": second.words,
         "reference grid": first.volume.grid,
         "evaluated grid": second.volume.grid,
-    }
+    } | {f"flag {number}": each.line for number, each in enumerate(comparison.findings, 1)}
     title = f"Dose: {Path(evaluated).resolve().name} against {Path(reference).resolve().name}"
     with output_folder(
         Path(out), "compare-dose", dose_files(Path(out)), run, overwrite=overwrite, inputs=inputs

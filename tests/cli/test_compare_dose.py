@@ -52,7 +52,15 @@ def test_the_page_says_what_was_summed_and_a_sum_must_be_of_the_same_beams(cli, 
     for beam in 1, 2:
         save(tmp_path / "beams" / f"{beam}.dcm", DOSE / 2, "BEAM", [beam])
     doses = save(tmp_path / "plan" / "RD"), tmp_path / "beams"
-    assert "nothing shows" in cli("compare-dose", *doses, "--out", tmp_path / "unproven").err
+    assert cli("compare-dose", *doses, "--out", tmp_path / "unproven").status == 0
+    run = cli(
+        "compare-dose",
+        save(tmp_path / "three" / "RD", 1.5 * DOSE / 2),
+        doses[1],
+        "--out",
+        tmp_path / "unlike",
+    )
+    assert run.status == 3 and "a beam may be missing" in run.err
     other = save(tmp_path / "other" / "RD", DOSE, "BEAM", [1, 3])
     assert "beam 1, beam 3" in cli("compare-dose", other, doses[1], "--out", tmp_path / "out").err
     save_plan(tmp_path / "beams" / "RP", {1: [1, 2]})
@@ -60,6 +68,11 @@ def test_the_page_says_what_was_summed_and_a_sum_must_be_of_the_same_beams(cli, 
     assert cli("compare-dose", *doses, "--out", tmp_path / "out").err == ""
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "beam 1 (Field 1), beam 2 (Field 2), summed from 2 doses" in page and "Head &lt;1&gt;" in page
+
+
+def test_a_dose_that_covers_only_part_of_the_reference_is_flagged(cli, tmp_path):
+    run = cli("compare-dose", save(tmp_path / "a"), save(tmp_path / "b", DOSE[:7]), "--out", tmp_path / "out")
+    assert run.status == 3 and "lie beyond" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_real_plans_beams_and_structures(cli, data_dir, tmp_path):

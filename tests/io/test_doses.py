@@ -71,7 +71,10 @@ def test_any_export_of_a_plan_gives_its_dose_or_names_a_missing_beam(
         )
         covered.update(beams)
     shutil.copytree(folder, folder / "copy", ignore=shutil.ignore_patterns("copy"))
-    if missing := set(SHARES) - covered:
+    if two_groups and "SESSION" in kind and 3 in covered and "plan" not in files:
+        with pytest.raises(InputError, match="several fraction groups"):
+            read_dose(folder)
+    elif missing := set(SHARES) - covered:
         with pytest.raises(InputError, match=f"lacks the dose of beam {min(missing)}"):
             read_dose(folder)
     else:
@@ -86,6 +89,7 @@ def test_any_export_of_a_plan_gives_its_dose_or_names_a_missing_beam(
         (0, ("BEAM", [1, 2]), 60),
         (60, ("FRACTION",), 60),
         (5, ("FRACTION", (), 2), 65),
+        (0, ("PLAN",), 60),
         (2, ("FRACTION_SESSION",), 60),
         (2, ("BEAM_SESSION", [1]), 60),
         (0.02, ("CONTROL_POINT", [1]), 60),
@@ -119,6 +123,7 @@ def test_beams_of_50_and_10_gy_beside_another_dose(tmp_path, gy, label, outcome)
         ({"DoseUnits": "RELATIVE"}, "not parts of one"),
         ({"DoseSummationType": "TOTAL"}, "DoseSummationType TOTAL"),
         ({"DoseGridScaling": None}, "lacks DoseGridScaling"),
+        ({"DoseGridScaling": -0.001}, "must be above 0"),
         ({"PixelData": None}, "lacks PixelData"),
         ({"FrameOfReferenceUID": "1.3"}, "several plans"),
         ({"PixelSpacing": [2, 2]}, "different grids"),
@@ -142,6 +147,18 @@ def test_a_file_of_dvhs_is_skipped_but_a_second_dose_of_the_plan_is_not(tmp_path
     save_dose(tmp_path / "second")
     with pytest.raises(InputError, match="several doses"):
         read_dose(tmp_path)
+
+
+def test_the_plan_in_a_folder_of_its_own_shows_a_missing_and_a_foreign_beam(tmp_path):
+    save_plan(tmp_path / "RTPLAN" / "RP", {1: [1, 2, 3]})
+    for beams, cause in (
+        ((1, 2), r"lacks the dose of beam 3 \(Field 3\)"),
+        ((3, 4), "beam 4, which its RTPLAN"),
+    ):
+        for beam in beams:
+            save_dose(tmp_path / "RTDOSE" / str(beam), DOSE, "BEAM", [beam])
+        with pytest.raises(InputError, match=cause):
+            read_dose(tmp_path / "RTDOSE")
 
 
 def test_a_missing_plane_is_not_filled_in(tmp_path):

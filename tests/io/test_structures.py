@@ -11,6 +11,8 @@ from pydicom import dcmread
 
 from jaxsct import InputError, InputWarning
 from jaxsct.io import Volume, read_cohort, read_structures, read_volume, write_prediction, write_volume
+from jaxsct.io.formats.dicom.frames import frame_digest
+from jaxsct.io.formats.dicom.structures import read_contours
 from jaxsct.sct import SyntheticCT, resample, simulate_patient
 from jaxsct.workflows import export_dicom
 from tests.io.planning_system import save_structures
@@ -135,6 +137,7 @@ def test_every_spelling_of_a_tube_is_the_same(
         ([10, 50], 0, {}, 2),
         ([10, 50], 2, {}, 2),
         ([10, 14, 18], 0, {}, 6),
+        ([10, 18, 26], 0, {}, 3),
         ([10, 14, 18], 40, {}, 3),  # it was drawn on these very slices, and skips some
         ([10, 14, 18], 0, {"ContourSlabThickness": 2}, 3),
         ([10], 0, {"ContourSlabThickness": 6}, 3),
@@ -146,6 +149,46 @@ def test_the_images_slices_say_what_a_gap_is(tmp_path, heights, images, tags, sl
     drawn = {"Markers": [(box(2, 6, z), "CLOSED_PLANAR", tags) for z in heights]}
     path = save_structures(tmp_path / "RS", drawn, images)
     assert read_structures(path, image(40, 2))["Markers"].sum() == 25 * slices
+
+
+@pytest.mark.parametrize(
+    ("heights", "places", "mm"),
+    [([0.5, 8.5, 16.5], [3, 7, 11], 6), ([0.5, 6.5], [8, 7], 12), ([0.5, 15.5, 18.5], [1, 2, 3], 27)],
+)
+def test_the_order_of_the_listed_images_shows_which_planes_are_neighbours(tmp_path, heights, places, mm):
+    images = [{"ContourImageSequence": item(ReferencedSOPInstanceUID=f"1.{each}")} for each in places]
+    drawn = {
+        "Seeds": [(box(2, 6, z + 20), "CLOSED_PLANAR", tags) for z, tags in zip(heights, images, strict=True)]
+    }
+    assert (
+        read_structures(save_structures(tmp_path / "RS", drawn, 30), image(60, 1))["Seeds"].sum() == 25 * mm
+    )
+
+
+def test_one_structure_does_not_spoil_another(tmp_path):
+    drawn = {
+        name: [(box(2, 6, z), "CLOSED_PLANAR", {}) for z in range(10, 30, step)]
+        for name, step in (("PTV", 2), ("Fine", 1))
+    }
+    drawn["Applicator"] = [
+        (box(2, 6, 0), "CLOSED_PLANAR", {}),
+        (np.roll(box(2, 9, 0), 1, 1), "CLOSED_PLANAR", {}),
+    ]
+    drawn["Elsewhere"] = drawn["PTV"]
+    dataset = dcmread(save_structures(tmp_path / "RS", drawn, 40))
+    dataset.StructureSetROISequence[3].ReferencedFrameOfReferenceUID = "1.3"
+    dataset.save_as(tmp_path / "RS")
+    with pytest.warns(InputWarning, match="Applicator is left out|left out Elsewhere") as warned:
+        found = read_contours(tmp_path / "RS", replace(image(40, 2), frame=frame_digest("1.2")))
+    assert len(warned) == 2 and list(found) == ["PTV", "Fine"] and np.diff(found["PTV"].slabs).sum() == 20
+    with pytest.warns(InputWarning), pytest.raises(InputError, match="several frames"):
+        read_contours(tmp_path / "RS", image(40, 2))
+
+
+def test_a_contour_that_was_cut_short_is_refused(tmp_path):
+    drawn = {"Body": [(box(2, 6, 0)[:3], "CLOSED_PLANAR", {"NumberOfContourPoints": 4})]}
+    with pytest.raises(InputError, match="Body has a contour with fewer points"):
+        read_structures(save_structures(tmp_path / "RS", drawn), image(3, 1))
 
 
 def test_contours_of_other_kinds_are_named(tmp_path):

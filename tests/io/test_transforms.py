@@ -216,7 +216,6 @@ def save_nrrd_field(path, space, vector, lines=""):
         ("RAS", (3, -2, 1), ""),
         ("left anterior superior", (-3, -2, 1), ""),
         ("left-posterior-superior", (-3, 2, 1), ""),
-        ("scanner-xyz", (-3, 2, 1), ""),
         ("RAS", (-2, -3, 1), "measurement frame: (0,1,0) (-1,0,0) (0,0,1)\n"),
         ("LPS", (3, -2, -1), "displacement field type:=modeling\n"),
     ],
@@ -254,7 +253,9 @@ def test_refusals_name_the_cause(tmp_path):
     save_nrrd_field(tmp_path / "cm.nrrd", "LPS", (1, 1, 1), 'space units: "cm" "cm" "cm"\n')
     sitk.WriteTransform(itk_affine(MOTION), tmp_path / "two.tfm")
     (tmp_path / "two.tfm").write_text(2 * (tmp_path / "two.tfm").read_text())
+    save_nrrd_field(tmp_path / "xyz.nrrd", "scanner-xyz", (1, 1, 1))
     causes = {
+        "xyz.nrrd": "is in the space scanner-xyz",
         "niftyreg.nii": ".* its intent is NREG_TRANS",
         "plain.nii": ".* its intent is none",
         "metres.nii": ".* not displacements in mm",

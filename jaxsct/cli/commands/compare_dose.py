@@ -38,15 +38,15 @@ def compare_dose(
     from jaxsct.workflows import report_doses
 
     chosen = {"threshold_percent": threshold, "local": local, "normalisation": normalisation}
-    table = dose_table(
-        report_doses(
-            reference, evaluated, out, structures=structures, criteria=criteria, overwrite=overwrite, **chosen
-        )
+    comparison = report_doses(
+        reference, evaluated, out, structures=structures, criteria=criteria, overwrite=overwrite, **chosen
     )
+    table = dose_table(comparison)
     terminal.table(table.header, table.text)
     terminal.say(
         f"{table.note}\nEvery figure is in {out / 'dose.csv'}, and the pictures are in {out / 'report.html'}"
     )
+    terminal.conclude(comparison.findings)
 
 
 def _criterion(text: str) -> tuple[float, float]:

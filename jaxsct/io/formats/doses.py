@@ -1,14 +1,14 @@
 """Doses from a planning system (RTDOSE), or in any other format of volumes."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, about, warn
+from jaxsct.core.errors import InputError, about
 from jaxsct.io.formats.dicom.datasets import files_of
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.formats.dicom.rtdose import (
@@ -69,11 +69,12 @@ def read_summed(path: Path) -> Summed:
         raise InputError(f"{path} holds no grid of doses, only DVHs or points; export the dose itself")
     if len({(each.label.plans, each.label.patient, each.volume.frame) for each in parts}) > 1:
         raise InputError(f"{path} holds the doses of several plans; name one file, or give each a folder")
-    beside = dicom_files(path) if path.is_dir() else filter(is_dicom, path.parent.iterdir())
-    plan = find_plan(beside, parts[0].label.plans)
+    plan = find_plan(_beside(path), parts[0].label.plans)
     planned = plan.beams if plan else {}
     known = {beam for each in parts for beam in each.label.beams if beam.number != ALL}.union(planned)
-    spans = {each.label.span for each in parts}
+    if plan and len(parts) > 1 and (foreign := [each for each in known if each.number not in plan.numbers]):
+        raise InputError(f"{path} holds a dose of {_named(foreign, planned)}, which its RTPLAN does not have")
+    spans = {each.label.span for each in parts if each.volume.data.any()}  # a total may be left empty
     span = next((each for each in (PLAN, COURSE, SESSION) if each in spans), None)
     parts = [_spelt_out(each, known) for each in parts if span in (None, each.label.span)]
     with about(path):
@@ -92,7 +93,8 @@ def read_summed(path: Path) -> Summed:
     return Summed(replace(parts[0].volume, data=sum(each.volume.data for each in parts)), label, whole, words)
 
 
-def check_comparable(first: Summed, second: Summed, both: str) -> None:
+def check_comparable(first: Summed, second: Summed, both: str) -> bool:
+    """Refuse doses of different things. False is for those that could still be of different beams."""
     one, other = first.label, second.label
     if len({one.unit, other.unit} - {""}) > 1:
         raise InputError(f"{both} cannot be compared: one dose is in Gy, and the other is relative")
@@ -115,8 +117,15 @@ def check_comparable(first: Summed, second: Summed, both: str) -> None:
         raise InputError(
             f"{both} cannot be compared. The first is {first.words}. The second is {second.words}"
         )
-    if not alike:
-        warn(f"nothing shows that {both} are of the same beams; put each one's RTPLAN beside it")
+    return bool(alike)
+
+
+def _beside(path: Path) -> Iterator[Path]:
+    """The files among which a dose's plan may be. An export by series gives it a folder of its own."""
+    folder = path if path.is_dir() else path.parent
+    yield from dicom_files(path) if path.is_dir() else filter(is_dicom, folder.iterdir())
+    for other in filter(Path.is_dir, folder.resolve().parent.glob("*[Rr][Tt][Pp][Ll][Aa][Nn]*")):
+        yield from dicom_files(other)
 
 
 def _may_be_whole(dose: Summed) -> bool:
@@ -138,6 +147,8 @@ def _each_beam_once(parts: list[Part]) -> list[Part]:
     """The parts to add. One whose beams are already counted must be their sum, or be left empty."""
     if len({each.label[:3] for each in parts}) > 1 or parts[0].label.span not in (COURSE, SESSION):
         raise InputError("it holds several doses that are not parts of one; name one file, or keep only one")
+    if parts[0].label.span == SESSION and len({each.group for each in _beams_of(parts)}) > 1:
+        raise InputError("it holds single fractions of several fraction groups, which add up to no treatment")
     if parts[0].label.unit == "relative":
         raise InputError("relative doses cannot be added; export them in Gy, or export the dose of the plan")
     if not all(each.volume.grid.matches(parts[0].volume.grid) for each in parts):

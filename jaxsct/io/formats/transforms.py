@@ -17,8 +17,9 @@ from jaxsct.volumes.grids import RAS_TO_LPS, Grid, Volume
 from jaxsct.volumes.transforms import Transform, coarse_grid
 
 _LPS = -1, -1, 1
-_SPACES = {"ras": (1, 1, 1), "las": (-1, 1, 1)}
+_SPACES = {"ras": (1, 1, 1), "las": (-1, 1, 1), "lps": _LPS}
 """The signs that turn a vector to RAS."""
+_KINDS = {"domain", "space", "list", "vector", "covariant-vector", "3-vector", "none", "???"}
 
 
 def read_transform(path: Path, mr: Volume, ct: Volume, *, invert: bool = False) -> Transform:
@@ -50,16 +51,21 @@ def _read_field(path: Path) -> tuple[Transform, bool]:
             f"{path} is no displacement field as ITK, ANTs or Slicer save it: one vector in mm for each voxel"
         )
     fields = _nifti_fields(path) if is_nifti else itk.header_fields(path)
-    if (itk.mm_per_unit(path, fields) != 1).any() or "point" in fields.get("kinds", "").split():
-        raise InputError(f"{path} holds positions, or lengths in other units, and not displacements in mm")
-    # ITK turns a NRRD's grid to LPS, but not its vectors. In any other space both stay as they are.
-    space = _SPACES.get(re.sub(r"ight|eft|nterior|uperior|\W", "", fields.get("space", "").lower()), _LPS)
+    if (itk.mm_per_unit(path, fields) != 1).any() or not _KINDS.issuperset(fields.get("kinds", "").split()):
+        raise InputError(f"{path} holds positions, colours or other units, and not displacements in mm")
+    # ITK turns a NRRD's grid to LPS, but not its vectors.
+    if not (
+        signs := _SPACES.get(
+            re.sub(r"ight|eft|osterior|nterior|uperior|\W", "", fields.get("space", "lps").lower())
+        )
+    ):
+        raise InputError(
+            f"{path} is in the space {fields['space']}, which has no patient's axes; save it in LPS"
+        )
     axes = np.array(re.findall(r"[^\s(),]+", fields.get("measurement frame", "")) or np.eye(3), float)
-    field = read_volume(path)
-    vectors = field.data @ (axes.reshape(3, 3) * space).astype(np.float32)
-    return Transform(np.eye(4), Volume(vectors, field.affine)), fields.get(
-        "displacement field type"
-    ) == "=modeling"
+    field, forwards = read_volume(path), fields.get("displacement field type") == "=modeling"
+    vectors = field.data @ (axes.reshape(3, 3) * signs).astype(np.float32)
+    return Transform(np.eye(4), Volume(vectors, field.affine)), forwards
 
 
 def _nifti_fields(path: Path) -> dict[str, str]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError, warn
+from jaxsct.core.findings import Finding, warn_of
 from jaxsct.sct.physics.gamma import gamma_index
 from jaxsct.volumes.grids import Volume, resample
 
@@ -34,6 +35,7 @@ class DoseComparison(NamedTuple):
     """Evaluated less reference, on the reference's grid."""
     gammas: dict[Criterion, Float[np.ndarray, "i j k"]]
     regions: list[Region]
+    findings: tuple[Finding, ...] = ()
 
 
 def gamma_name(criterion: Criterion) -> str:
@@ -62,8 +64,13 @@ def compare_doses(
             f"the evaluated dose ({evaluated.grid}) covers no voxel above the threshold in the reference "
             f"({reference.grid})"
         )
+    findings = []
     if beyond := np.count_nonzero(np.isnan(on_grid) & (reference.data >= reference.data[counted].min())):
-        warn(f"{beyond:,} voxels above the threshold lie beyond the evaluated dose's grid, and are left out")
+        what = f"{beyond:,} voxels above the threshold lie beyond the evaluated dose's grid, and are left out"
+        if beyond > 0.01 * counted.sum():
+            warn_of(findings := [Finding(what, "compute both doses on one grid")])
+        else:
+            warn(what)
 
     def region(name: str, mask: Volume, inside: np.ndarray) -> Region:
         doses = np.array([resample(each, mask.grid)[mask.data] for each in (reference, evaluated)])
@@ -82,7 +89,7 @@ def compare_doses(
         warn(
             f"the doses' grids do not cover all of {', '.join(cut)}; the figures are of the part that they do"
         )
-    return DoseComparison(reference, on_grid - reference.data, gammas, regions)
+    return DoseComparison(reference, on_grid - reference.data, gammas, regions, tuple(findings))
 
 
 def _histogram(doses: Float[np.ndarray, "2 points"]) -> tuple[np.ndarray, dict[str, float]]:

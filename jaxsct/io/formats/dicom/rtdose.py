@@ -63,6 +63,8 @@ class Plan(NamedTuple):
     name: str
     beams: dict[Beam, str]
     """The names of those that give dose."""
+    numbers: set[int]
+    """Of all, with the fields for set-up and imaging."""
 
 
 def read_parts(files: Iterable[Path]) -> list[Part]:
@@ -90,17 +92,17 @@ def find_plan(files: Iterable[Path], uids: tuple[str, ...]) -> Plan | None:
     for file in files if len(uids) == 1 else ():
         with contextlib.suppress(InputError), opened(file) as plan:  # another file's damage does not matter
             if plan.get("Modality") == "RTPLAN" and plan.get("SOPInstanceUID") in uids:
-                described = {
-                    each.BeamNumber: each
-                    for each in plan.get("BeamSequence") or plan.get("IonBeamSequence", ())
-                }
+                fields = plan.get("BeamSequence") or plan.get("IonBeamSequence", ())
+                names = {each.BeamNumber: str(each.get("BeamName") or "") for each in fields}
+                listed = dict(_beams(plan.get("FractionGroupSequence", ())))
+                idle = {each.BeamNumber for each in fields if each.get("TreatmentDeliveryType") in _WITHOUT_DOSE}
                 beams = {
-                    beam: str(described.get(beam.number, {}).get("BeamName") or "")
-                    for beam, item in _beams(plan.get("FractionGroupSequence", ()))
-                    if item.get("BeamMeterset") != 0
-                    and described.get(beam.number, {}).get("TreatmentDeliveryType") not in _WITHOUT_DOSE
+                    beam: names.get(beam.number, "")
+                    for beam, item in listed.items()
+                    if item.get("BeamMeterset") != 0 and beam.number not in idle
                 }
-                return Plan(str(plan.get("RTPlanLabel") or plan.get("RTPlanName") or ""), beams)
+                name = str(plan.get("RTPlanLabel") or plan.get("RTPlanName") or "")
+                return Plan(name, beams, idle | {each.number for each in listed})
     return None
 
 
@@ -150,6 +152,8 @@ def _volume(path: Path, image: Dataset) -> Volume:
             raise InputError(f"{path} lacks {keyword}, so it is truncated or is no grid of doses")
     check_size(path, (image.Columns, image.Rows, int(image.get("NumberOfFrames") or 1)))
     data = (stored_values(path) * float(image.DoseGridScaling)).astype(np.float32)
+    if image.DoseGridScaling <= 0 and stored_values(path).any():
+        raise InputError(f"{path} has a DoseGridScaling of {image.DoseGridScaling}, which must be above 0")
     affine, directions = np.eye(4), np.array(image.ImageOrientationPatient, float).reshape(2, 3)
     affine[:3, :2] = directions.T * np.array(image.PixelSpacing, float)[::-1]
     affine[:3, 2], affine[:3, 3] = np.cross(directions[0], directions[1]), image.ImagePositionPatient

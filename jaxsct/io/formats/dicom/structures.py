@@ -13,7 +13,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.tag import Tag
 
-from jaxsct.core.errors import InputError, about, warn
+from jaxsct.core.errors import InputError, warn
 from jaxsct.io.formats.dicom.datasets import files_of, opened
 from jaxsct.io.formats.dicom.frames import frame_digest
 from jaxsct.volumes.contours import Contour, Drawing, Structure, stack_contours, trace_contours
@@ -149,12 +149,15 @@ def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
     sets = [_regions(file) for file in files_of(path, "RTSTRUCT")]
     if not any(sets):
         raise InputError(f"{path} holds no structure with closed contours")
+    if not volume.frame and len({each.frame for regions in sets for each in regions} - {None}) > 1:
+        raise InputError(f"{path} has structures in several frames of reference, and the image states none")
     found = {}
-    for regions in sets:
-        regions = [each for each in regions if len({each.frame, volume.frame} - {None}) < 2]
-        with about(path):
-            images = max((each.images for each in regions), default=0)
-            structures = stack_contours([each.drawing for each in regions], volume.grid, images)
+    for drawn in sets:
+        regions = [each for each in drawn if len({each.frame, volume.frame} - {None}) < 2]
+        if regions and (others := [each.name for each in drawn if all(each is not kept for kept in regions)]):
+            warn(f"{path}: left out {', '.join(others)}, drawn in another frame of reference")
+        images = max((each.images for each in regions), default=0)
+        structures = stack_contours([each.drawing for each in regions], volume.grid, images)
         for region, structure in zip(regions, structures, strict=True):
             names = region.name, *(f"{region.name} ({count + 2})" for count in range(len(found)))
             found[next(name for name in names if name not in found)] = region, structure
@@ -168,16 +171,17 @@ def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
 
 def _regions(path: Path) -> list[_Region]:
     with opened(path) as dataset:
-        drawn: dict[int, list[Dataset]] = {}
+        drawn, used = dict[int, list[Dataset]](), set()
         for item in dataset.get("ROIContourSequence", ()):
             drawn.setdefault(int(item.ReferencedROINumber), []).append(item)
+            used.update(image for each in item.get("ContourSequence", ()) for image in _images(each))
         external = [
             each.ReferencedROINumber
             for each in dataset.get("RTROIObservationsSequence", ())
             if each.get("RTROIInterpretedType") == "EXTERNAL"
         ]
         images = {
-            frame.get("FrameOfReferenceUID"): len(series.get("ContourImageSequence", ()))
+            frame.get("FrameOfReferenceUID"): _images(series)
             for frame in dataset.get("ReferencedFrameOfReferenceSequence", ())
             for study in frame.get("RTReferencedStudySequence", ())
             for series in study.get("RTReferencedSeriesSequence", ())
@@ -190,18 +194,23 @@ def _regions(path: Path) -> list[_Region]:
         for each in listed:
             name = str(each.get("ROIName") or f"ROI {each.ROINumber}").strip()
             frame = each.get("ReferencedFrameOfReferenceUID", "")
-            if drawing := _drawing(drawn.get(int(each.ROINumber), []), f"{path}: {name}"):
+            own = images.get(frame, [])
+            # Some programs list only the images that have contours, which shows no gap.
+            places = {} if used.issuperset(own) else {image: place for place, image in enumerate(own)}
+            if drawing := _drawing(drawn.get(int(each.ROINumber), []), places, f"{path}: {name}"):
                 regions.append(
-                    _Region(
-                        name, drawing, frame_digest(frame), each.ROINumber in external, images.get(frame, 0)
-                    )
+                    _Region(name, drawing, frame_digest(frame), each.ROINumber in external, len(own))
                 )
         return regions
 
 
-def _drawing(items: list[Dataset], name: str) -> Drawing | None:
+def _images(item: Dataset) -> list[str]:
+    return [each.get("ReferencedSOPInstanceUID") for each in item.get("ContourImageSequence", ())]
+
+
+def _drawing(items: list[Dataset], places: Mapping[str, int], name: str) -> Drawing | None:
     """The closed contours of one structure, if it has any."""
-    contours, kinds, thickness = [], set(), []
+    contours, kinds, thickness, slices = [], set(), [], []
     for item in items:
         planes = (item.get("SourcePixelPlanesCharacteristicsSequence") or [Dataset()])[0]
         for contour in item.get("ContourSequence", ()):
@@ -215,6 +224,11 @@ def _drawing(items: list[Dataset], name: str) -> Drawing | None:
                 contours.append(
                     (np.asarray_chkfinite(text.split(b"\\"), float).reshape(-1, 3) + offset) * _TO_LPS
                 )
+                if len(contours[-1]) < int(contour.get("NumberOfContourPoints") or 0):
+                    raise InputError(
+                        f"{name} has a contour with fewer points than it states, so it was cut short"
+                    )
+                slices += [places[each] for each in _images(contour)[:1] if each in places]
                 thickness.append(slab or abs(float(planes.get("SpacingBetweenSlices") or 0)))
     if max(map(len, contours), default=0) < 3:
         return None
@@ -222,4 +236,8 @@ def _drawing(items: list[Dataset], name: str) -> Drawing | None:
         raise InputError(f"{name} mixes {_CLOSED[0]} and {_CLOSED[2]} contours, so its holes are unknown")
     if kinds.intersection(_OPEN[1:]):
         warn(f"{name} also has open contours, which enclose nothing and are left out")
-    return Drawing(contours, exclusive, thickness if all(thickness) else ())
+    stated = thickness if all(thickness) else (), slices if len(slices) == len(contours) else ()
+    if not (drawing := Drawing(contours, exclusive, *stated)).is_stack:
+        warn(f"{name} is left out, as its contours do not lie in parallel planes")
+        return None
+    return drawing
