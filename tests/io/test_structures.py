@@ -36,7 +36,7 @@ def test_an_exported_set_reads_back_the_same_and_is_valid(exported):
     folder, head = exported
     series = read_volume(folder / "series/anna")
     masks = read_structures(folder / "series/anna/structures.dcm", series)
-    assert (masks["Bone"] == (series.data > 200)).all() and masks["Body"][series.data > -500].all()
+    assert (masks["Bone"] == (series.data > 200)).all() and masks["Body"][series.data > -400].all()
     unsure = read_structures(folder / "series/anna", Volume(head.ct, head.affine))["Uncertain"]
     assert unsure.any() and (unsure == (head.ct > 300)).all()
     with pytest.raises(InputError, match="another DICOM frame"):

@@ -95,7 +95,9 @@ def find_plan(files: Iterable[Path], uids: tuple[str, ...]) -> Plan | None:
                 fields = plan.get("BeamSequence") or plan.get("IonBeamSequence", ())
                 names = {each.BeamNumber: str(each.get("BeamName") or "") for each in fields}
                 listed = dict(_beams(plan.get("FractionGroupSequence", ())))
-                idle = {each.BeamNumber for each in fields if each.get("TreatmentDeliveryType") in _WITHOUT_DOSE}
+                idle = {
+                    each.BeamNumber for each in fields if each.get("TreatmentDeliveryType") in _WITHOUT_DOSE
+                }
                 beams = {
                     beam: names.get(beam.number, "")
                     for beam, item in listed.items()
