@@ -1,20 +1,27 @@
 """Writes ISMRMRD files with the format's own library."""
 
+import struct
+
 import ismrmrd
 import numpy as np
 
 
-def header(matrix, voxel_mm=(2, 3, 5), trajectory="cartesian", mode=None, centre=None, extra=""):
+def _space(matrix, voxel_mm):
     size = "".join(f"<{axis}>{n}</{axis}>" for axis, n in zip("xyz", matrix, strict=True))
     field = "".join(
         f"<{axis}>{n}</{axis}>" for axis, n in zip("xyz", np.multiply(matrix, voxel_mm), strict=True)
     )
-    space = f"<matrixSize>{size}</matrixSize><fieldOfView_mm>{field}</fieldOfView_mm>"
+    return f"<matrixSize>{size}</matrixSize><fieldOfView_mm>{field}</fieldOfView_mm>"
+
+
+def header(matrix, voxel_mm=(2, 3, 5), trajectory="cartesian", mode=None, centre=None, extra="", view=None):
+    """`view` is the matrix without oversampling. `extra` goes both into the encoding and beside it."""
+    space, wanted = _space(matrix, voxel_mm), _space(view or matrix, voxel_mm)
     limits = f"<kspace_encoding_step_1><center>{centre}</center></kspace_encoding_step_1>" if centre else ""
     parallel = f"<parallelImaging><calibrationMode>{mode}</calibrationMode></parallelImaging>" if mode else ""
     return (
         f'<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">{extra}<encoding>{extra}'
-        f"<encodedSpace>{space}</encodedSpace><reconSpace>{space}</reconSpace>"
+        f"<encodedSpace>{space}</encodedSpace><reconSpace>{wanted}</reconSpace>"
         f"<encodingLimits>{limits}</encodingLimits><trajectory>{trajectory}</trajectory>{parallel}"
         "</encoding></ismrmrdHeader>"
     )
@@ -29,7 +36,7 @@ def acquisition(samples, points=None, flag=None, **fields):
     counters = {"step": "kspace_encode_step_1", "partition": "kspace_encode_step_2"}
     for name, value in fields.items():
         if np.ndim(value):
-            getattr(line, name)[:] = list(value)
+            getattr(line if hasattr(line, name) else line.idx, name)[:] = list(value)
         else:
             setattr(line if hasattr(line, name) else line.idx, counters.get(name, name), int(value))
     if flag:
@@ -48,4 +55,16 @@ def write(path, xml, acquisitions):
         file.write_xml_header(xml)
     with ismrmrd.File(path, "a") as file:
         file["dataset"].acquisitions = acquisitions
+    return path
+
+
+def write_stream(path, xml, messages, before=()):
+    with path.open("wb") as file:
+        stream = ismrmrd.ProtocolSerializer(file)
+        for message in before:
+            stream.serialize(message)
+        file.write(struct.pack("<HI", 3, len(xml.encode())) + xml.encode())
+        for message in messages:
+            stream.serialize(message)
+        stream.close()
     return path

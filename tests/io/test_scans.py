@@ -102,7 +102,7 @@ def test_an_h5_that_claims_too_much_is_refused(tmp_path):
         file.create_dataset("kspace", (2**10,) * 4, np.complex64, chunks=True)
     with h5py.File(write_ismrmrd(tmp_path / "lines.h5", header(), [0]), "r+") as file:
         file["dataset/data"].resize(2**30, 0)
-    write_ismrmrd(tmp_path / "matrix.h5", header(lines=65_000).replace(">1<", ">65000<"), [0])
+    write_ismrmrd(tmp_path / "matrix.h5", header(lines=65_000).replace(">16<", ">65000<"), [0])
     for name in ("fastmri", "lines", "matrix"):
         with pytest.raises(InputError, match=f"{name}.h5 claims"):
             read_scan(tmp_path / f"{name}.h5")

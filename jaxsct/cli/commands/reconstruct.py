@@ -20,7 +20,7 @@ def reconstruct(
         Path,
         typer.Argument(
             help="A .cfl or .npy in BART's dimensions (0 to 2 space, 3 coils, then frames), with zeros where "
-            "nothing was measured; or an ISMRMRD or fastMRI .h5."
+            "nothing was measured; or an ISMRMRD file or stream; or a fastMRI .h5."
         ),
     ],
     out: Annotated[
@@ -32,7 +32,10 @@ def reconstruct(
     ] = None,
     size: Annotated[
         str | None,
-        typer.Option(help="With a trajectory, the image size: 192 or 192x160. By default 2 max |k|."),
+        typer.Option(
+            help="The image size: 192 or 192x160. With a trajectory it is by default 2 max |k|. "
+            "Without one, it says that k-space is whole, wherever its peak lies."
+        ),
     ] = None,
     units: Annotated[
         Literal["fov", "pixel", "radians"] | None,

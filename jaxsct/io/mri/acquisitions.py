@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.formats.arrays import check_entries
+from jaxsct.io.mri.encoding import Encoding
 from jaxsct.io.mri.layout import DIMENSIONS
 
 MAX_ACQUISITIONS = 2**23
@@ -17,6 +18,7 @@ COUNTERS = {"contrast": 5, "set": 6, "repetition": 10, "phase": 11, "slice": DIM
 NOISE, REFERENCE, REFERENCE_AND_IMAGING, REVERSED = 19, 20, 21, 22
 NOT_IMAGING = (NOISE, 23, 24, 26, 27, 28, 29, 30, 31)
 """Navigators, phase correction and stabilisation, feedback, dummy scans and surface-coil correction."""
+_COMPRESSED = (53, 54, 55, 56)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +28,17 @@ class Acquisitions:
     records: np.ndarray
 
     @staticmethod
-    def read(source: Any, dataset: Any) -> "Acquisitions":
+    def read(source: Any, dataset: Any, encoding: Encoding | None = None) -> "Acquisitions":
         if dataset.size > MAX_ACQUISITIONS:
             raise InputError(
                 f"{source} claims {dataset.size:,} acquisitions; a scan may have {MAX_ACQUISITIONS:,}"
             )
-        return Acquisitions(source, dataset[()])
+        every = Acquisitions(source, dataset[()])
+        if every.flagged(*_COMPRESSED).any():
+            raise InputError(f"{source} has compressed acquisitions, which are not read")
+        every = every[every.sizes("data") > 0]
+        every._complete_counts(encoding)
+        return every
 
     def __len__(self) -> int:
         return len(self.records)
@@ -50,6 +57,27 @@ class Acquisitions:
 
     def counter(self, name: str) -> np.ndarray:
         return self.heads["idx"][name].astype(int)
+
+    def sizes(self, field: str) -> np.ndarray:
+        """How many real numbers each has in its `data` or its `traj`."""
+        return np.fromiter(map(len, self.records[field]), int)
+
+    def places(self, *counters: str) -> np.ndarray:
+        """A number that is shared by the repeats of a line within one frame and one value of `counters`."""
+        return _numbered(self.steps, *map(self.counter, (*COUNTERS, *counters)))
+
+    def told_apart(self, diffusion: str) -> "Acquisitions":
+        """With other slices and sets for lines that are no repeats, and so must not be averaged."""
+        users = {f"user_{index}": values for index, values in enumerate(self.counter("user").T)}
+        others = users | {name: self.counter(name) for name in ("average", "segment")}
+        sets = [values for name, values in others.items() if name == diffusion]
+        sets += filter(self._loops_over, users.values())
+        plane = np.column_stack([self.heads[name] for name in ("position", "read_dir", "phase_dir")])
+        slices = filter(self._loops_over, [_numbered(plane)])
+        records = self.records.copy()
+        for name, more in ("set", sets), ("slice", slices):
+            records["head"]["idx"][name] = _numbered(self.counter(name), *more)
+        return Acquisitions(self.source, records)
 
     def flagged(self, *flags: int) -> np.ndarray:
         return self.heads["flags"] & np.uint64(sum(1 << flag - 1 for flag in flags)) > 0
@@ -104,6 +132,32 @@ class Acquisitions:
             filled[frame] += 1
         return values
 
+    def _loops_over(self, values: np.ndarray) -> bool:
+        """Whether every line of the image was measured with each of several values."""
+        imaging = ~self.flagged(REFERENCE)
+        values = values[imaging]
+        if len(np.unique(values)) < 2 or not np.ptp(self.steps, axis=0).any():
+            return False
+        places = self[imaging].places("average")
+        return _numbered(places, values).max() + 1 == (places.max() + 1) * len(np.unique(values))
+
+    def _complete_counts(self, encoding: Encoding | None) -> None:
+        """Some converters leave the numbers of samples and of coils at 0."""
+        sizes = self.sizes("data") // 2
+        samples, coils = (self.heads[name].astype(int) for name in ("number_of_samples", "active_channels"))
+        if encoding:
+            whole = (samples + coils == 0) & (sizes == encoding.matrix[0] * encoding.receivers)
+            samples[whole] = encoding.matrix[0]
+        coils = np.where(coils > 0, coils, sizes // np.maximum(samples, 1) * (samples > 0))
+        samples = np.where(samples > 0, samples, sizes // np.maximum(coils, 1) * (coils > 0))
+        if (wrong := np.flatnonzero(samples * coils != sizes)).size:
+            head = self.heads[wrong[0]]
+            raise InputError(
+                f"{self.source} has an acquisition of {sizes[wrong[0]]} values, whose number_of_samples is "
+                f"{head['number_of_samples']} and whose active_channels is {head['active_channels']}"
+            )
+        self.heads["number_of_samples"], self.heads["active_channels"] = samples, coils
+
     def _coils(self) -> int:
         counts = np.unique(self.heads["active_channels"])
         if len(counts) > 1:
@@ -113,3 +167,8 @@ class Acquisitions:
     def _kept(self) -> list[slice]:
         ends = self.heads["number_of_samples"].astype(int) - self.heads["discard_post"]
         return list(map(slice, self.heads["discard_pre"].tolist(), ends.tolist()))
+
+
+def _numbered(*columns: np.ndarray) -> np.ndarray:
+    """The rank of each row among the different rows."""
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1].ravel()

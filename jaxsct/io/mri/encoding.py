@@ -1,6 +1,6 @@
 """What the XML header of ISMRMRD says about how a scan was encoded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,6 +18,11 @@ class Encoding(NamedTuple):
     """The two phase-encoding counters at k = 0, or 0 where they are not stated."""
     trajectory: str
     calibration_mode: str
+    multiband: int
+    """How many slices were excited at once."""
+    diffusion: str
+    """The counter of diffusion weightings, if there is one."""
+    receivers: int
 
     def voxel_mm(self, grid: Triple) -> tuple[float, ...]:
         return tuple(np.where(self.field_mm > 0, self.field_mm / grid, 1.0).tolist())
@@ -31,25 +36,28 @@ class Encoding(NamedTuple):
         return tuple(np.where(known & (np.abs(view - stated) > 1), view, stated).astype(int).tolist())
 
     def image_matrix(self) -> Triple:
-        """For a scan that is not Cartesian, whose second size often counts its spokes and not its pixels."""
+        """For a scan that is not Cartesian, whose matrix often counts samples or spokes and not pixels."""
         if not np.all(self.field_mm[:2] * self.wanted_field_mm[:2] > 0):
             return self.matrix
         sizes = np.round(self.field_mm[:2] / self.wanted_field_mm[:2] * self.wanted_matrix[:2]).astype(int)
-        return (self.matrix[0], int(sizes[1]), self.matrix[2]) if sizes[0] == self.matrix[0] else self.matrix
+        finer = sizes / self.matrix[:2]  # the same on both axes if the wanted image is only interpolated
+        if np.isclose(finer[0], finer[1], rtol=0.02):
+            return self.matrix
+        return (*np.round(sizes / max(finer[0], 1)).astype(int).tolist(), self.matrix[2])
 
 
-def read_encodings(xml: bytes) -> list[Encoding]:
+def read_encodings(dataset: Any) -> list[Encoding]:
     """Only the elements that are used are looked at, so that no version's or vendor's others matter."""
-    root = ElementTree.fromstring(xml.strip(b"\0 \r\n"))
-    encodings = [_encoding(element) for element in root.iterfind("{*}encoding")]
+    root = ElementTree.fromstring(np.ravel(dataset[()])[0].strip(b"\0 \r\n"))
+    encodings = [_encoding(root, element) for element in root.iterfind("{*}encoding")]
     if not encodings or min(encodings[0].matrix) < 1:
         raise ValueError("its header states no encoded matrix")
     return encodings
 
 
-def _encoding(element: ElementTree.Element) -> Encoding:
-    def text(*names: str) -> str:
-        return element.findtext("/".join(f"{{*}}{name}" for name in names), "").strip()
+def _encoding(root: ElementTree.Element, element: ElementTree.Element) -> Encoding:
+    def text(*names: str, within: ElementTree.Element = element) -> str:
+        return within.findtext("/".join(f"{{*}}{name}" for name in names), "").strip()
 
     def space(name: str) -> tuple[Triple, np.ndarray]:
         matrix = tuple(int(text(name, "matrixSize", axis) or 1) for axis in "xyz")
@@ -61,4 +69,7 @@ def _encoding(element: ElementTree.Element) -> Encoding:
         tuple(int(text("encodingLimits", f"kspace_encoding_step_{axis}", "center") or 0) for axis in "12"),
         text("trajectory").lower() or "cartesian",
         text("parallelImaging", "calibrationMode").lower(),
+        int(text("parallelImaging", "multiband", "multiband_factor") or 1),
+        text("sequenceParameters", "diffusionDimension", within=root).lower(),
+        int(text("acquisitionSystemInformation", "receiverChannels", within=root) or 1),
     )

@@ -1,4 +1,4 @@
-"""Raw MRI data in HDF5, from ISMRMRD or fastMRI, in BART's dimensions."""
+"""Raw MRI data from ISMRMRD or fastMRI, in BART's dimensions."""
 
 import contextlib
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from jaxsct.io.mri.placement import NOWHERE, Placement
 
 _STRAY_SAMPLES = 2
 """As many as may hang over the end of the encoded readout, as they do when its centre is counted from 1."""
+_NO_PHASE_CORRECTION = "whose phase correction is not built"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,12 @@ class RawData:
     placement: Placement = NOWHERE
     sliced: bool = False
     """Whether the slices are the planes of one volume, from a Fourier transform across its partitions."""
+    stacked: bool = False
+    """Whether the trajectory's third coordinate counts partitions, whatever the unit of the other two."""
 
 
 def is_raw(path: Path) -> bool:
-    return path.suffix.lower() in (".h5", ".hdf5", ".mrd")
+    return path.suffix.lower() in (".h5", ".hdf5", ".mrd", ".ismrmrd", ".bin")
 
 
 def read_raw(path: Path, may_slice: bool = True) -> RawData:
@@ -48,8 +51,8 @@ def read_raw(path: Path, may_slice: bool = True) -> RawData:
         if "kspace" in file:
             return _fastmri(path, file)
         group = _dataset(path, file)
-        encodings, every = read_encodings(group["xml"][0]), Acquisitions.read(path, group["data"])
-        return _ismrmrd(every, encodings, may_slice)
+        encodings = read_encodings(group["xml"])
+        return _ismrmrd(Acquisitions.read(path, group["data"], encodings[0]), encodings, may_slice)
 
 
 def read_noise_scan(path: Path) -> np.ndarray:
@@ -66,11 +69,19 @@ def _opened(path: Path) -> Iterator[Any]:
     import h5py
 
     check_file(path)
-    with reading(path), h5py.File(path, "r") as file:
-        yield file
+    with reading(path):
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                yield file
+        else:
+            from jaxsct.io.mri.streams import read_stream
+
+            yield read_stream(path)
 
 
 def _dataset(path: Path, file: Any) -> Any:
+    if isinstance(file, dict):
+        return file
     groups = [file[name] for name in file if f"{name}/xml" in file and f"{name}/data" in file]
     if len(groups) != 1:
         raise InputError(f"{path} has neither fastMRI's `kspace` nor exactly one ISMRMRD dataset")
@@ -83,35 +94,70 @@ def _fastmri(path: Path, file: Any) -> RawData:
     if len(shape) not in (3, 4):
         raise InputError(f"{path}: `kspace` must be slices x [coils x] height x width, not {shape}")
     kspace = file["kspace"][()].reshape(shape[0], -1, *shape[-2:]).transpose(2, 3, 1, 0)
-    encoding = read_encodings(file["ismrmrd_header"][()])[0] if "ismrmrd_header" in file else None
+    encoding = read_encodings(file["ismrmrd_header"])[0] if "ismrmrd_header" in file else None
     return RawData(np.expand_dims(kspace, (2, *range(4, DIMENSIONS["slices"]))), encoding=encoding)
 
 
 def _ismrmrd(every: Acquisitions, encodings: list[Encoding], may_slice: bool) -> RawData:
-    lines, reference = _image_and_reference(every[~every.flagged(*mrd.NOT_IMAGING)], encodings[0])
-    if not len(lines):
-        raise InputError(f"{every.source} holds no imaging acquisitions")
+    lines = every[~every.flagged(*mrd.NOT_IMAGING)]
+    space = _image_space(lines, len(encodings))
+    encoding = encodings[space]
+    lines, reference = _image_and_reference(lines.told_apart(encoding.diffusion), encoding, space)
+    _check_built(lines, reference, encoding)
     slices, firsts = np.unique(lines.counter("slice"), return_index=True)
     order = np.argsort(Placement.of(lines.heads[firsts]).depths(), kind="stable")
-    slices, encoding = slices[order], encodings[0]
-    if encoding.trajectory != "cartesian" and lines.heads["trajectory_dimensions"][0]:
+    slices = slices[order]
+    if _follows_trajectory(lines, encoding):
         raw = _along_trajectory(lines, encoding, lines.frames(slices), may_slice and len(slices) == 1)
-    elif lines.flagged(mrd.REVERSED).any() or encoding.trajectory == "epi":
-        raise InputError(
-            f"{every.source} has reversed readouts (EPI or bipolar), whose phase correction is not built"
-        )
+    elif lines.flagged(mrd.REVERSED).any():
+        raise InputError(f"{every.source} has reversed readouts (EPI or bipolar), {_NO_PHASE_CORRECTION}")
     elif encoding.trajectory != "cartesian":
         raw = RawData(
             lines.in_order(lines.samples(), lines.frames(slices))[None], matrix=encoding.image_matrix()
         )
     else:
         kspace = _cartesian(lines, encoding, lines.frames(slices))
-        raw = RawData(kspace, calibration=_calibration(reference, encodings, slices, kspace))
+        fields = [encodings[each].field_mm for each in np.unique(reference.heads["encoding_space_ref"])]
+        other_field = not all(np.allclose(field, encoding.field_mm, 0.01) for field in fields)
+        raw = RawData(kspace, calibration=_calibration(reference, other_field, slices, kspace))
     noise = _noise(every)
     if noise is not None and len(noise) != raw.kspace.shape[3]:
         warn(f"{every.source} has a noise scan of {len(noise)} other coils, which is not used")
         noise = None
     return replace(raw, noise=noise, encoding=encoding, placement=Placement.of(lines.heads[firsts[order]]))
+
+
+def _image_space(lines: Acquisitions, described: int) -> int:
+    """The first encoding space that has lines of an image."""
+    only_reference = lines.flagged(mrd.REFERENCE) & ~lines.flagged(mrd.REFERENCE_AND_IMAGING)
+    if only_reference.all():
+        raise InputError(f"{lines.source} holds no imaging acquisitions")
+    spaces = lines.heads["encoding_space_ref"]
+    if spaces.max() >= described:
+        raise InputError(f"{lines.source} has lines in encoding space {spaces.max()}, which its header lacks")
+    first, *others = np.unique(spaces[~only_reference]).tolist()
+    if others:
+        warn(f"{lines.source} has images in {1 + len(others)} encoding spaces; only the first is solved")
+    return first
+
+
+def _check_built(lines: Acquisitions, reference: Acquisitions, encoding: Encoding) -> None:
+    """Where the header does not say multiband, a reference scan of each single slice shows it."""
+    slices, single = (len(np.unique(each.counter("slice"))) for each in (lines, reference))
+    if (bands := max(encoding.multiband, 1 if single % slices else single // slices)) > 1:
+        raise InputError(
+            f"{lines.source} is a multiband scan of {bands} slices at once, whose separation is not built"
+        )
+    if encoding.trajectory == "epi":
+        raise InputError(f"{lines.source} has reversed readouts (EPI), {_NO_PHASE_CORRECTION}")
+
+
+def _follows_trajectory(lines: Acquisitions, encoding: Encoding) -> bool:
+    """Sequences that the scanner does not know are called Cartesian, even if their readouts are not."""
+    if not np.all(lines.sizes("traj") >= 2 * lines.heads["number_of_samples"].astype(int)):
+        return False
+    spans = (np.ptp(each[:, :2], axis=0) for each in lines.points())
+    return encoding.trajectory != "cartesian" or any(across > 0.1 * along for along, across in spans)
 
 
 def _noise(every: Acquisitions) -> np.ndarray | None:
@@ -120,12 +166,12 @@ def _noise(every: Acquisitions) -> np.ndarray | None:
     return np.concatenate(noise[coils == coils.max()].samples()).T if len(noise) else None
 
 
-def _image_and_reference(lines: Acquisitions, encoding: Encoding) -> tuple[Acquisitions, Acquisitions]:
+def _image_and_reference(
+    lines: Acquisitions, encoding: Encoding, space: int
+) -> tuple[Acquisitions, Acquisitions]:
     """The reference is empty if its lines were measured as the image's were, and so belong to the image."""
-    shared, own_space = lines.flagged(mrd.REFERENCE_AND_IMAGING), lines.heads["encoding_space_ref"] == 0
-    only = lines.flagged(mrd.REFERENCE) & ~shared
-    places = np.column_stack([lines.steps, *map(lines.counter, mrd.COUNTERS)])
-    places = np.unique(places, axis=0, return_inverse=True)[1]
+    shared, own_space = lines.flagged(mrd.REFERENCE_AND_IMAGING), lines.heads["encoding_space_ref"] == space
+    only, places = lines.flagged(mrd.REFERENCE) & ~shared, lines.places()
     # Whatever the header says, a line that the image has too cannot have been woven into it.
     apart = (
         encoding.calibration_mode in ("separate", "external")
@@ -140,6 +186,8 @@ def _image_and_reference(lines: Acquisitions, encoding: Encoding) -> tuple[Acqui
 def _cartesian(lines: Acquisitions, encoding: Encoding, frames: np.ndarray) -> np.ndarray:
     """With k = 0 at N // 2. A matrix that counts only the samples of a partial scan is widened for that."""
     matrix = np.array(encoding.matrix)
+    if matrix[2] > 1 and not np.ptp(lines.steps[:, 1]):
+        raise InputError(f"{lines.source} encodes a volume of {matrix[2]} partitions, but holds only one")
     steps = lines.steps - np.where(encoding.centre, encoding.centre, matrix[1:] // 2)
     first, after = lines.readout_ranges()
     low, high = np.append(first.min(), steps.min(axis=0)), np.append(after.max(), steps.max(axis=0) + 1)
@@ -151,7 +199,7 @@ def _cartesian(lines: Acquisitions, encoding: Encoding, frames: np.ndarray) -> n
 
 
 def _calibration(
-    reference: Acquisitions, encodings: list[Encoding], slices: np.ndarray, kspace: np.ndarray
+    reference: Acquisitions, other_field: bool, slices: np.ndarray, kspace: np.ndarray
 ) -> np.ndarray | None:
     """Reference lines are often numbered on their own, so their centre is taken to be their peak."""
     reference = reference[np.isin(reference.counter("slice"), slices)]
@@ -163,11 +211,8 @@ def _calibration(
     steps = reference.steps - reference.steps.min(axis=0)
     grid = [2 * int(np.abs(reference.readout_ranges()).max()), *(steps.max(axis=0) + 1).tolist()]
     block = reference.on_grid(grid, steps, frames)
-    field = encodings[reference.heads["encoding_space_ref"][0]].field_mm
     same_axes = np.array_equal(np.greater(grid, 1), np.greater(kspace.shape[:3], 1))
-    if not (
-        same_axes and block.shape[3] == kspace.shape[3] and np.allclose(field, encodings[0].field_mm, 0.01)
-    ):
+    if other_field or not same_axes or block.shape[3] != kspace.shape[3]:
         warn(f"{reference.source} has a reference scan of other coils or another field of view; not using it")
         return None
     block = np.pad(block, [(0, 0)] * (block.ndim - 1) + [(0, len(slices) - block.shape[-1])]).T
@@ -184,20 +229,17 @@ def _along_trajectory(
     partitions = lines.steps[:, 1] - (encoding.centre[1] or matrix[2] // 2)
     third = np.concatenate([each[:, 2:3].ravel() for each in points])
     moves_in_depth = np.any(third < 0) and any(np.ptp(each[:, 2]) for each in points)
-    if matrix[2] > 1 and np.ptp(partitions) and not moves_in_depth:  # a stack of stars or of spirals
+    stacked = bool(matrix[2] > 1 and np.ptp(partitions) and not moves_in_depth)  # of stars or of spirals
+    if stacked:
         if may_slice and (sliced := _sliced(lines, matrix, partitions, frames)):
             return sliced
-        reach = max(np.abs(each[:, :2]).max() for each in points)
-        unit = 1 / matrix[2] if reach < 0.51 else 2 * np.pi / matrix[2] if reach < 1.05 * np.pi else 1
-        points = [
-            np.insert(each[:, :2], 2, k * unit, axis=1) for each, k in zip(points, partitions, strict=True)
-        ]
+        points = [np.insert(each[:, :2], 2, k, axis=1) for each, k in zip(points, partitions, strict=True)]
     elif matrix[2] > 1 and not np.any(third):
         raise InputError(
             f"{lines.source} encodes a volume, but has neither a third coordinate nor partitions"
         )
     trajectory = _trajectory(lines, [each[:, : 2 + (matrix[2] > 1)] for each in points], frames)
-    return RawData(lines.in_order(lines.samples(), frames)[None], trajectory, matrix=matrix)
+    return RawData(lines.in_order(lines.samples(), frames)[None], trajectory, matrix=matrix, stacked=stacked)
 
 
 def _trajectory(lines: Acquisitions, points: list[np.ndarray], frames: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from jaxsct.io.mri import layout
 from jaxsct.io.mri.layout import DIMENSIONS, arranged, spelt
 from jaxsct.io.mri.placement import NOWHERE
 from jaxsct.io.mri.rawdata import RawData, is_raw, read_noise_scan, read_raw
-from jaxsct.io.mri.trajectories import in_cycles_per_view
+from jaxsct.io.mri.trajectories import grid_of, in_cycles_per_view
 
 _SETS = DIMENSIONS["sets"]
 _TIME = (10, 11)
@@ -182,10 +182,13 @@ def read_scan(
         scan = _along(scan, kspace, arranged(kspace, raw.trajectory), size, units)
     elif raw.matrix:
         raise InputError(f"{kspace} is not Cartesian and holds no trajectory; give --trajectory")
-    elif size or units:
-        raise InputError(f"--size and --units go with a --trajectory; without one, {kspace} is Cartesian")
+    elif units or (size and tuple(grid_of(kspace, size, np.greater(scan.grid, 1))) != scan.grid):
+        raise InputError(
+            f"--units and another --size go with a --trajectory; without one, {kspace} is Cartesian, "
+            f"and {spelt(scan.grid)}"
+        )
     else:
-        scan = _cartesian(scan, trusted=bool(names) or is_raw(kspace))
+        scan = _cartesian(scan, trusted=bool(names) or is_raw(kspace), whole=bool(size))
     if maps and coil_maps is not None:
         frames = list(raw.kspace.shape[4:])
         frames[0] = frames[0] if frames[0] > 1 else coil_maps.shape[_SETS]
@@ -235,8 +238,11 @@ def _with_strongest(scan: Scan) -> Scan:
     return replace(scan, strongest=int(peaks.argmax()))
 
 
-def _cartesian(scan: Scan, trusted: bool) -> Scan:
-    """Checks the layout unless it is `trusted`, and finds the centre of a partial echo."""
+def _cartesian(scan: Scan, trusted: bool, whole: bool) -> Scan:
+    """Checks the layout unless it is `trusted`, and finds the centre of a partial echo.
+
+    A peak also moves with the echo's timing, so it never overrules a size that a header or the user states.
+    """
     if max(scan.grid) == 1:
         raise InputError(f"{scan.path} has no extent in space, which is dimensions 0 to 2")
     magnitude = np.abs(scan.part(scan.raw.kspace, scan.strongest, scan.linked))
@@ -244,6 +250,8 @@ def _cartesian(scan: Scan, trusted: bool) -> Scan:
     if not trusted:
         layout.check_coils(scan.path, scan.raw.kspace.shape, np.moveaxis(power, 0, -1))
     power, wanted = power.sum(axis=0), None if scan.maps is None else scan.maps.shape[:3]
+    if wanted is None and (whole or scan.raw.encoding):
+        wanted = scan.grid
     centre, grid = partial_fourier.find_centre(power, wanted)
     if scan.centring != "centred" or wanted not in (None, grid) or centre == tuple(n // 2 for n in scan.grid):
         layout.check_centring(scan.path, power, scan.centring)
@@ -251,6 +259,8 @@ def _cartesian(scan: Scan, trusted: bool) -> Scan:
     warn(
         f"{scan.path} has k = 0 at index {', '.join(map(str, centre))} of {spelt(scan.grid)}; "
         f"it is taken as a partial Fourier scan of {spelt(grid)}"
+        + f". If it is whole, say --size {'x'.join(str(n) for n in scan.grid if n > 1)}"
+        * (grid != scan.grid)
     )
     return replace(scan, centre=centre, grid=grid)
 
@@ -268,7 +278,7 @@ def _along(
         )
     layout.check_dimensions(source, points, (2 if len(points) == 2 else 3, *shape[1:3], 1, *shape[4:]))
     size = size or (None if scan.maps is None else scan.maps.shape[:3])
-    points, grid = in_cycles_per_view(source, points, size, units, raw.matrix)
+    points, grid = in_cycles_per_view(source, points, size, units, raw)
     check_entries(source, (*grid, *shape[3:]))
     # On a grid other than the header's, its field of view may not hold.
     raw = raw if grid == raw.matrix else replace(raw, encoding=None, placement=NOWHERE)
