@@ -1,5 +1,6 @@
 """Images in PNG, TIFF and NIfTI, read and written without a change of bit depth."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,30 +21,50 @@ _FORMATS = {
     ".nii.gz": "nifti",
     ".npy": "npy",
 }
-_NOT_SPACE = "SCT"
-"""tifffile's letters for colours, channels and time."""
 _NARROWEST_COLOUR_ARRAY = 16
 """An array with fewer columns than this is sooner a volume, such as a 3 x 3 x 3 PSF, than a colour image."""
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    """Values as stored, with a letter for each axis: Y and X span a plane, and S, C and T are not space."""
+    """Values as stored, with tifffile's letter for each axis: Y and X span a plane, and S is colours."""
 
     data: np.ndarray
     axes: str
     alpha: np.ndarray | None = None
     affine: np.ndarray = field(default_factory=lambda: np.eye(4))
-    tiff_options: dict[str, Any] = field(default_factory=dict)
+    spacing_mm: dict[str, float] = field(default_factory=dict)
+    """Along those of X, Y and Z for which a TIFF states it."""
+    tiff: dict[str, Any] = field(default_factory=dict)
+    """What else a TIFF said of itself."""
+
+    @property
+    def depth(self) -> str:
+        """The letter of the third axis of space, if any: Z, or else that of the last unnamed sequence."""
+        return "Z" if "Z" in self.axes else re.sub("[^IQ]", "", self.axes)[-1:]
+
+    @property
+    def from_volume(self) -> bool:
+        return self.axes.index("X") < self.axes.index("Y")
 
     @property
     def space(self) -> list[int]:
         """The axes that extend in space, in their stored order."""
-        return [
-            axis
-            for axis, letter in enumerate(self.axes)
-            if letter not in _NOT_SPACE and self.data.shape[axis] > 1
-        ]
+        axes = sorted(map(self.axes.rindex, self.depth + "YX"))
+        return [axis for axis in axes if self.data.shape[axis] > 1]
+
+    @property
+    def with_alpha(self) -> np.ndarray:
+        if self.alpha is None:
+            return self.data
+        return np.concatenate([self.data, self.alpha], self.axes.index("S"))
+
+    def with_alpha_apart(self) -> "Picture":
+        axis = self.axes.find("S")
+        if axis < 0 or self.data.shape[axis] not in (2, 4):
+            return self
+        colours, alpha = np.split(self.data, [-1], axis)
+        return replace(self, data=colours, alpha=alpha)
 
     def frames(self, ndim: int) -> np.ndarray:
         """The planes (for 2) or volumes (for 3) one after another."""
@@ -94,27 +115,17 @@ def check_holds(path: Path, picture: Picture) -> None:
 def write_picture(path: Path, picture: Picture) -> None:
     check_holds(path, picture)
     kind = _format(path)
-    data = (
-        picture.data
-        if picture.alpha is None
-        else np.concatenate([picture.data, picture.alpha], picture.axes.index("S"))
-    )
+    data = picture.with_alpha
     if kind == "png":
         data = np.moveaxis(data, picture.axes.index("S"), -1) if "S" in picture.axes else data[..., None]
         write_png(
             path,
             data.reshape(*(picture.data.shape[axis] for axis in sorted(map(picture.axes.index, "YX"))), -1),
         )
-    elif kind == "tiff":
-        _write_tiff(path, data, picture)
     elif kind == "npy":
         write_array(path, data)
     else:
-        from jaxsct.io.formats.volumes import Volume, write_volume
-
-        data = np.moveaxis(data, sorted(map(picture.axes.index, "YX")), (0, 1))
-        data = data[:, :, None] if picture.axes in ("YX", "YXS") else data
-        write_volume(path, Volume(data, picture.affine))
+        (_write_tiff if kind == "tiff" else _write_nifti)(path, picture)
 
 
 def write_png(path: Path, data: np.ndarray) -> None:
@@ -140,68 +151,37 @@ def _read_png(path: Path) -> Picture:
         check_size(path, header.size)
         header.verify()
     data = png_decode(path.read_bytes())  # Pillow would cut 16-bit colour to 8 bits
-    return _without_alpha(Picture(data, "YXS"[: data.ndim]))
+    return Picture(data, "YXS"[: data.ndim]).with_alpha_apart()
 
 
 def _read_tiff(path: Path) -> Picture:
-    import tifffile
+    from jaxsct.io.formats import tiff
 
-    with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages.first
-        check_size(path, series.shape)
-        # Programs that save a stack page by page leave one series for each.
-        pages = [each for each in file.series if (each.shape, each.dtype) == (series.shape, series.dtype)]
-        check_size(path, (len(pages), *series.shape))
-        kinds = tifffile.PHOTOMETRIC
-        # ImageJ's palettes, inverted ones too, only tint the values that were measured.
-        if page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) and not file.is_imagej:
-            return _as_colours(path, series.dtype, len(file.pages) > 1)
-        data, axes = np.stack([each.asarray() for each in pages]), "Q" + series.axes
-        data, axes = (data, axes) if len(pages) > 1 else (data[0], series.axes)
-        kept = {
-            key: value
-            for key, value in (file.imagej_metadata or {}).items()
-            if key in ("spacing", "unit", "finterval")
-        }
-        options = {
-            "resolution": page.resolution,
-            "resolutionunit": page.resolutionunit,
-            "imagej": file.is_imagej,
-            "metadata": kept,
-        }
-        picture = Picture(data, axes, tiff_options=options)
-        if page.photometric == kinds.RGB or any(page.extrasamples):
-            picture = _without_alpha(picture)
-        # By the tag itself, as tifffile reports the same for a file that has none.
-        inverted = page.tags.valueof("PhotometricInterpretation") == kinds.MINISWHITE and not file.is_imagej
-        return replace(picture, data=~picture.data) if inverted and data.dtype.kind in "bu" else picture
+    return tiff.read(path)
 
 
-def _as_colours(path: Path, dtype: np.dtype, stack: bool) -> Picture:
-    """A TIFF whose numbers are not intensities, such as a palette's indices or inks, as it is shown."""
-    import SimpleITK as sitk
+def _write_tiff(path: Path, picture: Picture) -> None:
+    from jaxsct.io.formats import tiff
 
-    data = sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="TIFFImageIO"))
-    data = (data >> 8).astype(dtype) if (data.dtype, dtype) == (np.uint16, np.uint8) else data
-    return _without_alpha(Picture(data, ("Q" * stack + "YXS")[: data.ndim]))
+    if picture.from_volume:  # whose first axis becomes the rows
+        plane = [picture.axes.index(letter) for letter in "XY"]
+        data, axes = np.moveaxis(picture.data, plane, (-2, -1)), re.sub("[XY]", "", picture.axes) + "YX"
+        sizes = np.linalg.norm(picture.affine[:3, [*plane, picture.axes.index("Z")]], axis=0).tolist()
+        picture = Picture(data, axes, spacing_mm=dict(zip("YXZ", sizes, strict=True)))
+    tiff.write(path, picture)
 
 
-def _write_tiff(path: Path, data: np.ndarray, picture: Picture) -> None:
-    import tifffile
+def _write_nifti(path: Path, picture: Picture) -> None:
+    """Rows, columns and depth come first, unless the picture was a volume."""
+    from jaxsct.io.formats.volumes import Volume, write_volume
 
-    axes = picture.axes
-    if "S" in axes and data.shape[axes.index("S")] == 1:
-        data, axes = data.squeeze(axes.index("S")), axes.replace("S", "")
-    if axes.replace("S", "")[-2:] != "YX":  # from NIfTI, whose first two axes are the plane
-        data, axes = np.moveaxis(data, (0, 1), (-2, -1)), axes[2:] + "YX"
-    colour = "S" in axes and data.shape[axes.index("S")] in (3, 4)
-    options = picture.tiff_options | {"metadata": picture.tiff_options.get("metadata", {}) | {"axes": axes}}
-    planar = None if "S" not in axes else "contig" if axes.endswith("S") else "separate"
-    options |= {} if picture.alpha is None else {"extrasamples": ["unassalpha"]}
-    with atomic_path(path) as partial:
-        tifffile.imwrite(
-            partial, data, photometric="rgb" if colour else "minisblack", planarconfig=planar, **options
-        )
+    data, affine = picture.with_alpha, picture.affine
+    if not picture.from_volume:
+        space = [picture.axes.rindex(letter) for letter in "YX" + picture.depth]
+        data = np.moveaxis(data, space, range(len(space)))
+        data = data if picture.depth else data[:, :, None]
+        affine = affine * [*(picture.spacing_mm.get(letter, 1) for letter in "YXZ"), 1]
+    write_volume(path, Volume(data.astype(np.float32) if data.dtype == np.float16 else data, affine))
 
 
 def _read_nifti(path: Path) -> Picture:
@@ -219,13 +199,5 @@ def _read_npy(path: Path) -> Picture:
     data = np.atleast_2d(read_array(path))
     check_size(path, data.shape)
     if data.ndim > 2 and data.shape[-1] in (1, 3, 4) and data.shape[-2] >= _NARROWEST_COLOUR_ARRAY:
-        return _without_alpha(Picture(data, ("T" * data.ndim + "ZYXS")[-data.ndim :]))
+        return Picture(data, ("T" * data.ndim + "ZYXS")[-data.ndim :]).with_alpha_apart()
     return Picture(data, ("T" * data.ndim + "ZYX")[-data.ndim :])
-
-
-def _without_alpha(picture: Picture) -> Picture:
-    axis = picture.axes.find("S")
-    if axis < 0 or picture.data.shape[axis] not in (2, 4):
-        return picture
-    colours, alpha = np.split(picture.data, [-1], axis)
-    return replace(picture, data=colours, alpha=alpha)
