@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jaxsct import InputError
 from jaxsct.io import read_calibration
@@ -26,7 +28,11 @@ def columns(header, template, points=POINTS):
         columns("Relative electron density,CT number (HU)", "{red},{hu}", POINTS[::-1]),
         columns("Insert\tMass density (g/cm3)\tHU\tHU SD\tρe,w", "Bone 30%\t{mass}\t{hu}\t9\t{red}"),
         columns("", "{red}\t{hu}"),
-        columns("hu,density", "{hu:.3f},{red:.4e}"),
+        columns("hu,ED", "{hu:.3f},{red:.4e}"),
+        columns("HU,SPR,RED", "{hu},{mass},{red}"),
+        "# HU, RED\n" + ROWS.replace("0,1\n", "# 100,9\n0,1\n"),
+        "Scanner two at 120 kVp\n" + ROWS,
+        CLEAN.replace("230", "HU,RED\n230"),
     ],
 )
 def test_same_table_however_it_is_saved(tmp_path, text):
@@ -48,9 +54,48 @@ def test_same_table_however_it_is_saved(tmp_path, text):
         (CLEAN.replace("1.117", ""), "line 5: expected HU and a density"),
         (CLEAN.replace("1250", "1,250"), "line 6: expected HU and a density"),
         ("", "no columns of HU"),
+        (CLEAN + "HU,SPR\n" + ROWS.replace("1.117", "1.1"), "line 7: a second table"),
+        (CLEAN + "80 kVp\n" + CLEAN.replace("230", "290"), "line 8: a second table"),
+        ("Stopping powers\n" + ROWS, "expected the titles HU and RED"),
+        ("x,y\n" + ROWS, "expected the titles HU and RED"),
     ],
 )
 def test_refusals_name_the_cause(tmp_path, text, cause):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(InputError, match=rf"table\.csv.*{cause}"):
         read_calibration(tmp_path / "table.csv")
+
+
+@pytest.mark.parametrize("title", ["SPR", "RSP", "MD", "Density", "Relative density", "rho", "Dichte"])
+@pytest.mark.parametrize("line", ["HU,{}", "# HU,{}", "CT number,{}"])
+def test_a_column_that_does_not_say_electrons_is_refused(tmp_path, line, title):
+    (tmp_path / "table.csv").write_text(f"{line.format(title)}\n{ROWS}")
+    with pytest.raises(InputError, match=f"no column is electron density.*{title}"):
+        read_calibration(tmp_path / "table.csv")
+
+
+@settings(max_examples=150)
+@given(
+    hu=st.sampled_from(["HU", "CT number", "Hounsfield units", "CT# (HU)", "Mean HU"]),
+    red=st.sampled_from([None, "RED", "rED", "Rel. electron density", "Densité électronique", "e-density"]),
+    others=st.lists(st.sampled_from(["SPR", "RSP", "MD", "Density", "Mass density", "HU SD"]), unique=True),
+    marks=st.sampled_from([",.", ";,", ";.", "\t.", "\t,", "|."]),
+    above=st.sampled_from(["", "# ", "Scanner A\n\n", "# Measured in May\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    random=st.randoms(),
+)
+def test_only_the_column_of_electrons_is_ever_read(
+    tmp_path_factory, hu, red, others, marks, above, encoding, newline, random
+):
+    table = {title: [round(1.05 * each, 4) for _, each in POINTS] for title in others or ["SPR"]}
+    table |= dict(zip([hu, red], zip(*POINTS, strict=True), strict=True))
+    titles = random.sample([title for title in table if title], len(table) - (not red))
+    rows = [[str(table[title][row]).replace(".", marks[1]) for title in titles] for row in range(5)]
+    text = above + "\n".join(map(marks[0].join, [titles, *random.sample(rows, 5)]))
+    (path := tmp_path_factory.mktemp("table") / "table.csv").write_text(text, encoding, newline=newline)
+    if red:
+        np.testing.assert_array_equal(read_calibration(path), POINTS)
+    else:
+        with pytest.raises(InputError, match="no column is electron density"):
+            read_calibration(path)

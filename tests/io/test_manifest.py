@@ -1,7 +1,12 @@
+import csv
+import warnings
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from jaxsct import InputError
+from jaxsct import InputError, InputWarning
 from jaxsct.io import read_cohort
 from tests.io.scanner import save_nifti, save_series, small_patient
 
@@ -63,3 +68,72 @@ def test_refusals_name_the_cause(home, old, new, cause):
 def test_names_stay_as_they_are(home, name):
     (home / "names.csv").write_text(CLEAN.replace("Zoë", name).replace("Åsa", "t1.nii"), encoding="utf-8")
     assert read_cohort(home / "names.csv").names == ("007", name)
+
+
+COLUMNS = {"patient": ["007", "Zoë"], "mr_t1": ["scans/Åsa", "scans/t1.nii"], "ct": ["scans/a b.nii"] * 2}
+NOTES = {
+    "Name": ["Doe, Jane", "Roe; Rita"],
+    "Patient name": ["Doe^Jane", ""],
+    "MRN": ["4711", "4712"],
+    "PatientID": ["A4711", "A4712"],
+    "MR date": ["01/02/2024", "3-Feb-2024"],
+    "mr_year": ["2024", "n/a"],
+    "CT date": ["", "2024-02-01"],
+    "Site": ["scans", "."],
+    "Comment": ["~5 mm shift", 'said "ouch" ' * 40],
+}
+
+
+def save(path, columns, separator=",", encoding="utf-8", quoting=csv.QUOTE_MINIMAL):
+    with path.open("w", encoding=encoding, newline="") as file:
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows(rows)
+    return path
+
+
+@settings(max_examples=60)
+@given(
+    notes=st.sets(st.sampled_from(sorted(NOTES))),
+    case=st.sampled_from([str, str.upper, str.title]),
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    random=st.randoms(),
+)
+def test_notes_and_real_names_change_nothing(home, notes, case, separator, encoding, quoting, random):
+    columns = [*COLUMNS.items(), *((title, NOTES[title]) for title in sorted(notes))]
+    columns = {case(title): cells for title, cells in random.sample(columns, len(columns))}
+    with warnings.catch_warnings(action="error"):
+        cohort = read_cohort(save(home / "any.csv", columns, separator, encoding, quoting))
+    assert (cohort.names, cohort.channels) == (("007", "Zoë"), ("mr_t1",))
+    assert [patient.find("ct") for patient in cohort.patients] == [home / "scans/a b.nii"] * 2
+
+
+@pytest.mark.parametrize("title", ["Name", "MRN"])
+def test_a_real_name_before_the_code_reaches_no_output(home, title):
+    images = {role: COLUMNS[role] for role in ("mr_t1", "ct")}
+    for code in "patient", "Subject ID":
+        path = save(home / "named.csv", {title: NOTES[title], code: COLUMNS["patient"]} | images)
+        assert read_cohort(path).names == ("007", "Zoë")
+    for columns in {title: NOTES[title], "Alias": "ab"}, {"PatientID": NOTES[title], "Study code": "ab"}:
+        with pytest.raises(InputError, match=f"give the title 'patient' to the one of {', '.join(columns)}"):
+            read_cohort(save(home / "named.csv", columns | images))
+
+
+@pytest.mark.parametrize(
+    ("title", "cells", "cause"),
+    [
+        ("T2", ["scans/Åsa", "scans/Åsa"], "the column 'T2' lists images"),
+        ("body", ["", "scans/m.nii"], "the column 'body' lists images"),
+        ("mr_t2", ["lost/1", "lost/2"], "lost/1 does not exist"),
+    ],
+)
+def test_no_column_of_images_is_dropped(home, title, cells, cause):
+    with pytest.raises(InputError, match=cause):
+        read_cohort(save(home / "more.csv", COLUMNS | {title: cells}))
+
+
+def test_words_under_the_title_of_a_channel_are_named_as_notes(home):
+    with pytest.warns(InputWarning, match="'MR scanner' lists no images"):
+        cohort = read_cohort(save(home / "more.csv", COLUMNS | {"MR scanner": ["Aera", "Ingenia"]}))
+    assert cohort.channels == ("mr_t1",)

@@ -2,68 +2,101 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.io.tables.spreadsheets import Row, readings
+from jaxsct.io.tables.spreadsheets import Row, read_text, split_rows
 
 _HU = re.compile(r"(?<![a-z])(hu|ct)(?![a-z])|hounsfield|ct.?(n|val)")
-_ELECTRON_DENSITY = re.compile(r"ele[ck]tr|(?<![a-z])(r?ed|rho_?e|ρ_?e)(?![a-z])")
-_ANY_DENSITY = re.compile(r"dens|rho|ρ")
-_OTHER_DENSITY = re.compile(r"mass|phys|g ?/ ?(c|m)|g ?cm|/ ?c[mc]|\bsd\b|std|stopping")
+_ELECTRON_DENSITY = re.compile(r"le[ck]tr|(?<![a-z])(r?ed|rho_?e|ρ_?e)(?![a-z])|(?<![a-z])e[-⁻_. ]*dens")
+_OTHER_QUANTITY = re.compile(r"mass|phys|g ?/ ?(c|m)|g ?cm|/ ?c[mc]|std|stopping|\b(sd|spr|rsp|md)\b")
+_SPREAD = re.compile(r"\bsd\b|std|dev")
+_COMMENTS_ABOVE = re.compile(r"\A(\s*# +[^-+−\d\s].*\n)+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
 
 def read_calibration(path: str | os.PathLike[str]) -> Float[np.ndarray, "points 2"]:
     """A scanner's calibration table, as rows of (HU, electron density relative to water) in rising order.
 
-    The two columns are found by their titles. A table of just two columns of numbers needs none.
+    The two columns are found by their titles, which must say that the density is that of electrons.
+    A table of just two columns of numbers needs none.
     """
     path = Path(path)
-    for rows in readings(path, "\t;,| "):
+    # NumPy writes its titles as a comment.
+    text = _COMMENTS_ABOVE.sub(lambda comments: comments[0].replace("# ", ""), read_text(path))
+    readings = [split_rows(path, text, separator) for separator in "\t;,| "]
+    for rows in readings:
         if found := _by_titles(path, rows) or _untitled(rows):
             return _checked(path, _points(path, *found))
+    for rows in readings:
+        for row, _, _ in _headers(rows):
+            raise InputError(
+                f"{path}, line {row.line}: no column is electron density relative to water by its title "
+                f"({', '.join(row.cells)}). Mass density and stopping power will not do; "
+                "if a column does hold electron density, title it RED"
+            )
     raise InputError(
         f"{path} has no columns of HU and of relative electron density: expected the titles HU and RED, "
         "and below them rows of plain numbers such as -1000,0.001"
     )
 
 
-def _by_titles(path: Path, rows: list[Row]) -> tuple[list[Row], int, int] | None:
+def _headers(rows: list[Row]) -> Iterator[tuple[Row, list[int], list[Row]]]:
+    """Each row that titles a column of HU, with the columns that it titles so, and the rows below it."""
     for index, row in enumerate(rows):
         titles = [cell.lower() for cell in row.cells]
-        hu = [column for column, title in enumerate(titles) if _HU.search(title)]
-        hu = [column for column in hu if not re.search(r"\bsd\b|std|dev", titles[column])]
-        relative = [column for column, title in enumerate(titles) if not _OTHER_DENSITY.search(title)]
-        density = [column for column in relative if _ELECTRON_DENSITY.search(titles[column])]
-        density = density or [column for column in relative if _ANY_DENSITY.search(titles[column])]
-        below = rows[index + 1 :]
-        if not hu or not _has_numbers(below[:3], hu[0]) or len(below[min(1, len(below) - 1)].cells) < 2:
-            continue
-        if len(titles) > 1 and not density and any(map(_OTHER_DENSITY.search, titles)):
-            raise InputError(f"{path}, line {row.line}: no column is electron density relative to water")
+        hu = [at for at, title in enumerate(titles) if _HU.search(title) and not _SPREAD.search(title)]
+        near = rows[index + 1 : index + 4]
+        if hu and len(titles) > 1 and _has_numbers(near, hu[0]) and len(near[:2][-1].cells) > 1:
+            yield row, hu, rows[index + 1 :]
+
+
+def _by_titles(path: Path, rows: list[Row]) -> tuple[list[Row], int, int] | None:
+    for row, hu, below in _headers(rows):
+        density = [at for at, title in enumerate(row.cells) if _is_electron_density(title)]
         if density and hu != density and _has_numbers(below[:3], density[0]):
             if len(hu) > 1 or len(density) > 1:
                 names = ", ".join(row.cells[column] for column in (hu if len(hu) > 1 else density))
                 raise InputError(f"{path}, line {row.line}: keep only one of the columns {names}")
-            return [each for each in below if each.cells != row.cells], hu[0], density[0]
+            _check_one_table(path, row, below, hu[0])
+            return below, hu[0], density[0]
     return None
 
 
+def _check_one_table(path: Path, header: Row, rows: list[Row], hu: int) -> None:
+    """The same titles may only begin a new page, but no curve passes through air on two pages."""
+
+    def has_air(part: list[Row]) -> bool:
+        return any(re.match(r"[-−](9\d\d|1\D?0\d\d)", _cell(row, hu)) for row in part)
+
+    for row, _, below in _headers(rows):
+        above = rows[: -len(below) - 1]
+        if _has_numbers(above, hu) and (row.cells != header.cells or (has_air(above) and has_air(below))):
+            raise InputError(f"{path}, line {row.line}: a second table begins; keep only one")
+
+
+def _is_electron_density(title: str) -> bool:
+    return bool(_ELECTRON_DENSITY.search(title.lower()) and not _OTHER_QUANTITY.search(title.lower()))
+
+
 def _untitled(rows: list[Row]) -> tuple[list[Row], int, int] | None:
-    """Two columns of numbers below any lines of text. The HU are the ones that go far below zero."""
+    """Two columns of numbers, below text that names no other quantity. The HU go far below zero."""
     for index, row in enumerate(rows):
         if len(row.cells) == 2 and _has_numbers([row], 0) and _has_numbers([row], 1):
             hu = int(any(each.cells[-1].startswith(("-", "−")) for each in rows[index:]))
-            return rows[index:], hu, 1 - hu
-        if (
-            _OTHER_DENSITY.search(" ".join(row.cells).lower())
-            or _has_numbers([row], 0)
-            or _has_numbers([row], 1)
-        ):
+            titled = (
+                index
+                and len(rows[index - 1].cells) == 2
+                and not _is_electron_density(" ".join(rows[index - 1].cells))
+            )
+            return None if titled else (rows[index:], hu, 1 - hu)
+        text = " ".join(row.cells).lower()
+        names_one = _HU.search(text) or _OTHER_QUANTITY.search(text) or "dens" in text
+        if (names_one and not _is_electron_density(text)) or _has_numbers([row], 0) or _has_numbers([row], 1):
             return None
     return None
 
@@ -94,7 +127,7 @@ def _points(path: Path, rows: list[Row], hu: int, density: int) -> np.ndarray:
         cells = _cell(row, hu), _cell(row, density)
         point = [_number(cell, mark) for cell in cells]
         if point == [None, None] and not any(re.match(r"[-+−]?\d", cell) for cell in cells):
-            continue  # units or a footnote
+            continue  # units, a footnote, or the titles again on a new page
         if row.cells[0].lower() in ("total", "sum", "mean", "average"):
             continue
         if None in point or (len(row.cells) > width and _has_numbers([row], width)):

@@ -43,10 +43,10 @@ def split_rows(path: Path, text: str, separator: str) -> list[Row]:
     return [row for row in rows if row.cells and not row.cells[0].startswith(("# ", "```"))]
 
 
-def readings(path: Path, separators: str = "\t;,|") -> Iterator[list[Row]]:
+def readings(path: Path) -> Iterator[list[Row]]:
     """The rows as each separator splits them, for the caller to take the first that makes sense."""
     text = read_text(path)
-    return (split_rows(path, text, separator) for separator in separators)
+    return (split_rows(path, text, separator) for separator in "\t;,|")
 
 
 def _trim(cells: list[str]) -> list[str]:
