@@ -1,6 +1,7 @@
 """Whose an exported series is: the patient, study and frame of reference that it takes from the MR."""
 
 import contextlib
+import hashlib
 import re
 from datetime import datetime
 from importlib.metadata import version
@@ -70,6 +71,8 @@ def set_text(image: Dataset, **values: str) -> None:
         plain, kind = re.sub(r"[\\\x00-\x1f]", " ", text), dictionary_VR(keyword)
         parts = plain.split("=")[:3] if kind == "PN" else [plain]
         limit = {"LO": 64, "PN": 64, "LT": 10240}.get(kind)
+        if keyword == "PatientID" and plain[:limit] != plain:  # so that two patients stay two
+            parts = [f"{plain[:51]}~{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}"]
         setattr(image, keyword, "=".join(part[:limit] for part in parts))
     texts = "".join(str(element.value) for element in image)
     image.SpecificCharacterSet = "ISO_IR 100" if ord(max(texts)) < 256 else "ISO_IR 192"
