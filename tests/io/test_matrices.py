@@ -56,12 +56,19 @@ def test_one_column(read, text, column):
         ("0,1,2\n1.5,-2,0.25\n4,0.005,6", "taken as titles", MATRIX),
         ("0\n1.5\n4", "taken as titles", MATRIX[:, :1]),
         ("a,b,c,note\n1.5,-2,0.25,good\n4,0.005,6,", "no numbers under 'note'", MATRIX),
-        ("1,7.5\n2,7.5\n3,7.5\n4,7.5", "counts the rows", [[row, 7.5] for row in range(1, 5)]),
     ],
 )
 def test_a_guess_is_announced(read, text, message, expected):
     with pytest.warns(InputWarning, match=message):
         np.testing.assert_array_equal(read(text, length=2), expected)
+
+
+def test_a_column_that_counts_the_rows_is_refused_until_it_is_explained(read):
+    rows = "1,7.5\n2,7.5\n3,7.5\n4,7.5"
+    with pytest.raises(InputError, match="counts the rows"):
+        read(f"sample,a\n{rows}")
+    np.testing.assert_array_equal(read(f"index,a\n{rows}"), [[7.5]] * 4)
+    np.testing.assert_array_equal(read(f"1.0{rows[1:]}"), [[row, 7.5] for row in range(1, 5)])
 
 
 @pytest.mark.parametrize(

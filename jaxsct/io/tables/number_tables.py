@@ -118,7 +118,10 @@ def _has_labels(path: Path, titles: list[str], rows: list[Row]) -> bool:
     if counts and len(titles) == width - 1:  # as R writes its row names
         return True
     if counts and len(rows) > 3:
-        warn(f"{path}: the first column counts the rows but is used as data; to skip it, title it 'index'")
+        raise InputError(
+            f"{path}: the first column counts the rows, so it may be no data; to skip it, title it 'index', "
+            f"and to use it, write its first value as {column[0]}.0"
+        )
     return False
 
 
