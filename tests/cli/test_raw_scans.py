@@ -243,6 +243,15 @@ def test_a_stack_of_stars_is_a_volume(run, scan, turn):
     assert error(image.get_fdata(), volume) < 0.04
 
 
+@pytest.mark.long
+def test_spokes_in_cycles_of_the_wanted_view_lie_in_place_under_an_oversampled_header(run, scan):
+    spokes = inv.radial_trajectory(16, 24)
+    acquisitions = [acquisition(sampled(SMALL, each)[None], each, step=n) for n, each in enumerate(spokes)]
+    image = run(scan(acquisitions, (32, 16, 1), trajectory="radial", view=(16, 16, 1)), out="out.nii")
+    assert (image.shape, image.header.get_zooms()) == ((16, 16, 1), (2, 3, 5))
+    assert error(image.get_fdata(), SMALL) < 0.06
+
+
 def moving(image, frames=8):
     spot = [
         np.hypot(*(np.indices(image.shape).T / image.shape - [0.35 + 0.04 * t, 0.5]).T) < 0.1

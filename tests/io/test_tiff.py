@@ -1,6 +1,7 @@
 """TIFF's dialects. What is written is read back with tifffile, Pillow or nibabel, not with our reader."""
 
 import warnings
+from dataclasses import replace
 
 import nibabel
 import numpy as np
@@ -105,6 +106,26 @@ def test_only_one_axis_is_depth(tmp_path, axes):
     depth = max(axes.rfind("Q"), axes.find("Z"))
     assert read_picture(tmp_path / "in.tif").space == [depth, len(axes) - 2, len(axes) - 1]
     np.testing.assert_array_equal(tifffile.imread(passed_on(tmp_path / "in.tif", ndim=3)), data)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "volume"),
+    [
+        ((5, 6, 7, 1), {"photometric": "minisblack"}, (5, 6, 7)),
+        ((5, 6, 7, 2), {"metadata": {"axes": "ZYXC"}, "planarconfig": "contig"}, (5, 6, 7)),
+        ((7, 6, 5), {"metadata": {"axes": "XYZ"}}, (7, 6, 5)),
+        ((5, 6, 7, 3), {"metadata": {"axes": "ZYXS", "unit": "um"}, "imagej": True}, (5, 6, 7)),
+        ((5, 6, 7, 4), {"metadata": {"axes": "ZYXS"}, "ome": True}, (5, 6, 7)),
+        ((5, 3, 6, 7), {"metadata": {"axes": "ZSYX"}, "ome": True, "photometric": "rgb"}, (5, 6, 7)),
+        ((2, 5, 6, 7), {"metadata": {"axes": "ZHYX"}, "ome": True}, (2, 6, 7)),
+    ],
+)
+def test_a_map_of_the_sd_fits_every_layout_as_floats_without_alpha(tmp_path, shape, options, volume):
+    tifffile.imwrite(tmp_path / "in.tif", data := np.uint8(np.indices(shape).sum(0)), **options)
+    assert (picture := read_picture(tmp_path / "in.tif")).frames(3).shape[1:] == volume
+    np.testing.assert_array_equal(tifffile.imread(passed_on(tmp_path / "in.tif")).squeeze(), data.squeeze())
+    write_picture(tmp_path / "sd.tif", replace(picture, data=np.float32(picture.data), alpha=None))
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "sd.tif").squeeze(), picture.data.squeeze())
 
 
 def test_imagej_keeps_the_offset_of_signed_values_and_a_stack_without_a_named_axis(tmp_path):

@@ -37,15 +37,13 @@ class Picture:
     """Along those of X, Y and Z for which a TIFF states it."""
     tiff: dict[str, Any] = field(default_factory=dict)
     """What else a TIFF said of itself."""
+    from_volume: bool = False
+    """Whether the first three axes are those of the `affine`, in any order of their letters."""
 
     @property
     def depth(self) -> str:
         """The letter of the third axis of space, if any: Z, or else that of the last unnamed sequence."""
         return "Z" if "Z" in self.axes else re.sub("[^IQ]", "", self.axes)[-1:]
-
-    @property
-    def from_volume(self) -> bool:
-        return self.axes.index("X") < self.axes.index("Y")
 
     @property
     def space(self) -> list[int]:
@@ -190,9 +188,8 @@ def _read_nifti(path: Path) -> Picture:
     volume = read_volume(path)
     # A single slice may lie along any axis.
     thin = next((axis for axis in (2, 1, 0) if volume.data.shape[axis] == 1), 2)
-    return Picture(
-        volume.data, "XY"[:thin] + "Z" + "XY"[thin:] + "T" * (volume.data.ndim - 3), affine=volume.affine
-    )
+    axes = "XY"[:thin] + "Z" + "XY"[thin:] + "T" * (volume.data.ndim - 3)
+    return Picture(volume.data, axes, affine=volume.affine, from_volume=True)
 
 
 def _read_npy(path: Path) -> Picture:

@@ -37,7 +37,7 @@ def read(path: Path) -> Picture:
         if file.is_ome and first.kind == "generic" and len(first) > 1:
             raise InputError(f"{path} leaves its axes to a companion file; save it as one whole OME-TIFF")
         # Programs that save a stack page by page leave one series for each. Other series are positions.
-        axes = ("Q" if first.kind in _PLAIN else "R") + first.axes
+        axes = ("Q" if first.kind in _PLAIN else "R") + _axes(path, first)
         places = len(axes) - len(axes.lstrip("RMJKP" if file.is_lsm else "RMJK"))
         data = np.stack([each.asarray() for each in images])
         data, axes = data.reshape(-1, *data.shape[max(places, 1) :]), axes[0] + axes[max(places, 1) :]
@@ -81,6 +81,14 @@ def _images(path: Path, file: TiffFile) -> list[TiffPageSeries]:
             raise InputError(f"{path} holds images of both {one} and {two}; save each as a file of its own")
         warn(f"{path}: its image of {two} is taken for a thumbnail of {one}, and left out")
     return alike or [largest]
+
+
+def _axes(path: Path, series: TiffPageSeries) -> str:
+    """Channels that lie within a pixel are samples, and an unnamed axis of length 1 is not the depth."""
+    if not {"X", "Y"} <= set(series.axes):
+        raise InputError(f"{path} has the axes {series.axes}, and so no plane of Y and X")
+    named = zip(re.sub("XC$", "XS", series.axes), series.shape, strict=True)
+    return "".join("T" if letter in "IQ" and size == 1 else letter for letter, size in named)
 
 
 def _as_intensities(path: Path, picture: Picture, page: tifffile.TiffPage, tinted: bool) -> Picture:
@@ -159,18 +167,19 @@ def write(path: Path, picture: Picture) -> None:
     imagej, ome = options.pop("imagej", None), options.pop("ome", None)
     if "S" in axes and data.shape[axes.index("S")] == 1:
         data, axes = data.squeeze(axes.index("S")), axes.replace("S", "")
-    if "S" in axes:
-        options.setdefault("photometric", "rgb" if data.shape[axes.index("S")] in (3, 4) else "minisblack")
-        options["planarconfig"] = "contig" if axes.endswith("S") else "separate"
-    options.setdefault("photometric", "minisblack")
-    if picture.alpha is not None:
-        options.setdefault("extrasamples", ["unassalpha"])
+    samples = data.shape[axes.index("S")] if "S" in axes else 1
+    colours = (
+        3 if options.setdefault("photometric", "rgb" if samples in (3, 4) else "minisblack") == "rgb" else 1
+    )
+    options["extrasamples"] = options.get("extrasamples", ["unassalpha"])[: samples - colours] or None
+    options["planarconfig"] = None if samples == 1 else "contig" if axes.endswith("S") else "separate"
     named = axes.replace(picture.depth, "Z") if axes.count(picture.depth) == 1 else axes
     fits_imagej = set(named) <= set("TZCYXS") and data.dtype.char in ("B" if "S" in axes else "BHhf")
-    if imagej is not None and fits_imagej and options.get("planarconfig") != "separate":
+    fits_ome = len(set(named)) == len(named) and data.dtype.char in "bBhHiIfd"
+    if imagej is not None and fits_imagej and options["planarconfig"] != "separate":
         order = sorted(named, key="TZCYXS".index)
         data, notes = data.transpose([*map(named.index, order)]), [imagej | {"axes": "".join(order)}]
-    elif (ome or "Z" in picture.spacing_mm) and data.dtype.char not in "elLqQ":
+    elif (ome or "Z" in picture.spacing_mm) and fits_ome:
         sizes = {f"PhysicalSize{axis}": f"{1000 * mm:.9g}" for axis, mm in picture.spacing_mm.items()}
         count = len(data) if named.startswith("R") else 1
         own = ome if ome and len(ome) == count else [sizes] * count

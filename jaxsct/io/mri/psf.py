@@ -33,7 +33,9 @@ def read_psf(source: str, picture: Picture, as_is: bool = False) -> np.ndarray:
     if ndim > min(3, max(2, len(picture.space))):
         raise InputError(f"{source} extends along {ndim} axes, but the image only along {len(picture.space)}")
     psf = stored.frames(ndim).mean(axis=0, dtype=float)
-    if ndim == 3 and stored.from_volume != picture.from_volume:
-        psf = np.moveaxis(psf, *((-1, 0) if stored.from_volume else (0, -1)))  # depth to depth
+    if ndim == 3:  # depth to depth
+        psf = np.moveaxis(
+            psf, *(each.space.index(each.axes.rindex(each.depth)) for each in (stored, picture))
+        )
     with about(source):
         return checked_psf(psf if as_is else measured_psf(psf))
