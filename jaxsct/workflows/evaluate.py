@@ -11,7 +11,7 @@ import numpy as np
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
-from jaxsct.io.cohort.lazy import Cohort
+from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.cohort.prepared import read_record
 from jaxsct.io.digests import input_digest
 from jaxsct.io.formats.dicom.structures import read_structures
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 def report_predictions(
     predictions: str | os.PathLike[str],
-    cohort: Cohort,
+    cohort: Cohort | str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
     synthrad: int = 2025,
@@ -56,6 +56,7 @@ def report_predictions(
         align: Also score against each true CT bent on to the synthetic one, which is optimistic.
         overwrite: Replace another run's scores. A run that only adds patients or tables needs none.
     """
+    cohort = cohort if isinstance(cohort, Cohort) else read_cohort(cohort)
     out, (found, failures) = Path(out), _find_all(predictions, cohort.names)
     check_one_model(found.values())
     drawn = _find_structures(Path(structures), list(found)) if structures else {}

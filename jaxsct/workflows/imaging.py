@@ -1,6 +1,7 @@
 """Reconstructing MR images and deconvolving pictures, from files to files."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from jaxsct.io.mri.psf import read_psf
 from jaxsct.io.mri.scans import read_scan
 from jaxsct.io.outputs import output_file
 
+File = str | os.PathLike[str]
 _FEW_SAMPLES = 10
 
 
@@ -46,7 +48,7 @@ class ImagingSettings(NamedTuple):
     weight: float | None = None
     noise_sd: float | None = None
     estimate: str = "map"
-    sd: Path | None = None
+    sd: File | None = None
     samples: int = 2000
     seed: int = 0
     progress: Progress = silently
@@ -54,20 +56,21 @@ class ImagingSettings(NamedTuple):
 
 
 def reconstruct_scan(
-    kspace: Path,
-    out: Path,
+    kspace: File,
+    out: File,
     settings: ImagingSettings | None = None,
     *,
-    trajectory: Path | None = None,
-    maps: Path | None = None,
-    noise: Path | None = None,
+    trajectory: File | None = None,
+    maps: File | None = None,
+    noise: File | None = None,
     temporal: bool = False,
     temporal_ratio: float | None = None,
     **layout: Any,
 ) -> Restoration:
     """Do what `jaxsct reconstruct` does. `layout` holds its `size`, `units`, `centring` and `axes`."""
     settings = settings or ImagingSettings()
-    outputs = _outputs(out, settings)
+    kspace, outputs = Path(kspace), _outputs(Path(out), settings)
+    trajectory, maps, noise = (Path(each) if each else None for each in (trajectory, maps, noise))
     files = [image_files(path) for path in outputs]
     inputs = [file for path in (kspace, trajectory, maps, noise) if path for file in array_files(path)]
     if temporal_ratio is not None:
@@ -97,9 +100,9 @@ def reconstruct_scan(
 
 
 def deconvolve_picture(
-    image: Path,
-    psf: str | Path,
-    out: Path,
+    image: File,
+    psf: File,
+    out: File,
     settings: ImagingSettings | None = None,
     *,
     noise_model: Literal["gaussian", "poisson"] = "gaussian",
@@ -109,12 +112,13 @@ def deconvolve_picture(
     settings = settings or ImagingSettings()
     if noise_model == "poisson" and (settings.sd or settings.estimate == "mean"):
         raise InputError("--sd and --estimate mean are for Gaussian noise, not for --noise-model poisson")
+    image, out = Path(image), Path(out)
     files = [[path] for path in _outputs(out, settings)]
     picture = read_picture(image)
     spread = replace(picture, data=picture.data.astype("float32"), alpha=None) if settings.sd else picture
     check_holds(out, picture)
-    check_holds(settings.sd or out, spread)
-    kernel = read_psf(str(psf), picture, psf_as_is)
+    check_holds(Path(settings.sd or out), spread)
+    kernel = read_psf(os.fspath(psf), picture, psf_as_is)
     frames = picture.frames(kernel.ndim)
 
     def problem(index: int) -> Problem:
@@ -140,9 +144,9 @@ def _outputs(out: Path, settings: ImagingSettings) -> list[Path]:
         settings.solver.prior, "potential", ""
     ) == "spike-slab":
         raise InputError("--sd and --estimate mean need a prior with a density, which spike-slab is not")
-    if settings.sd and str(settings.sd.resolve()).lower() == str(out.resolve()).lower():
+    if settings.sd and str(Path(settings.sd).resolve()).lower() == str(out.resolve()).lower():
         raise InputError(f"--sd and --out both name {out}")
-    return [out, settings.sd] if settings.sd else [out]
+    return [out, Path(settings.sd)] if settings.sd else [out]
 
 
 @contextlib.contextmanager

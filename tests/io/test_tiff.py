@@ -122,7 +122,8 @@ def test_only_one_axis_is_depth(tmp_path, axes):
 )
 def test_a_map_of_the_sd_fits_every_layout_as_floats_without_alpha(tmp_path, shape, options, volume):
     tifffile.imwrite(tmp_path / "in.tif", data := np.uint8(np.indices(shape).sum(0)), **options)
-    assert (picture := read_picture(tmp_path / "in.tif")).frames(3).shape[1:] == volume
+    picture = read_picture(tmp_path / "in.tif")
+    assert picture.frames(3).shape[1:] == volume
     np.testing.assert_array_equal(tifffile.imread(passed_on(tmp_path / "in.tif")).squeeze(), data.squeeze())
     write_picture(tmp_path / "sd.tif", replace(picture, data=np.float32(picture.data), alpha=None))
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "sd.tif").squeeze(), picture.data.squeeze())

@@ -177,17 +177,17 @@ def write(path: Path, picture: Picture) -> None:
     fits_imagej = set(named) <= set("TZCYXS") and data.dtype.char in ("B" if "S" in axes else "BHhf")
     fits_ome = len(set(named)) == len(named) and data.dtype.char in "bBhHiIfd"
     if imagej is not None and fits_imagej and options["planarconfig"] != "separate":
-        order = sorted(named, key="TZCYXS".index)
+        dialect, order = "imagej", sorted(named, key="TZCYXS".index)
         data, notes = data.transpose([*map(named.index, order)]), [imagej | {"axes": "".join(order)}]
     elif (ome or "Z" in picture.spacing_mm) and fits_ome:
         sizes = {f"PhysicalSize{axis}": f"{1000 * mm:.9g}" for axis, mm in picture.spacing_mm.items()}
         count = len(data) if named.startswith("R") else 1
         own = ome if ome and len(ome) == count else [sizes] * count
-        imagej, notes = None, [each | {"axes": named.removeprefix("R")} for each in own]
+        dialect, notes = "ome", [each | {"axes": named.removeprefix("R")} for each in own]
     else:
-        imagej, ome, notes = None, False, [{"axes": axes}]
-    kind = {"imagej": imagej is not None, "ome": imagej is None and ome is not False}
-    large = data.nbytes > 2**32 - 2**25 and imagej is None
-    with atomic_path(path) as partial, tifffile.TiffWriter(partial, bigtiff=large, **kind) as file:
+        dialect, notes = "plain", [{"axes": axes}]
+    kind: dict[str, Any] = {"ome": dialect == "ome", "imagej": dialect == "imagej"}
+    kind["bigtiff"] = dialect != "imagej" and data.nbytes > 2**32 - 2**25
+    with atomic_path(path) as partial, tifffile.TiffWriter(partial, **kind) as file:
         for image, metadata in zip(data if len(notes) > 1 else [data], notes, strict=True):
             file.write(image, metadata=metadata, **options)
