@@ -225,7 +225,8 @@ def test_images_of_two_sizes_are_refused_but_a_thumbnail_is_left_out(tmp_path):
 
 
 @pytest.mark.parametrize("dialect", ["imagej", "ome", "pages", "ome in two files"])
-def test_missing_planes_are_neither_zeros_nor_a_shorter_stack(tmp_path, dialect):
+def test_missing_planes_are_neither_zeros_nor_a_shorter_stack(tmp_path, caplog, dialect):
+    caplog.set_level("CRITICAL", "tifffile")
     path, data = tmp_path / "in.tif", np.tile(values("ZYX"), (1, 9, 9))
     if dialect == "pages":
         first, *rest = map(Image.fromarray, data)

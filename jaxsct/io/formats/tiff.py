@@ -21,7 +21,9 @@ from jaxsct.io.limits import check_size
 
 _PLAIN = ("generic", "shaped", "uniform")
 """tifffile's kinds of series that are no microscope's. In the others a palette only tints the values."""
-_LOST_PLANES = re.compile(r"zeroed|corrupted|page offset|offset to page|OME series raised")
+_LOST_PLANES = re.compile(
+    r"Missing data|missing files|corrupted|page offset|offset to page|OME series (fail|rais)"
+)
 _IMAGEJ = re.compile(r"[yztv]?unit|spacing|finterval|fps|[xyz]origin|mode|cf|c\d")
 _MM = {"m": 1e3, "cm": 10, "mm": 1, "µm": 1e-3, "nm": 1e-6, "Å": 1e-7, "pm": 1e-9, "in": 25.4, "inch": 25.4}
 _MM |= dict.fromkeys(["um", "μm", "micron", "microns", r"\u00B5m", r"\u00b5m"], 1e-3)
@@ -52,17 +54,20 @@ def read(path: Path) -> Picture:
 @contextlib.contextmanager
 def _whole(path: Path) -> Iterator[None]:
     """tifffile only logs that planes are missing, and gives zeros for them or a shorter stack."""
-    messages: list[str] = []
+    messages, logger = list[str](), tifffile.logger()
 
     def note(record: logging.LogRecord) -> bool:
         messages.append(record.getMessage().rpartition("> ")[2])
         return False
 
-    tifffile.logger().addFilter(note)
+    level = logger.level  # which many programs raise
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(note)
     try:
         yield
     finally:
-        tifffile.logger().removeFilter(note)
+        logger.removeFilter(note)
+        logger.setLevel(level)
     if cause := next(filter(_LOST_PLANES.search, messages), None):
         raise InputError(f"{path} is truncated, or lacks a file that belongs to it: {cause.split('. ')[0]}")
 
@@ -70,17 +75,18 @@ def _whole(path: Path) -> Iterator[None]:
 def _images(path: Path, file: TiffFile) -> list[TiffPageSeries]:
     """Without masks, thumbnails and the labels of slides."""
     images = [each for each in file.series if not (each.keyframe.is_reduced or each.keyframe.is_mask)]
-    largest = max(images or file.series, key=lambda each: each.keyframe.size)
+    largest = max(images or file.series, key=_area)
     alike = [each for each in images if (each.shape, each.dtype) == (largest.shape, largest.dtype)]
     for other in (each for each in images if (each.shape, each.dtype) != (largest.shape, largest.dtype)):
         one, two = (f"{' x '.join(map(str, each.shape))} {each.dtype}" for each in (largest, other))
-        if (
-            len(other) > 1
-            or 4 * math.prod(other.sizes[n] for n in ("height", "width")) > largest.keyframe.size
-        ):
+        if len(other) > 1 or 4 * _area(other) > _area(largest):
             raise InputError(f"{path} holds images of both {one} and {two}; save each as a file of its own")
         warn(f"{path}: its image of {two} is taken for a thumbnail of {one}, and left out")
     return alike or [largest]
+
+
+def _area(series: TiffPageSeries) -> int:
+    return series.keyframe.imagelength * series.keyframe.imagewidth
 
 
 def _axes(path: Path, series: TiffPageSeries) -> str:
