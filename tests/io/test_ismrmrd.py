@@ -160,12 +160,29 @@ def test_a_late_echo_does_not_change_a_stated_size(tmp_path):
         assert scan.grid == scan.view == (128, 128, 1)
 
 
+@pytest.mark.parametrize("axis", [1, 2])
+def test_half_of_k_space_that_is_numbered_from_its_centre_lands_there(tmp_path, axis):
+    kspace = np.complex64(1 / (1 + np.hypot(*(np.indices((32, 32)) - 16)) ** 2))[None]
+    half = np.delete(kspace, range(16), axis)
+    with pytest.warns(InputWarning, match="partial Fourier scan of 32 x 32"):
+        scan = read_scan(write(tmp_path / "scan.h5", header((32, 32, 1)), lines(half, center_sample=0)))
+    assert scan.raw.kspace[scan.centre].item() == 1
+
+
+def test_a_second_image_in_another_encoding_space_is_refused(tmp_path):
+    xml = header(MATRIX)
+    xml = xml.replace("</ismrmrdHeader>", xml[xml.index("<encoding>") :])
+    with pytest.raises(InputError, match="several encoding spaces"):
+        read_scan(write(tmp_path / "scan.h5", xml, LINES + lines(KSPACE[1], encoding_space_ref=1)))
+
+
 def multiband(factor):
     bands = f"<multiband><multiband_factor>{factor}</multiband_factor></multiband>"
     return header(MATRIX, extra=f"<parallelImaging>{bands}</parallelImaging>")
 
 
 LINES = lines(KSPACE[0])
+BLADES = [lines(KSPACE[0], segment=n, read_dir=each) for n, each in enumerate(np.eye(3))]
 EACH_SLICE = [line for n in (0, 1) for line in lines(KSPACE[1], flag="PARALLEL_CALIBRATION", slice=n)]
 
 
@@ -180,6 +197,9 @@ EACH_SLICE = [line for n in (0, 1) for line in lines(KSPACE[1], flag="PARALLEL_C
         (header((16, 6, 4)), LINES, "a volume of 4 partitions, but holds only one"),
         (header(MATRIX, trajectory="propellor"), LINES, "holds no trajectory"),
         (header(MATRIX), EACH_SLICE, "no imaging acquisitions"),
+        (header(MATRIX), LINES[::2] + lines(KSPACE[1], [1, 3], position=[0, 0, 40]), "lie 40 mm apart"),
+        (header(MATRIX), LINES + lines(KSPACE[1], [3], user=[1, *[0] * 7]), "only some lines.*user_0"),
+        (header(MATRIX), [*BLADES[0], *BLADES[1]], "PROPELLER"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )

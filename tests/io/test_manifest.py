@@ -115,7 +115,8 @@ def test_a_real_name_before_the_code_reaches_no_output(home, title):
     for code in "patient", "Subject ID":
         path = save(home / "named.csv", {title: NOTES[title], code: COLUMNS["patient"]} | images)
         assert read_cohort(path).names == ("007", "Zoë")
-    for columns in {title: NOTES[title], "Alias": "ab"}, {"PatientID": NOTES[title], "Study code": "ab"}:
+    for first, second in (title, "Alias"), ("Patient ID", "Study number"), ("Patient", "Pseudonym"):
+        columns = {first: NOTES[title], second: "ab"}
         with pytest.raises(InputError, match=f"give the title 'patient' to the one of {', '.join(columns)}"):
             read_cohort(save(home / "named.csv", columns | images))
 
@@ -125,7 +126,9 @@ def test_a_real_name_before_the_code_reaches_no_output(home, title):
     [
         ("T2", ["scans/Åsa", "scans/Åsa"], "the column 'T2' lists images"),
         ("body", ["", "scans/m.nii"], "the column 'body' lists images"),
-        ("mr_t2", ["lost/1", "lost/2"], "lost/1 does not exist"),
+        ("MR T2", ["lost/1", "lost/2"], "lost/1 does not exist"),
+        ("mr_t2", ["T2_TSE", "T2_TSE"], "T2_TSE does not exist"),
+        ("registration", ["a.tfm", "b.tfm"], "name it ct, mask, transform"),
     ],
 )
 def test_no_column_of_images_is_dropped(home, title, cells, cause):

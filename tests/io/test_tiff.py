@@ -81,6 +81,32 @@ def test_a_stack_keeps_its_volumes_and_its_calibration(
     np.testing.assert_array_equal(np.reshape(image.dataobj, (6, 7, 5, -1)), volumes.transpose(2, 3, 1, 0))
 
 
+@pytest.mark.parametrize(
+    ("options", "mm"),
+    [
+        ({"imagej": True, "resolution": (10, 10), "metadata": {"unit": "Microns", "spacing": 0.1}}, 1e-4),
+        ({"imagej": True, "resolution": (1, 1), "metadata": {"unit": "nanometer"}}, 1e-6),
+        ({"ome": True, "metadata": {"PhysicalSizeX": 2, "PhysicalSizeY": 2}}, 2e-3),
+        ({"resolution": (72, 72), "resolutionunit": "inch"}, 1),
+        ({"resolution": (5, 5), "resolutionunit": "centimeter"}, 2),
+    ],
+)
+def test_a_nifti_gets_the_voxel_size_that_was_meant(tmp_path, options, mm):
+    tifffile.imwrite(tmp_path / "in.tif", values("YX"), **options)
+    np.testing.assert_allclose(nibabel.load(passed_on(tmp_path / "in.tif", "out.nii")).header.get_zooms(), mm)
+
+
+def test_two_objectives_are_refused_and_a_turned_picture_stays_a_tiff(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "in.tif", ome=True) as file:
+        for size in 0.1, 0.4:
+            file.write(values("YX"), metadata={"PhysicalSizeX": size})
+    with pytest.raises(InputError, match="pixels of several sizes"):
+        read_picture(path)
+    tifffile.imwrite(path, values("YX"), extratags=[(274, "H", 1, 3, False)])
+    with pytest.raises(InputError, match="shown turned"):
+        passed_on(path, "out.png")
+
+
 def test_two_stage_positions_are_no_depth(tmp_path):
     save_ome(tmp_path / "in.tif", data := values("RYX"), "RYX", ["µm"] * 3)
     assert len(read_picture(tmp_path / "in.tif").space) == 2
@@ -133,7 +159,9 @@ def test_imagej_keeps_the_offset_of_signed_values_and_a_stack_without_a_named_ax
     notes = "ImageJ=1.54\nimages=5\ncf=0\nc0=-32768.0\nc1=1.0\nunit=µm\ntunit=min\nfinterval=2\n"
     options = {"description": notes.encode("latin-1"), "metadata": None, "photometric": "minisblack"}
     tifffile.imwrite(tmp_path / "in.tif", values("ZYX"), **options)
-    kept = described(passed_on(tmp_path / "in.tif"))[0]
+    np.testing.assert_array_equal(read_picture(tmp_path / "in.tif").data, values("ZYX", int) - 32768)
+    np.testing.assert_array_equal(tifffile.imread(passed_on(tmp_path / "in.tif")), values("ZYX"))
+    kept = described(tmp_path / "out.tif")[0]
     assert [kept[key] for key in ("c0", "slices", "tunit", "unit")] == [-32768, 5, "min", r"\u00B5m"]
 
 
@@ -198,7 +226,7 @@ def test_a_plain_tiff_keeps_the_meaning_of_its_samples(
     with tifffile.TiffFile(path) as one, tifffile.TiffFile(passed_on(path)) as other:
         np.testing.assert_array_equal(other.asarray(), data)
         for tag in 262, 274, 282, 283, 296, 338:
-            assert other.pages.first.tags.valueof(tag) == one.pages.first.tags.valueof(tag)
+            assert other.pages.first.tags.valueof(tag, 1) == one.pages.first.tags.valueof(tag, 1)
 
 
 def test_jpeg_is_read_as_rgb_and_other_colours_are_refused_by_name(tmp_path):

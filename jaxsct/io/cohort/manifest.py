@@ -14,9 +14,9 @@ from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.tables.spreadsheets import Row, readings
 
 _CODE = re.compile(r"(patient|subject|participant|case)_?id|subject|participant|case|id")
-_IDENTITY = re.compile(rf"{_CODE.pattern}|patient|((patient|subject|case)_?)?name|mrn")
-_OTHER_CODE = re.compile(r"(^|_)id$|pseudo|anon|code")
-_IMAGE_FILE = re.compile(r".*\.(nii|gz|hdr|img|mha|mhd|nrrd|nhdr|dcm)", re.IGNORECASE)
+_REAL_NAME = re.compile(r"((patient|subject|case)_?)?name|mrn")
+_IDENTITY = re.compile(f"patient|{_CODE.pattern}|{_REAL_NAME.pattern}")
+_IMAGE_FILE = re.compile(r".*\.(nii|gz|hdr|img|mha|mhd|nrrd|nhdr|dcm|tfm|h5|mat)", re.IGNORECASE)
 _DATE = re.compile(r"[\W\d]*|\d+\W\w+\W\d+\b.*|\w+ \d+,? \d{4}.*")
 _ABSENT = ("", "-", "na", "n/a", "none", "null", "nan")
 
@@ -80,32 +80,40 @@ def _roles(path: Path, header: Row, rows: list[Row]) -> list[str]:
     for index, cells in enumerate(columns):
         if roles[index].startswith("mr") and not lists_images(cells):
             text = [cell for cell in cells if not _DATE.fullmatch(cell)]
-            if not any(re.search(r"[/\\]", cell) for cell in text):  # a lost folder is refused by its name
+            # A lost folder stays a channel, to be refused by its name.
+            if not any(re.search(r"[/\\]", cell) or " " not in header.cells[index] for cell in text):
                 roles[index] = ""
             if text and not roles[index]:
                 warn(f"{path}: the column '{header.cells[index]}' lists no images, so it is taken as notes")
-    if "patient" not in roles:
-        roles[_naming_column(path, header, [i for i, role in enumerate(roles) if not role])] = "patient"
+    others = {index: columns[index] for index, role in enumerate(roles) if role in ("", "patient")}
+    roles[_naming_column(path, header, others, len(rows))] = "patient"
     for title, role, cells in zip(header.cells, roles, columns, strict=True):
         if role and roles.count(role) > 1:
             raise InputError(f"{path}, line {header.line}: two columns are named {role}")
         if not role and lists_images(cells):
             raise InputError(
-                f"{path}: the column '{title}' lists images; name it ct, mask or mr_<channel>, or remove it"
+                f"{path}: the column '{title}' lists images or registrations; name it ct, mask, transform or "
+                "mr_<channel>, or remove it"
             )
     return roles
 
 
-def _naming_column(path: Path, header: Row, others: list[int]) -> int:
-    """Its text goes into every output, so a name or a record number is taken only if there is no other."""
+def _naming_column(path: Path, header: Row, others: dict[int, list[str]], patients: int) -> int:
+    """Its text goes into every output, so it is taken only if no other column could be the pseudonym."""
     words = {index: _word(header.cells[index]) for index in others}
-    codes = [index for index, word in words.items() if _CODE.fullmatch(word) or _OTHER_CODE.search(word)]
-    if len(others) == 1 or (len(codes) == 1 and _CODE.fullmatch(words[codes[0]])):
-        return (codes or others)[0]
-    raise InputError(
-        f"{path}, line {header.line}: give the title 'patient' to the one of "
-        f"{', '.join(header.cells[index] for index in others)} that is to name each patient in the outputs"
-    )
+    if "patient" in words.values():
+        rivals = [index for index, word in words.items() if re.search("^patient$|pseudo|anon", word)]
+    else:
+        notes = [index for index, word in words.items() if _REAL_NAME.fullmatch(word) or "date" in word]
+        distinct = (index for index in others if len(set(others[index])) == patients and index not in notes)
+        rivals = sorted({*distinct, *(index for index in others if _CODE.fullmatch(words[index]))})
+    first, *more = rivals or others
+    if more or not _IDENTITY.fullmatch(words[first]):
+        raise InputError(
+            f"{path}, line {header.line}: give the title 'patient' to the one of "
+            f"{', '.join(header.cells[index] for index in others)} that may name patients in the outputs"
+        )
+    return first
 
 
 def _located(manifest: Path, cell: str) -> Path:

@@ -104,6 +104,8 @@ def check_holds(path: Path, picture: Picture) -> None:
     flat = all(
         size == 1 for size, letter in zip(data.shape, picture.axes, strict=True) if letter not in "YXS"
     )
+    if kind != "tiff" and "extratags" in picture.tiff:
+        raise InputError(f"{path} cannot say, as the TIFF does, that it is shown turned; write a .tif")
     if kind == "png" and not (flat and data.dtype in (np.uint8, np.uint16)):
         raise InputError(
             f"{path} cannot hold {data.dtype} values of shape {data.shape}; write a .tif or .nii"
@@ -178,7 +180,8 @@ def _write_nifti(path: Path, picture: Picture) -> None:
         space = [picture.axes.rindex(letter) for letter in "YX" + picture.depth]
         data = np.moveaxis(data, space, range(len(space)))
         data = data if picture.depth else data[:, :, None]
-        affine = affine * [*(picture.spacing_mm.get(letter, 1) for letter in "YXZ"), 1]
+        unstated = picture.spacing_mm.get("X", 1)
+        affine = affine * [*(picture.spacing_mm.get(letter, unstated) for letter in "YXZ"), 1]
     write_volume(path, Volume(data.astype(np.float32) if data.dtype == np.float16 else data, affine))
 
 

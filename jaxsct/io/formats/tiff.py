@@ -25,8 +25,11 @@ _LOST_PLANES = re.compile(
     r"Missing data|missing files|corrupted|page offset|offset to page|OME series (fail|rais)"
 )
 _IMAGEJ = re.compile(r"[yztv]?unit|spacing|finterval|fps|[xyz]origin|mode|cf|c\d")
-_MM = {"m": 1e3, "cm": 10, "mm": 1, "µm": 1e-3, "nm": 1e-6, "Å": 1e-7, "pm": 1e-9, "in": 25.4, "inch": 25.4}
-_MM |= dict.fromkeys(["um", "μm", "micron", "microns", r"\u00B5m", r"\u00b5m"], 1e-3)
+_MM = {"m": 1e3, "dm": 100, "cm": 10, "mm": 1, "nm": 1e-6, "å": 1e-7, "pm": 1e-9, "in": 25.4, "inch": 25.4}
+_MM |= {"centim": 10, "millim": 1, "nanom": 1e-6}
+_MM |= dict.fromkeys(["um", "µm", "μm", "micron", "microm", r"\u00b5m", r"\u03bcm"], 1e-3)
+_SCREENS = (72, 96)
+"""The dots per inch that editors write when they know no better."""
 _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 
 
@@ -46,6 +49,13 @@ def read(path: Path) -> Picture:
         picture = Picture(data, axes) if len(data) > 1 else Picture(data[0], axes[1:])
         picture = _as_intensities(path, picture, page, tinted=first.kind not in _PLAIN or file.is_imagej)
         notes = picture.tiff | _calibration(file, page)
+        scales = [each.get("PhysicalSizeX") for each in notes.get("ome", ())]
+        if len(scales) == len(images) and len(set(scales)) > 1:
+            raise InputError(
+                f"{path} holds images with pixels of several sizes; save each as a file of its own"
+            )
+        if _is_signed(notes.get("imagej")) and picture.data.dtype == np.uint16:
+            picture = replace(picture, data=(picture.data ^ 2**15).view(np.int16))
         if first.kind not in (*_PLAIN, "imagej", "ome", "mmstack", "lsm"):
             warn(f"{path}: the {first.kind} format's own notes, such as a voxel size, are not passed on")
         return replace(picture, tiff=notes, spacing_mm=_spacing_mm(file, notes))
@@ -126,7 +136,7 @@ def _as_intensities(path: Path, picture: Picture, page: tifffile.TiffPage, tinte
 
 def _calibration(file: TiffFile, page: tifffile.TiffPage) -> dict[str, Any]:
     notes: dict[str, Any] = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-    if orientation := page.tags.valueof("Orientation"):
+    if (orientation := page.tags.valueof("Orientation", 1)) > 1:
         notes["extratags"] = [(274, "H", 1, int(orientation), False)]
     if file.is_ome:
         root = ElementTree.fromstring(file.ome_metadata or "")
@@ -135,6 +145,11 @@ def _calibration(file: TiffFile, page: tifffile.TiffPage) -> dict[str, Any]:
         kept = (each for each in (file.imagej_metadata or {}).items() if _IMAGEJ.fullmatch(each[0]))
         notes["imagej"] = {key: re.sub(r"[^ -~]", _escaped, str(value)) for key, value in kept}
     return notes
+
+
+def _is_signed(imagej: dict[str, str] | None) -> bool:
+    """ImageJ stores signed 16 bits as unsigned ones, with a straight line that leads back."""
+    return [float((imagej or {}).get(key, "nan")) for key in ("cf", "c0", "c1")] == [0, -(2**15), 1]
 
 
 def _escaped(letter: re.Match[str]) -> str:
@@ -156,7 +171,7 @@ def _spacing_mm(file: TiffFile, notes: dict[str, Any]) -> dict[str, float]:
     across, down = (1 / each if each else 0 for each in notes["resolution"])
     sizes = {"X": across, "Y": down}
     units = dict.fromkeys("XY", _RESOLUTION_UNITS.get(notes["resolutionunit"]))
-    units = units if "XResolution" in file.pages.first.tags else {}
+    units = units if "XResolution" in file.pages.first.tags and notes["resolution"][0] not in _SCREENS else {}
     if lsm := file.lsm_metadata:
         sizes, units = {axis: lsm[f"VoxelSize{axis}"] for axis in "XYZ"}, dict.fromkeys("XYZ", "m")
     elif ome := next((each for each in notes.get("ome", ()) if "PhysicalSizeX" in each), None):
@@ -165,12 +180,17 @@ def _spacing_mm(file: TiffFile, notes: dict[str, Any]) -> dict[str, float]:
     elif "unit" in (imagej := notes.get("imagej", {})):
         sizes["Z"] = abs(float(imagej.get("spacing", 1)))
         units = {axis: imagej.get(f"{axis.lower()}unit", imagej["unit"]) for axis in "XYZ"}
-    return {axis: sizes[axis] * _MM[unit] for axis, unit in units.items() if unit in _MM and sizes[axis] > 0}
+    words = {axis: re.sub(r"(et(er|re))?s?$", "", unit.lower()) for axis, unit in units.items() if unit}
+    if unknown := set(words.values()) - {*_MM, "pixel"}:
+        warn(f"{file.filename}: its unit {min(unknown)} is unknown, so only a TIFF can keep its voxel size")
+    return {axis: sizes[axis] * _MM[word] for axis, word in words.items() if word in _MM and sizes[axis] > 0}
 
 
 def write(path: Path, picture: Picture) -> None:
     data, axes, options = picture.with_alpha, picture.axes, dict(picture.tiff)
     imagej, ome = options.pop("imagej", None), options.pop("ome", None)
+    if _is_signed(imagej) and data.dtype == np.int16:
+        data = data.view(np.uint16) ^ 2**15
     if "S" in axes and data.shape[axes.index("S")] == 1:
         data, axes = data.squeeze(axes.index("S")), axes.replace("S", "")
     samples = data.shape[axes.index("S")] if "S" in axes else 1

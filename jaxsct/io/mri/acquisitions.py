@@ -71,9 +71,14 @@ class Acquisitions:
         users = {f"user_{index}": values for index, values in enumerate(self.counter("user").T)}
         others = users | {name: self.counter(name) for name in ("average", "segment")}
         sets = [values for name, values in others.items() if name == diffusion]
-        sets += filter(self._loops_over, users.values())
-        plane = np.column_stack([self.heads[name] for name in ("position", "read_dir", "phase_dir")])
-        slices = filter(self._loops_over, [_numbered(plane)])
+        for name, values in users.items():
+            if 0 < (share := self._looping(values)) < 1 and name != diffusion:
+                raise InputError(
+                    f"{self.source} repeats only some lines for each value of the counter {name}"
+                )
+            sets += [values] * (share == 1)
+        plane = _numbered(self.heads["position"], self.heads["slice_dir"])
+        slices = [plane] * (self._looping(plane) == 1)
         records = self.records.copy()
         for name, more in ("set", sets), ("slice", slices):
             records["head"]["idx"][name] = _numbered(self.counter(name), *more)
@@ -132,14 +137,14 @@ class Acquisitions:
             filled[frame] += 1
         return values
 
-    def _loops_over(self, values: np.ndarray) -> bool:
-        """Whether every line of the image was measured with each of several values."""
+    def _looping(self, values: np.ndarray) -> float:
+        """The share of the image's lines that were measured with each of several values."""
         imaging = ~self.flagged(REFERENCE)
         values = values[imaging]
         if len(np.unique(values)) < 2 or not np.ptp(self.steps, axis=0).any():
-            return False
-        places = self[imaging].places("average")
-        return _numbered(places, values).max() + 1 == (places.max() + 1) * len(np.unique(values))
+            return 0
+        pairs = np.unique([self[imaging].places("average"), values], axis=1)
+        return float(np.mean(np.bincount(pairs[0]) == len(np.unique(values))))
 
     def _complete_counts(self, encoding: Encoding | None) -> None:
         """Some converters leave the numbers of samples and of coils at 0."""

@@ -21,6 +21,8 @@ from jaxsct.io.mri.placement import NOWHERE, Placement
 
 _STRAY_SAMPLES = 2
 """As many as may hang over the end of the encoded readout, as they do when its centre is counted from 1."""
+_MOST_MOTION_MM, _MOST_TURN = 5, 0.1
+"""A slice may follow the patient by less than this. The turn is in radians."""
 _NO_PHASE_CORRECTION = "whose phase correction is not built"
 
 
@@ -128,7 +130,7 @@ def _ismrmrd(every: Acquisitions, encodings: list[Encoding], may_slice: bool) ->
 
 
 def _image_space(lines: Acquisitions, described: int) -> int:
-    """The first encoding space that has lines of an image."""
+    """The encoding space that has lines of an image."""
     only_reference = lines.flagged(mrd.REFERENCE) & ~lines.flagged(mrd.REFERENCE_AND_IMAGING)
     if only_reference.all():
         raise InputError(f"{lines.source} holds no imaging acquisitions")
@@ -137,7 +139,7 @@ def _image_space(lines: Acquisitions, described: int) -> int:
         raise InputError(f"{lines.source} has lines in encoding space {spaces.max()}, which its header lacks")
     first, *others = np.unique(spaces[~only_reference]).tolist()
     if others:
-        warn(f"{lines.source} has images in {1 + len(others)} encoding spaces; only the first is solved")
+        raise InputError(f"{lines.source} has images in several encoding spaces; save each in its own file")
     return first
 
 
@@ -150,6 +152,12 @@ def _check_built(lines: Acquisitions, reference: Acquisitions, encoding: Encodin
         )
     if encoding.trajectory == "epi":
         raise InputError(f"{lines.source} has reversed readouts (EPI), {_NO_PHASE_CORRECTION}")
+    _, firsts, own = np.unique(lines.counter("slice"), return_index=True, return_inverse=True)
+    moved, turned = (lines.heads[name] - lines.heads[name][firsts[own]] for name in ("position", "read_dir"))
+    if (mm := np.linalg.norm(moved, axis=1).max()) >= _MOST_MOTION_MM:
+        raise InputError(f"{lines.source} has lines of one slice that lie {mm:.3g} mm apart")
+    if np.linalg.norm(turned, axis=1).max() > _MOST_TURN and encoding.trajectory == "cartesian":
+        raise InputError(f"{lines.source} turns its readouts, as PROPELLER does, but is called Cartesian")
 
 
 def _follows_trajectory(lines: Acquisitions, encoding: Encoding) -> bool:
@@ -188,7 +196,10 @@ def _cartesian(lines: Acquisitions, encoding: Encoding, frames: np.ndarray) -> n
     matrix = np.array(encoding.matrix)
     if matrix[2] > 1 and not np.ptp(lines.steps[:, 1]):
         raise InputError(f"{lines.source} encodes a volume of {matrix[2]} partitions, but holds only one")
-    steps = lines.steps - np.where(encoding.centre, encoding.centre, matrix[1:] // 2)
+    # Lines that end before the middle were numbered in another way. From the middle, their peak is found.
+    last = lines.steps.max(axis=0)
+    middle = np.where(last < matrix[1:] // 2, (last + 1) // 2, matrix[1:] // 2)
+    steps = lines.steps - np.where(encoding.centre, encoding.centre, middle)
     first, after = lines.readout_ranges()
     low, high = np.append(first.min(), steps.min(axis=0)), np.append(after.max(), steps.max(axis=0) + 1)
     excess = np.maximum(-low - matrix // 2, high - (matrix + 1) // 2)

@@ -12,8 +12,10 @@ from jaxsct.core.errors import InputError
 from jaxsct.io.tables.spreadsheets import Row, read_text, split_rows
 
 _HU = re.compile(r"(?<![a-z])(hu|ct)(?![a-z])|hounsfield|ct.?(n|val)")
-_ELECTRON_DENSITY = re.compile(r"le[ck]tr|(?<![a-z])(r?ed|rho_?e|ρ_?e)(?![a-z])|(?<![a-z])e[-⁻_. ]*dens")
-_OTHER_QUANTITY = re.compile(r"mass|phys|g ?/ ?(c|m)|g ?cm|/ ?c[mc]|std|stopping|\b(sd|spr|rsp|md)\b")
+_ELECTRONS = "r?ed|(rho|ρ)e|e(lectrons?)?dens(ity)?|elektronendichte|densit[ée][ée]lectronique"
+_QUALIFIER = "rel(ative)?|ratio|(to|of)?water|w|kvp?|at|measured|nominal|mean"
+_ELECTRON_DENSITY = re.compile(f"({_QUALIFIER})*({_ELECTRONS})({_QUALIFIER}|{_ELECTRONS})*")
+"""All the letters of a title: "electron" and "red" also occur in those of other quantities."""
 _SPREAD = re.compile(r"\bsd\b|std|dev")
 _COMMENTS_ABOVE = re.compile(r"\A(\s*# +[^-+−\d\s].*\n)+")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
@@ -68,37 +70,28 @@ def _by_titles(path: Path, rows: list[Row]) -> tuple[list[Row], int, int] | None
 
 
 def _check_one_table(path: Path, header: Row, rows: list[Row], hu: int) -> None:
-    """The same titles may only begin a new page, but no curve passes through air on two pages."""
-
-    def has_air(part: list[Row]) -> bool:
-        return any(re.match(r"[-−](9\d\d|1\D?0\d\d)", _cell(row, hu)) for row in part)
-
-    for row, _, below in _headers(rows):
-        above = rows[: -len(below) - 1]
-        if _has_numbers(above, hu) and (row.cells != header.cells or (has_air(above) and has_air(below))):
-            raise InputError(f"{path}, line {row.line}: a second table begins; keep only one")
+    """The same titles may begin a new page, but a curve has one voltage and comes to air only once."""
+    points = [row for row in rows if _has_numbers([row], hu)]
+    air = [bool(re.match(r"[-−](9\d\d|1\D?0\d\d)", _cell(row, hu))) for row in points]
+    starts = [row for row, now, before in zip(points, air, [False, *air], strict=False) if now > before][1:]
+    starts += [row for row, *_ in _headers(rows) if row.line > points[0].line and row.cells != header.cells]
+    for at in (at for at, title in enumerate(header.cells) if re.fullmatch(r"\W*kvp?\W*", title.lower())):
+        starts += [row for row in points if _cell(row, at) not in ("", _cell(points[0], at))]
+    if starts:
+        raise InputError(f"{path}, line {min(starts).line}: a second table begins; keep only one")
 
 
 def _is_electron_density(title: str) -> bool:
-    return bool(_ELECTRON_DENSITY.search(title.lower()) and not _OTHER_QUANTITY.search(title.lower()))
+    return bool(_ELECTRON_DENSITY.fullmatch(re.sub(r"[\W\d_]", "", title.lower())))
 
 
 def _untitled(rows: list[Row]) -> tuple[list[Row], int, int] | None:
-    """Two columns of numbers, below text that names no other quantity. The HU go far below zero."""
-    for index, row in enumerate(rows):
-        if len(row.cells) == 2 and _has_numbers([row], 0) and _has_numbers([row], 1):
-            hu = int(any(each.cells[-1].startswith(("-", "−")) for each in rows[index:]))
-            titled = (
-                index
-                and len(rows[index - 1].cells) == 2
-                and not _is_electron_density(" ".join(rows[index - 1].cells))
-            )
-            return None if titled else (rows[index:], hu, 1 - hu)
-        text = " ".join(row.cells).lower()
-        names_one = _HU.search(text) or _OTHER_QUANTITY.search(text) or "dens" in text
-        if (names_one and not _is_electron_density(text)) or _has_numbers([row], 0) or _has_numbers([row], 1):
-            return None
-    return None
+    """Two columns of numbers, below no text that may mean another quantity. The HU go far below zero."""
+    rows = rows[1:] if rows and _is_electron_density("".join(rows[0].cells)) else rows
+    if not (rows and len(rows[0].cells) == 2 and _has_numbers(rows[:1], 0) and _has_numbers(rows[:1], 1)):
+        return None
+    hu = int(any(each.cells[-1].startswith(("-", "−")) for each in rows))
+    return rows, hu, 1 - hu
 
 
 def _has_numbers(rows: list[Row], column: int) -> bool:
