@@ -1,5 +1,6 @@
 """A patient's MR as every method sees it: in one orientation and on one scale, whatever the file's."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxtyping import Bool, Float, Shaped
 from jaxsct.core.errors import InputError
 from jaxsct.sct.options import Options
 from jaxsct.sct.patient import Patient
+from jaxsct.volumes.cuts import Cut, find_cuts
 from jaxsct.volumes.grids import Volume, reorient, thinned
 from jaxsct.volumes.outline import depth_below_outline
 
@@ -39,6 +41,11 @@ class Scan:
     @property
     def spacing(self) -> Float[np.ndarray, "3"]:
         return _spacing(self.affine)
+
+    @functools.cached_property
+    def cuts(self) -> list[Cut]:
+        """Where the field of view cuts the body."""
+        return find_cuts(self.mr.max(0), self.depth > 0, self.affine)
 
     def region(self, mask: Shaped[Any, "i j k"] | None, margin_mm: float) -> Bool[np.ndarray, "x y z"]:
         """A mask on the patient's grid, with the scan's axes; without one, the outline and a margin."""
