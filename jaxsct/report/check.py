@@ -1,37 +1,37 @@
 """`check.html`: what a physicist looks at before using one patient's synthetic CT. It needs no true CT."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool
 
-from jaxsct.report.planes import Views
+from jaxsct.report.angles import advise_on_angles
+from jaxsct.report.planes import Outline, Views
 from jaxsct.report.rendering import write_page
 from jaxsct.report.slices import encode_slices
 from jaxsct.report.tables import Table, format_cell
-from jaxsct.sct.patient import Patient
-from jaxsct.sct.physics.beam_range import RAY_MM, Rays
+from jaxsct.sct.patient import BONE_HU, Patient
+from jaxsct.sct.scan import Scan
 from jaxsct.sct.synthetic import UNSURE_SD_HU, SyntheticCT
-from jaxsct.volumes.grids import Volume, reorient
+from jaxsct.volumes.cuts import Cut
+from jaxsct.volumes.memory_order import slice_sums
 from jaxsct.volumes.registration import BODY_HU
-
-_SIDES = ("left", "right"), ("back", "front"), ("bottom", "top")
-_WIDE = 1.2
-"""A band this many times the median one is worth avoiding."""
 
 Span = tuple[float, ...]
 """The least, the median and the most."""
 
 
 class Heading(NamedTuple):
-    """What a chart needs to know of an sCT. What is not known is empty."""
+    """What every printed sheet says of the sCT. What is not known is empty."""
 
     patient_id: str = ""
     patient_name: str = ""
     scan: str = ""
     position: str = ""
+    """DICOM's, such as HFS."""
     model: str = ""
     date: str = ""
 
@@ -44,85 +44,64 @@ def write_check(
     settings: Mapping[str, object] | None = None,
     *,
     heading: Heading = Heading(),  # noqa: B008
-    contours: Mapping[str, np.ndarray] | None = None,
+    contours: Mapping[str, Bool[np.ndarray, "i j k"]] | None = None,
 ) -> None:
     """`cohort_ml` has the training cohort's volumes of body, bone and air, if the model recorded them."""
-    assert synthetic.sd is not None and synthetic.correlation is not None and synthetic.tissue_ml
-    predicted = synthetic.sd > 0
-    views, rays = (
-        Views.of(synthetic, patient, np.ones_like(predicted)),
-        Rays.into(predicted, synthetic.affine),
-    )
-    widths = 2 * rays.half_widths(synthetic.estimate, synthetic.sd, synthetic.correlation)
-    angles = np.unique(rays.angles)
-    by_angle = np.array(
-        [[(own := widths[rays.angles == each]).mean(), np.percentile(own, 90)] for each in angles]
-    )
-    cuts = _cuts(Volume(synthetic.estimate > BODY_HU, synthetic.affine))
-    unsure = np.mean(synthetic.sd[predicted] > UNSURE_SD_HU)
+    assert synthetic.sd is not None and synthetic.tissue_ml
+    # The whole field of view is shown, since a flag can lie outside the body.
+    views = Views.of(synthetic, replace(patient, ct=None), np.ones(synthetic.sd.shape, bool))
+    cuts = Scan.of(patient).cuts
+    angles = advise_on_angles(synthetic, cuts, heading.position)
+    skin, bone = views.skin_and_bone("sCT")
+    structures = views.structures(contours or {}, ("MR", "sCT"))
+    doubt, predicted = views.volumes["SD"], np.count_nonzero(synthetic.sd)
+    least_sure = views.peak(doubt, doubt > 0)
+    most_bone = [int(sums.argmax()) for sums in slice_sums(bone.mask)]
     write_page(
         path,
         "check.html",
         title=f"Synthetic CT of {synthetic.name}",
         name=synthetic.name,
+        heading=heading,
         flags=synthetic.flags,
-        conclusions=[
-            f"The model is unsure, with an SD above {UNSURE_SD_HU:g} HU, in {unsure:.0%} of the voxels.",
-            _advice(angles, by_angle[:, 0]) if len(angles) else "The body is too small for bands on range.",
-            _describe_cuts(cuts),
-        ],
-        images=encode_slices(views, views.peak(views.volumes["SD"]), views.skin_and_bone("sCT")),
-        tables=[
-            _bands(angles, by_angle),
-            _volumes(synthetic.tissue_ml, cohort_ml),
-            *([_cut_table(cuts)] if cuts else []),
-        ],
-        settings=settings,
+        unsure=f"with an SD above {UNSURE_SD_HU:g} HU, in {(doubt > UNSURE_SD_HU).sum() / predicted:.0%}",
+        least_sure=views.place(least_sure),
+        has_bone=bone.mask.any(),
+        cuts=cuts,
+        angles=angles,
+        images=encode_slices(
+            views,
+            most_bone if bone.mask.any() else least_sure,
+            [skin, bone, *_cut_outline(views, cuts), *structures],
+        ),
+        structures=_structures(views, structures),
+        places=[views.middle(each.mask) for each in structures],
+        volumes=_volumes(synthetic.tissue_ml, cohort_ml),
+        settings=settings or {},
     )
 
 
-def _bands(angles: np.ndarray, widths: Float[np.ndarray, "angles 2"]) -> Table:
+def _cut_outline(views: Views, cuts: Sequence[Cut]) -> list[Outline]:
+    mask = np.zeros(views.voxels.shape, bool)
+    for cut in cuts:
+        voxels = np.linalg.solve(views.affine[:3, :3], (cut.points - views.affine[:3, 3]).T)
+        mask[*np.rint(voxels.T).astype(int).clip(0, np.array(mask.shape) - 1).T] = True
+    return [Outline("cut", "#ff3b3b", mask, ("MR", "sCT"))] if cuts else []
+
+
+def _structures(views: Views, structures: Sequence[Outline]) -> Table:
+    rows, voxel_cm3 = [], abs(np.linalg.det(views.affine)) / 1000
+    for each in structures:
+        hu, sd = (views.volumes[name][each.mask] for name in ("sCT", "SD"))
+        values = hu, 100.0 * (hu > BONE_HU), 100.0 * (hu <= BODY_HU), sd, 100.0 * (sd > UNSURE_SD_HU)
+        means = [format_cell(own.mean(dtype=float) if own.size else np.nan, 0) for own in values]
+        rows.append([each.name, format_cell(hu.size * voxel_cm3, 1), *means])
     note = (
-        f"Parallel rays cover the whole body and run {RAY_MM:g} mm into it. The band is meant to hold a "
-        "ray's true water-equivalent length nine times in ten. 0° is from the front and 90° from the "
-        "patient's left, as for a patient who lies head first and supine."
+        f"Bone is above {BONE_HU:g} HU, air is up to {BODY_HU:g} HU, and unsure is an SD above "
+        f"{UNSURE_SD_HU:g} HU. Only the part of a structure that lies within the MR is counted."
     )
-    rows = [[f"{angle}°", *each] for angle, each in zip(angles, widths, strict=True)]
-    return Table("The 90% band on range", ["Gantry", "Mean (mm)", "One ray in ten above"], rows, note)
-
-
-def _advice(angles: np.ndarray, widths: np.ndarray) -> str:
-    span = (
-        f"The 90% band on range is from {widths.min():.1f} mm wide, at a gantry angle of "
-        f"{angles[widths.argmin()]}°, to {widths.max():.1f} mm at {angles[widths.argmax()]}°."
-    )
-    wide = ", ".join(f"{angle}°" for angle in angles[widths > _WIDE * np.median(widths)])
-    return f"{span} Beams from {wide} are clearly less certain than the others." if wide else span
-
-
-def _cuts(body: Volume) -> dict[str, tuple[float, float]]:
-    """For each side at which the body meets the edge: the cm², and their share of its widest section."""
-    upright, cuts = reorient(body, np.eye(4)), {}
-    for axis, sides in enumerate(_SIDES):
-        sections = np.moveaxis(upright.data, axis, 0).sum((1, 2))
-        for side, voxels in zip(sides, sections[[0, -1]], strict=True):
-            if voxels and len(sections) > 1:
-                cuts[side] = (
-                    voxels * np.delete(upright.grid.spacing, axis).prod() / 100,
-                    voxels / sections.max(),
-                )
-    return cuts
-
-
-def _describe_cuts(cuts: Mapping[str, tuple[float, float]]) -> str:
-    if not cuts:
-        return "The body does not reach the edge of the volume."
-    return f"The field of view cuts the body at the {', '.join(cuts)}. Beyond it, the sCT has no tissue."
-
-
-def _cut_table(cuts: Mapping[str, tuple[float, float]]) -> Table:
-    rows = [[side, format_cell(area, 1), f"{share:.0%}"] for side, (area, share) in cuts.items()]
-    return Table("Cut by the field of view", ["Side", "Area (cm²)", "Of the body's widest section"], rows)
+    header = ["Structure", "Volume (cm³)", "Mean HU", "Bone (%)", "Air (%)", "Mean SD (HU)", "Unsure (%)"]
+    return Table("The sCT in each structure", header, rows, note)
 
 
 def _volumes(tissue_ml: Mapping[str, float], cohort_ml: Mapping[str, Span] | None) -> Table:
@@ -130,7 +109,7 @@ def _volumes(tissue_ml: Mapping[str, float], cohort_ml: Mapping[str, Span] | Non
     for name, own in tissue_ml.items():
         least, median, most = cohort_ml[name] if cohort_ml else (np.nan,) * 3
         remark = " (less than any)" if own < least else " (more than any)" if own > most else ""
-        rows.append([name + remark, own, least, median, most])
+        rows.append([name + remark, *(format_cell(ml, 0) for ml in (own, least, median, most))])
     note = (
         "The last three columns are of the training CTs."
         if cohort_ml

@@ -13,6 +13,8 @@ from jaxsct.sct.options import Estimate
 from jaxsct.sct.patient import Patient
 
 _SHOWN = "mae", "mae_bone", "dice_bone", "bone_mass", "coverage"
+_NO_BONE = 0.1
+"""As a Dice overlap, and as a share of the true bone mass."""
 
 
 def comparison_files(folder: Path) -> list[Path]:
@@ -20,30 +22,45 @@ def comparison_files(folder: Path) -> list[Path]:
 
 
 def comparison_table(comparison: Comparison) -> Table:
-    """The mean scores, with the conclusion as the note."""
     shown = [name for name in (*_SHOWN, "optimistic_mae") if name in comparison.scores[0][0]]
     rows = [
         [settings.label, *cells(summarise(scores)[0], shown)]
         for settings, scores in zip(comparison.candidates, comparison.scores, strict=True)
     ]
-    return Table("Methods on left-out patients", ["Method", *labels(shown)], rows, _conclusion(comparison))
+    return Table("Methods on left-out patients", ["Method", *labels(shown)], rows)
 
 
 def _others(comparison: Comparison) -> dict[str, int]:
     return {each.label: index for index, each in enumerate(comparison.candidates) if index != comparison.best}
 
 
-def _conclusion(comparison: Comparison) -> str:
-    best, others = comparison.candidates[comparison.best].label, _others(comparison)
-    worse = [
-        label for label, index in others.items() if comparison.difference(index, comparison.best).lower > 0
+def _conclusions(comparison: Comparison) -> list[str]:
+    """The winner over all voxels, and that in bone, of which the MAE says little since it is rare."""
+    names = [each.label for each in comparison.candidates]
+    means = [summarise(scores)[0] for scores in comparison.scores]
+    boneless = [at for at, each in enumerate(means) if min(each["dice_bone"], each["bone_mass"]) < _NO_BONE]
+
+    def against(best: int, score: str, sign: int) -> str:
+        gaps = {at: comparison.difference(at, best, score) for at in range(len(names)) if at != best}
+        worse = [at for at, gap in gaps.items() if min(sign * gap.lower, sign * gap.upper) > 0]
+        sure, unsure = (", ".join(names[at] for at in gaps if (at in worse) == kind) for kind in (1, 0))
+        sentence = f" With 95% confidence, that is better than {sure}." * bool(sure)
+        cannot = f" By that score alone, these {len(comparison.names)} patients cannot tell it from {unsure}."
+        return sentence + cannot * bool(unsure)
+
+    best, bony = comparison.best, max(range(len(names)), key=lambda at: means[at]["dice_bone"])
+    sentences = [f"Only {names[best]} was tried."]
+    if len(names) > 1:
+        sentences = [f"{names[best]} has the lowest MAE.{against(best, 'mae', 1)}"]
+        if (dice := means[bony]["dice_bone"]) >= _NO_BONE:
+            sentences.append(
+                f"{names[bony]} is best in bone, with a Dice of {dice:.2f}.{against(bony, 'dice_bone', -1)}"
+            )
+    return sentences + [
+        f"{names[at]} finds almost no bone, so do not plan on it: its Dice is {means[at]['dice_bone']:.2f}, "
+        f"and it has {means[at]['bone_mass']:.0%} of the true bone mass."
+        for at in boneless
     ]
-    sentences = [f"{best} has the lowest MAE." if others else f"Only {best} was tried."]
-    if worse:
-        sentences.append(f"With 95% confidence, it is better than {', '.join(worse)}.")
-    if alike := [label for label in others if label not in worse]:
-        sentences.append(f"These {len(comparison.names)} patients cannot tell it from {', '.join(alike)}.")
-    return " ".join(sentences)
 
 
 def _differences(comparison: Comparison) -> Table:
@@ -92,6 +109,6 @@ def write_comparison(
     chosen = comparison.candidates[best]
     settings = chosen.summary() | {"folds": max(comparison.folds) + 1, "estimate": estimate}
     tables = [table, _differences(comparison)] if _others(comparison) else [table]
-    return table, report.write(
-        folder, title=f"Cross-validation: {chosen.label}", settings=settings, tables=tables
-    )
+    title, headline = f"Cross-validation: {chosen.label}", _conclusions(comparison)
+    page = report.write(folder, title=title, settings=settings, tables=tables, headline=headline)
+    return table._replace(note="\n".join(headline)), page

@@ -133,8 +133,12 @@ class Report:
         title: str = "Synthetic CT against true CT",
         settings: Mapping[str, object] | None = None,
         tables: Sequence[Table] = (),
+        headline: Sequence[str] = (),
     ) -> Path:
-        """Write `files(folder)`, and return the path of the page. It shows `settings` and `tables` too."""
+        """Write `files(folder)`, and return the path of the page. It shows `settings` and `tables` too.
+
+        The sentences of `headline` come first.
+        """
         metrics, by_hu, page = self.files(folder)
         names = list(summarise([entry.scores for entry in self._entries])[0])
         rows = [
@@ -142,7 +146,7 @@ class Report:
             for entry in self._entries
         ]
         self.tables = tables
-        self._write_page(page, title, settings or {})
+        self._write_page(page, title, settings or {}, headline)
         write_csv(metrics, ["patient", *names, "trained_on"], rows)
         write_csv(by_hu, ["patient", "above_hu", "up_to_hu", "voxels", "mae", "me"], self._rows_by_hu())
         return page
@@ -208,7 +212,9 @@ class Report:
             drawn += [charts.calibration_chart(spread, self._summary()[0]), charts.spread_chart(spread)]
         return drawn
 
-    def _write_page(self, path: Path, title: str, settings: Mapping[str, object]) -> None:
+    def _write_page(
+        self, path: Path, title: str, settings: Mapping[str, object], headline: Sequence[str]
+    ) -> None:
         errors = (
             "Errors are sCT − CT inside the mask, in HU. Bone mass is the sum of HU above 100 in the sCT, "
             "divided by that in the CT. Choose a name to see the images."
@@ -230,6 +236,7 @@ class Report:
             path,
             "report.html",
             title=title,
+            headline=headline,
             conclusions=self.conclusions(),
             entries=self._worst_first(),
             scores=[

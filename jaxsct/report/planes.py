@@ -1,6 +1,7 @@
 """A patient's images, cut into axial, coronal and sagittal slices as a radiologist views them."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxsct.volumes.registration import BODY_HU
 
 _MARGIN_MM = 6.0
 _PEAK_MM = 4.0
+_STRUCTURE_COLOURS = "#3cff3c", "#ff5cff", "#ffff3c", "#5cffe0", "#ffffff", "#b49bff", "#ffb4b4", "#9bb43c"
 
 
 class Style(NamedTuple):
@@ -63,6 +65,8 @@ class Views(NamedTuple):
     styles: dict[str, Style]
     voxels: Bool[np.ndarray, "r a s"]
     affine: Float[np.ndarray, "4 4"]
+    turn: Callable[[np.ndarray], np.ndarray]
+    """Does the same to another volume on that grid."""
 
     @classmethod
     def of(cls, synthetic: SyntheticCT | None, patient: Patient, voxels: Bool[np.ndarray, "x y z"]) -> Self:
@@ -84,17 +88,17 @@ class Views(NamedTuple):
             slice(max(span.start - margin, 0), span.stop + margin)
             for span, margin in zip(bounding_box(turned.data), margins, strict=True)
         )
-        volumes = {
-            name: reorient(Volume(np.asarray(data), chosen.affine), np.eye(4)).data[box]
-            for name, data in given.items()
-            if data is not None
-        }
+
+        def turn(data: np.ndarray) -> np.ndarray:
+            return reorient(Volume(np.asarray(data), chosen.affine), np.eye(4)).data[box]
+
+        volumes = {name: turn(data) for name, data in given.items() if data is not None}
         affine = turned.affine.copy()
         affine[:, 3] = turned.affine @ [*(span.start for span in box), 1]
         spanned = {
             name: styles[name]._replace(span=styles[name].span or _span(volumes[name])) for name in volumes
         }
-        return cls(volumes, spanned, turned.data[box], affine)
+        return cls(volumes, spanned, turned.data[box], affine, turn)
 
     @property
     def centre(self) -> list[int]:
@@ -110,13 +114,28 @@ class Views(NamedTuple):
         """The width and height of the plane's slices."""
         return np.delete(np.linalg.norm(self.affine[:3, :3], axis=0) * self.voxels.shape, plane.axis).tolist()
 
-    def peak(self, image: Float[np.ndarray, "r a s"]) -> list[int]:
-        """The chosen voxel about which an image is highest, on average over a few mm."""
-        inside, spacing = np.where(self.voxels, image, 0), np.linalg.norm(self.affine[:3, :3], axis=0)
+    def place(self, voxel: Sequence[int]) -> list[float]:
+        """In RAS mm."""
+        return (self.affine[:3] @ [*voxel, 1]).tolist()
+
+    def middle(self, mask: Bool[np.ndarray, "r a s"]) -> list[float] | None:
+        """The place of the mask's voxel that is nearest to its centre."""
+        if not len(voxels := np.argwhere(mask)):
+            return None
+        return self.place(voxels[np.square(voxels - voxels.mean(0)).sum(1).argmin()])
+
+    def peak(self, image: Float[np.ndarray, "r a s"], among: Bool[np.ndarray, "r a s"]) -> list[int]:
+        """The one of these voxels about which an image is highest, on average over a few mm."""
+        box, spacing = bounding_box(among), np.linalg.norm(self.affine[:3, :3], axis=0)
+        inside = np.where(among[box], image[box], 0)
         rim = [(1, 1) if side > 1 else (0, 0) for side in inside.shape]  # or the edges would count double
         averaged = smooth(np.pad(inside, rim), _PEAK_MM, spacing)[*(slice(at, -at or None) for at, _ in rim)]
-        averaged = np.where(self.voxels, averaged, -np.inf)
-        return list(map(int, np.unravel_index(averaged.argmax(), averaged.shape)))
+        highest = np.unravel_index(np.where(among[box], averaged, -np.inf).argmax(), inside.shape)
+        return [int(span.start + index) for span, index in zip(box, highest, strict=True)]
+
+    def structures(self, masks: Mapping[str, np.ndarray], on: tuple[str, ...]) -> list[Outline]:
+        coloured = zip(masks.items(), itertools.cycle(_STRUCTURE_COLOURS))
+        return [Outline(name, colour, self.turn(mask), on) for (name, mask), colour in coloured]
 
     def skin_and_bone(self, name: str) -> list[Outline]:
         """Those of the CT or the sCT, to be drawn on the MR."""

@@ -82,11 +82,19 @@ def _intervals(overall: float, bone: float) -> str:
     if math.isnan(bone):
         return f"{held}, so they {_verdict(overall)}."
     if overall >= _TOO_NARROW and bone < _TOO_NARROW_IN_BONE:
-        return f"{held} but only {bone:.0%} of true bone, so they cannot be trusted where there may be bone."
-    return f"{held} and {bone:.0%} of true bone, so they {_verdict(overall)}."
+        return (
+            f"{held} but only {bone:.0%} of true bone, so they cannot be trusted where there may be bone. "
+            f"The limit there is {_TOO_NARROW_IN_BONE:.0%}."
+        )
+    return f"{held} and {bone:.0%} of true bone, so they {_verdict(overall, bone=True)}."
 
 
-def _verdict(coverage: float) -> str:
+def _verdict(coverage: float, *, bone: bool = False) -> str:
+    limits = f"the limits are {_TOO_NARROW:.0%} to {_TOO_WIDE:.0%} in the mean of the patients"
+    limits += f", and at least {_TOO_NARROW_IN_BONE:.0%} in bone" * bone
     if coverage < _TOO_NARROW:
-        return "are too narrow and cannot be trusted"
-    return "are wider than they need be" if coverage > _TOO_WIDE else "can be trusted for patients like these"
+        return f"are too narrow and cannot be trusted ({limits})"
+    verdict = (
+        "are wider than they need be" if coverage > _TOO_WIDE else "can be trusted for patients like these"
+    )
+    return f"{verdict} ({limits})"

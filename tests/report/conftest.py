@@ -5,11 +5,47 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 
 from jaxsct.report import Report
 from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.phantom import simulate_patient
 from jaxsct.sct.synthetic import SyntheticCT
+
+
+@pytest.fixture(scope="module")
+def open_page():
+    """Opens a file in Chromium. It has to work with no error and no request for another file."""
+    chromium, faults = shutil.which("chromium") or shutil.which("chromium-browser"), []
+    if chromium is None:
+        pytest.skip("needs chromium")
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+    def opened(path):
+        page = browser.new_page(offline=True)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("request", lambda sent: sent.url.startswith(("file:", "data:")) or faults.append(sent.url))
+        page.goto(path.as_uri())
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=offline)
+        yield opened
+        browser.close()
+    assert not faults
+
+
+@pytest.fixture
+def pdf_text():
+    if not shutil.which("pdftotext"):
+        pytest.skip("needs pdftotext")
+
+    def text(pdf, option="-layout"):
+        run = subprocess.run(["pdftotext", option, "-", "-"], input=pdf, capture_output=True, check=True)
+        return run.stdout.decode()
+
+    return text
 
 
 @pytest.fixture(scope="session")
@@ -40,14 +76,11 @@ def thirty(tmp_path_factory, off_by, head):
 
 
 @pytest.fixture
-def check_printed(thirty):
+def check_printed(thirty, pdf_text):
     """Asserts of a PDF of `thirty` that no row or column is lost and no picture leaves its caption."""
-    if not shutil.which("pdftotext"):
-        pytest.skip("needs pdftotext")
 
     def check(pdf):
-        run = subprocess.run(["pdftotext", "-layout", "-", "-"], input=pdf, capture_output=True, check=True)
-        text, row = run.stdout.decode(), thirty[1].rows[0]
+        text, row = pdf_text(pdf), thirty[1].rows[0]
         assert len(row) == 19
         for half in row[1:10], row[10:]:
             assert " ".join(text.split()).count(" ".join(half)) == 31  # with the mean

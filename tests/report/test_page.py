@@ -1,13 +1,12 @@
 import csv
 import gc
 import re
-import shutil
 import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from jaxsct.report import Report, Table
 from jaxsct.report.charts import calibration_chart
@@ -39,29 +38,8 @@ def folder(tmp_path_factory, off_by, head):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("needs chromium")
-    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=offline)
-
-
-@pytest.fixture(scope="module")
-def opened(browser, folder):
-    """The report, which has to work with no error and no request for another file."""
-    page, faults = browser.new_page(offline=True), []
-    address = (folder / "report.html").as_uri()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
-    page.on(
-        "request", lambda sent: None if sent.url.startswith(("file:", "data:")) else faults.append(sent.url)
-    )
-    page.goto(address)
-    yield page
-    page.close()
-    assert not faults
+def opened(open_page, folder):
+    return open_page(folder / "report.html")
 
 
 @pytest.fixture
@@ -146,19 +124,27 @@ def test_in_a_narrow_window_names_stay_by_their_scores_and_sliders_stay_put(page
 
 
 def test_a_printed_report_of_thirty_has_every_row_and_column_and_keeps_captions(
-    browser, thirty, check_printed
+    open_page, thirty, check_printed
 ):
-    page = browser.new_page(offline=True)
-    page.goto(thirty[0].as_uri())
+    page = open_page(thirty[0])
     expect(page.locator(".panels figcaption").last).to_contain_text("SD")
     check_printed(page.pdf(format="A4"))
+
+
+def test_the_header_of_a_long_table_stays_in_view_while_keys_scroll_it(open_page, thirty):
+    page = open_page(thirty[0])
+    page.set_viewport_size({"width": 390, "height": 600})
+    page.locator(".scroll").first.press("End")
+    expect(page.locator("#scores tfoot")).to_be_in_viewport()
+    expect(page.locator("#scores thead")).to_be_in_viewport()
+    expect(page.locator("#scores tbody tr").nth(3)).not_to_be_in_viewport()
 
 
 @pytest.mark.parametrize(
     ("overall", "bone", "said"),
     [
         (0.88, 0.47, "only 47% of true bone, so they cannot be"),
-        (0.9, 0.86, "can be trusted"),
+        (0.9, 0.86, "can be trusted for patients like these (the limits are 85% to 95%"),
         (0.7, 0.6, "too narrow"),
     ],
 )

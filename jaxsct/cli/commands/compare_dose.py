@@ -34,7 +34,7 @@ def compare_dose(
     """Compare two doses by gamma pass rates and dose-volume histograms, and write a report."""
     criteria = [_criterion(text) for text in gamma or ()]
 
-    from jaxsct.report.dose import dose_table
+    from jaxsct.report.dose import dose_conclusions, dose_table
     from jaxsct.workflows import report_doses
 
     chosen = {"threshold_percent": threshold, "local": local, "normalisation": normalisation}
@@ -42,6 +42,7 @@ def compare_dose(
         reference, evaluated, out, structures=structures, criteria=criteria, overwrite=overwrite, **chosen
     )
     table = dose_table(comparison)
+    terminal.say("\n".join(dose_conclusions(comparison)))
     terminal.table(table.header, table.text)
     terminal.say(
         f"{table.note}\nEvery figure is in {out / 'dose.csv'}, and the pictures are in {out / 'report.html'}"

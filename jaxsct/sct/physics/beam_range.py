@@ -34,7 +34,7 @@ class Rays(NamedTuple):
         steps = max(round(RAY_MM / max(spacing.min(), 1)), 2)
         ends = np.array([(span.start - 0.5, span.stop - 0.5) for span in bounding_box(body)])
         corners = np.array(np.meshgrid(*ends)).reshape(3, 8).T @ affine[:3, :3].T
-        left, front, up = _beam_axes(Volume(body, affine))
+        left, front, up = beam_axes(Volume(body, affine))
         to_index, found = np.linalg.inv(affine[:3, :3]), []
 
         def look(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,7 +85,7 @@ def band_of_samples(values: Float[np.ndarray, "samples *shape"]) -> Float[np.nda
     return np.quantile(values, [0.05, 0.95], axis=0, method="weibull")
 
 
-def _beam_axes(body: Volume) -> Float[np.ndarray, "3 3"]:
+def beam_axes(body: Volume) -> Float[np.ndarray, "3 3"]:
     """Towards the left, the front and the head. In a single slice, the last is its normal."""
     if 1 not in body.data.shape:
         return np.diag([-1.0, 1, 1])

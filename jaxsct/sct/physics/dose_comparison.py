@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.findings import Finding, warn_of
@@ -25,6 +25,8 @@ class Region(NamedTuple):
     figures: dict[str, float]
     dvh: Float[np.ndarray, "2 levels"]
     """In the reference and in the evaluated dose: the least dose in the hottest `VOLUME_PERCENT`."""
+    voxels: Bool[np.ndarray, "i j k"]
+    """On the reference's grid."""
 
 
 class DoseComparison(NamedTuple):
@@ -72,19 +74,22 @@ def compare_doses(
         else:
             warn(what)
 
-    def region(name: str, mask: Volume, inside: np.ndarray) -> Region:
+    def region(name: str, mask: Volume) -> Region:
+        voxels = resample(mask, reference.grid, outside=0) >= 0.5
+        inside = voxels & counted
         doses = np.array([resample(each, mask.grid)[mask.data] for each in (reference, evaluated)])
         known = np.isfinite(doses.sum(0))
         figures = {"volume_cm3": len(known) * mask.grid.voxel_cm3}
         for criterion, gamma in gammas.items():
             figures[gamma_name(criterion)] = float(np.mean(gamma[inside] < 1)) if inside.any() else math.nan
         figures["covered"] = float(known.mean()) if len(known) else math.nan
+        seen = resample(Volume(counted, reference.affine), mask.grid, outside=0)[mask.data] >= 0.5
+        figures["counted"] = float(seen.mean()) if inside.any() else 0.0
         dvh, more = _histogram(doses[:, known])
-        return Region(name, figures | more, dvh)
+        return Region(name, figures | more, dvh, voxels)
 
-    regions = [region(WHOLE, Volume(counted, reference.affine), counted)]
-    for name, mask in (structures or {}).items():
-        regions.append(region(name, mask, counted & (resample(mask, reference.grid, outside=0) >= 0.5)))
+    regions = [region(WHOLE, Volume(counted, reference.affine))]
+    regions += [region(name, mask) for name, mask in (structures or {}).items()]
     if cut := [each.name for each in regions if each.figures["covered"] < 0.99]:
         warn(
             f"the doses' grids do not cover all of {', '.join(cut)}; the figures are of the part that they do"
