@@ -50,7 +50,7 @@ def write_check(
     assert synthetic.sd is not None and synthetic.tissue_ml
     # The whole field of view is shown, since a flag can lie outside the body.
     views = Views.of(synthetic, replace(patient, ct=None), np.ones(synthetic.sd.shape, bool))
-    cuts = Scan.of(patient).cuts
+    cuts = Scan.of(patient).cuts if synthetic.cuts is None else synthetic.cuts
     angles = advise_on_angles(synthetic, cuts, heading.position)
     skin, bone = views.skin_and_bone("sCT")
     structures = views.structures(contours or {}, ("MR", "sCT"))

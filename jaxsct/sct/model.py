@@ -163,6 +163,7 @@ class Model(eqx.Module):
             correlation=self.correlation,
             samples=self._sampler(prepared, maps).draws(samples, seed) if samples else (),
             tissue_ml=tissue_ml(scan.from_file(maps.estimate), scan.depth, prepared.region, scan.spacing),
+            cuts=scan.cuts,
         )
 
     def _sampler(self, prepared: Prepared, maps: Maps) -> Sampler:

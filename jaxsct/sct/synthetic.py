@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.findings import Finding
 from jaxsct.sct.correlation import Correlation
+
+if TYPE_CHECKING:
+    from jaxsct.volumes.cuts import Cut
 
 UNSURE_SD_HU = 200.0
 """Above this SD, the model cannot tell soft tissue from bone or air."""
@@ -52,3 +56,5 @@ class SyntheticCT:
     """Whole plausible CTs."""
     tissue_ml: Mapping[str, float] | None = None
     """The volumes of its body, its bone and the air in it, measured as those of the training CTs were."""
+    cuts: "Sequence[Cut] | None" = None
+    """Where the MR's field of view cuts the body, each with its `side`, `area_cm2` and `place`."""

@@ -33,10 +33,11 @@ def test_a_failing_structure_is_named_before_the_rate_of_the_whole(doses):
 
 
 def test_the_dose_page_names_the_plan_and_leads_to_each_structure(doses, tmp_path, open_page, pdf_text):
-    settings = {"reference": "the plan <Prostate>"}
+    settings = {"reference": "the plan <Prostate>", "flag 1": "a beam may be missing"}
     page = open_page(write_dose_report(tmp_path, doses, title="Anna's dose", unit="Gy", settings=settings))
     page.set_viewport_size({"width": 390, "height": 800})
     expect(page.locator("#conclusions")).to_contain_text("Reference: the plan <Prostate>")
+    expect(page.locator("#conclusions li")).to_have_text(["a beam may be missing"])
     expect(page.locator("th:has(.flag)")).to_have_text(["<b>Tumour bed fails 3%/1 mm"])
     page.get_by_role("link", name="Tumour bed").press("Enter")
     gamma = page.locator(".plane").first.locator("figure").last

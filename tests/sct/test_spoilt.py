@@ -1,5 +1,6 @@
 """An MR that is spoilt, or sampled unlike the training cohort's, gives the right sCT or a flag."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -91,6 +92,20 @@ def test_a_volume_that_ends_inside_the_body_is_flagged_where_training_was_whole(
     flag_with("head side", model.predict(cropped))
 
 
+@pytest.mark.parametrize("normal", [(0, 1, 0), (0.6, 0.7, 0.4)])
+def test_a_cuts_flag_states_its_true_area(model, new, normal):
+    heights = positions(new.mask.shape, new.affine) @ np.divide(normal, np.linalg.norm(normal))
+    heights -= np.percentile(heights[new.mask], 85)
+    slab = 3 * new.spacing[1]
+    section = (
+        np.count_nonzero((new.ct > -400) & (np.abs(heights - 0.01) < slab / 2)) * new.spacing.prod() / slab
+    )
+    synthetic = model.predict(Patient(new.mr * (heights < 0)[..., None], new.affine, new.channels))
+    stated = float(re.search(r"front side over (\S+) cm²", flag_with("cuts off", synthetic))[1])
+    assert stated == pytest.approx(section / 100, rel=0.2)
+    assert stated == round(next(cut for cut in synthetic.cuts if cut.side == "front").area_cm2, 1)
+
+
 def flags_of(checks, training, patient):
     """Of a guard that knows only these patients, which needs no model."""
     views = []
@@ -101,7 +116,7 @@ def flags_of(checks, training, patient):
     return list(exceeded(views[-1], tuple(each for each in limits if each[0] in checks)))
 
 
-cut_flags = partial(flags_of, ("cuts", "ends", "unseen"))
+cut_flags = partial(flags_of, ("cut areas", "cuts", "ends", "unseen"))
 
 
 def test_ghosts_are_told_from_noise_that_makes_the_air_as_bright():

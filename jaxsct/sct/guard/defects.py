@@ -9,12 +9,12 @@ from scipy import ndimage
 
 from jaxsct.sct.guard.view import Reading, View
 from jaxsct.sct.scan import Scan
+from jaxsct.volumes.cuts import SIDES
 from jaxsct.volumes.filters import Mask
 from jaxsct.volumes.grids import Volume
 from jaxsct.volumes.outline import MAX_DEPTH_MM, signed_distance
 from jaxsct.volumes.registration import channel_motions
 
-_SIDES = ("left", "right"), ("back", "front"), ("foot", "head")
 _DARK_LEVELS = 0.03, 0.12, 0.2
 """As shares of bright tissue. An implant leaves less signal than a sinus, and a sinus less than bone."""
 _TISSUE_LEVEL = 0.3
@@ -86,8 +86,13 @@ def gaps(view: View) -> Iterator[Reading]:
         yield view.share(tissue & (channel == 0), name)
 
 
+def cut_areas(view: View) -> Iterator[Reading]:
+    """On each side, the width in mm of a square as large as all that is cut there, at any slant."""
+    return (_whole_cut(view.scan, side) for side in SIDES)
+
+
 def cuts(view: View) -> Iterator[Reading]:
-    """On each side, the width in mm of the largest flat face at which tissue meets the end of the data.
+    """On each side, the width in mm of the largest face, in one slice, at which tissue meets the data's end.
 
     The data ends at the volume's edge, or where a smaller field of view was padded with zeros, or
     at a slice that is missing.
@@ -130,13 +135,20 @@ def _last_slices(empty: Mask) -> Iterator[tuple[int, int, int]]:
         yield from ((axis, end, int(measured[-end])) for end in range(2))
 
 
+def _whole_cut(scan: Scan, side: str) -> Reading:
+    found = (Reading(cut.width_mm, side, cut.place, cut.area_cm2) for cut in scan.cuts if cut.side == side)
+    return next(found, Reading(0.0, side))
+
+
 def _face(scan: Scan, faces: Mask, axis: int, end: int, index: int) -> Reading:
-    face = faces.take([index], axis)
+    """The value is of one slice. The area and the place are those of the whole cut, which may slant."""
+    face, whole = faces.take([index], axis), _whole_cut(scan, SIDES[2 * axis + end])
     if faces.shape[axis] == 1 or not face.any():
-        return Reading(0.0, _SIDES[axis][end])
+        return whole._replace(value=0.0)
     centre = np.argwhere(face).mean(0) + index * np.eye(3)[axis]
     x, y, z = (scan.affine[:3] @ [*centre, 1]).tolist()
-    return Reading(_width(face, scan.spacing), _SIDES[axis][end], (x, y, z))
+    area = max(whole.area_cm2, np.count_nonzero(face) * np.delete(scan.spacing, axis).prod() / 100)
+    return Reading(_width(face, scan.spacing), whole.subject, whole.place or (x, y, z), float(area))
 
 
 def motions(view: View) -> Iterator[Reading]:

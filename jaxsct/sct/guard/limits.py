@@ -46,6 +46,7 @@ CHECKS = {
     "gaps": Check(defects.gaps, Rule(0.5, 0.1)),
     "motions": Check(defects.motions, Rule(2.0, 0.1)),
     "left out": Check(defects.left_out, Rule(7.0, 0.1, 10.0)),
+    "cut areas": Check(defects.cut_areas, Rule(60.0, 0.08)),
     "cuts": Check(defects.cuts, Rule(60.0, 0.08)),
     "ends": Check(defects.ends, Rule(60.0, 0.08)),
     "unseen": Check(defects.unseen, Rule(4.0, 0.05)),
@@ -58,23 +59,18 @@ CHECKS = {
     "blur": Check(quality.blur, Rule(0.3, 0.06)),
     "bias": Check(quality.bias, Rule(20.0, 0.08)),
 }
-_CUTS = "cuts", "ends", "unseen"
+_CUTS = "cut areas", "cuts", "ends", "unseen"
 UNCERTAINTY = Rule(10.0, 0.1)
 
-_CUT = (
-    "The field of view cuts off the body's {subject} side over a width of {value:.0f} mm, {where}. "
-    "Up to {limit:.0f} mm is ordinary."
-)
+_CUT = "The field of view cuts off the body's {subject} side over {area_cm2:.1f} cm², {where}"
 _SENTENCES = {
     "gaps": "{subject} has no data in {value:.1f}% of the body, {where}: "
     "the channels may cover different parts.",
     "motions": "{subject} lie at least {value:.1f} mm apart, where up to {limit:.1f} mm is ordinary: "
     "the patient may have moved between them.",
     "left out": "The mask leaves out {value:.0f}% of the body, {where}, and that tissue has become air.",
-    "cuts": _CUT,
-    "ends": _CUT,
-    "unseen": "The field of view cuts off the body's {subject} side {where}: "
-    "the mask goes on where the MR has no data, for {value:.1f}% of the body.",
+    **dict.fromkeys(_CUTS[:-1], _CUT + ", which is unlike the training patients."),
+    "unseen": _CUT + ": the mask goes on where the MR has no data, for {value:.1f}% of the body.",
     "voids": "The MR has a signal void {value:.0f} mm wide {where}, as round an implant. "
     "Up to {limit:.0f} mm is ordinary.",
     "bands": "A band that is {value:.0f}% darker than its neighbours crosses the body {where}, "

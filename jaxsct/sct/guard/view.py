@@ -20,6 +20,8 @@ class Reading(NamedTuple):
     subject: str = ""
     """The channel or the side that was measured."""
     place: Place | None = None
+    area_cm2: float = 0.0
+    """Of a cut."""
 
 
 class View(NamedTuple):
