@@ -122,7 +122,7 @@ class Views(NamedTuple):
         """The place of the mask's voxel that is nearest to its centre."""
         if not len(voxels := np.argwhere(mask)):
             return None
-        return self.place(voxels[np.square(voxels - voxels.mean(0)).sum(1).argmin()])
+        return self.place(voxels[np.square(voxels - voxels.mean(0)).sum(1).argmin()].tolist())
 
     def peak(self, image: Float[np.ndarray, "r a s"], among: Bool[np.ndarray, "r a s"]) -> list[int]:
         """The one of these voxels about which an image is highest, on average over a few mm."""

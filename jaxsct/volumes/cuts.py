@@ -65,7 +65,8 @@ def find_cuts(brightness: Image, body: Mask, affine: Float[np.ndarray, "4 4"]) -
     points = (voxels + steps / 2) @ axes.T
     areas = steps @ np.linalg.inv(axes) * abs(np.linalg.det(axes))
     air_is_measured = np.count_nonzero(air) > np.count_nonzero(body) / 6  # more than a mask's margin
-    certain = air_is_measured | ((voxels + steps < 0) | (voxels + steps >= body.shape)).any(1)
+    at_edge = ((voxels + steps < 0) | (voxels + steps >= body.shape)).any(1)
+    certain = np.where(air_is_measured, True, at_edge)
     found: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
     for normal, own in _planes(points, areas, certain, axes[:, solid], 4 * least):
         axis = np.abs(normal).argmax()
