@@ -53,11 +53,9 @@ def advise_on_angles(synthetic: SyntheticCT, cuts: Sequence[Cut], position: str)
     elif runs := _runs(beams, [beam for beam in beams if beam.cut_cm2]):
         sentences.append(f"Beams from {runs} are unusable: they enter the body through a cut.")
     if usable:
-        least, most = (choose(usable, key=lambda beam: beam.mean_mm) for choose in (min, max))
-        sentences.append(
-            f"At the usable angles, the 90% band on range is from {least.mean_mm:.1f} mm wide, at "
-            f"{least.gantry} ({least.side}), to {most.mean_mm:.1f} mm at {most.gantry} ({most.side})."
-        )
+        ends = dict.fromkeys(choose(usable, key=lambda beam: beam.mean_mm) for choose in (min, max))
+        span = " to ".join(f"{beam.mean_mm:.1f} mm at {beam.gantry} ({beam.side})" for beam in ends)
+        sentences.append(f"Among the usable angles, the width of the 90% band on range is {span}.")
     if wide:
         sentences.append(f"Beams from {_runs(beams, wide)} are clearly less certain than the others.")
     rows = [[beam.gantry, beam.side, *(format_cell(each, 1) for each in beam[2:])] for beam in beams]
