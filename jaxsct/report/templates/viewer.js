@@ -148,7 +148,7 @@ class Viewer {
       "div",
       { className: "plane" },
       element("div", { className: "slider" }, element("b", {}, plane.name), slider, jump, where),
-      element("div", { className: "panels", style: `--panel: ${width > 2.5 * height ? 19 : 10}em` }, ...figures),
+      element("div", { className: "panels", style: `--panel: ${width > 2.5 * height ? 28 : 10}em` }, ...figures),
     );
     return { plane, indices, slider, where, figures, node };
   }
