@@ -127,6 +127,19 @@ def nufft(large: bool, _: Path) -> Job:
     )
 
 
+@FEATURES.row("`Radon`, and filtered back-projection", "inverse.Radon", peer="scikit-image")
+def tomography(large: bool, _: Path) -> Job:
+    from skimage.transform import iradon, radon
+
+    x, degrees = noise(*[512 if large else 256] * 2), np.arange(0, 180, 0.5 if large else 1.0)
+    operator = inv.Radon(x.shape, np.radians(degrees))
+    return Job(
+        f"{len(x)}², {len(degrees)} angles",
+        lambda: operator.filtered_back_projection(operator(x)),
+        lambda: iradon(radon(x, degrees, circle=False), degrees, circle=False),
+    )
+
+
 @FEATURES.row("`density_compensation`", "inverse.density_compensation")
 def density(large: bool, _: Path) -> Job:
     size = 400 if large else 128

@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
+from jaxsct.core.tracing import transposed
 
 
 def check_gradients(
@@ -27,6 +28,8 @@ def check_gradients(
     This is `jax.test_util.check_grads` for arguments and results of any units, which may be pytrees with
     leaves that are not floats. Each floating-point leaf is checked by itself. `step` and `tolerance` are
     relative, and by default suit the precision. The check is far sharper in float64.
+
+    If `function` is an `Operator`, its `adjoint` is checked too.
     """
     arguments = jax.tree.map(lambda x: inexact(x) if _is_float(x) else x, arguments)
     places = [(path, leaf) for path, leaf in jax.tree.leaves_with_path(arguments) if _is_float(leaf)]
@@ -37,6 +40,8 @@ def check_gradients(
         raise InputError("check_gradients needs a floating-point argument, and a finite result")
     rounding = max(float(jnp.finfo(each.dtype).eps) for each in (*results, *(leaf for _, leaf in places)))
     step, allowed = step or rounding ** (1 / 3), tolerance or 20 * math.sqrt(rounding)
+    if hasattr(function, "adjoint"):
+        _check_adjoint(function, arguments[0], allowed)
 
     # JAX's tolerance grows with the size of an array, so it is given one number for each result.
     def summed(values: Any) -> list[Array]:
@@ -66,6 +71,22 @@ def check_gradients(
             raise AssertionError(
                 f"the derivative in {name} differs from finite differences: {error}"
             ) from None
+
+
+def _check_adjoint(operator: Any, x: Array, allowed: float) -> None:
+    def noise(like: Array) -> Array:
+        real, imaginary = rng.normal(size=(2, *like.shape))
+        return jnp.asarray(real + 1j * imaginary if jnp.iscomplexobj(like) else real, like.dtype)
+
+    rng = np.random.default_rng(0)
+    y = jax.tree.map(noise, operator(x))
+    given, true = operator.adjoint(y), transposed(operator, x, y)
+    name = f"the adjoint of {type(operator).__name__}"
+    if given.shape != true.shape:
+        raise AssertionError(f"{name} gives the shape {given.shape}, not {true.shape}")
+    error = jnp.linalg.norm((given if jnp.iscomplexobj(x) else given.real) - true) / jnp.linalg.norm(true)
+    if not error <= allowed and true.any():
+        raise AssertionError(f"{name} is wrong by {error:.2%}, or the operator is not linear")
 
 
 def _is_float(leaf: Any) -> bool:

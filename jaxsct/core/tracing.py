@@ -35,6 +35,12 @@ def branch(condition: Any, if_true: Callable[[], Value], if_false: Callable[[], 
     return jax.lax.cond(condition, if_true, if_false)
 
 
+def transposed(linear: Callable[[Any], Any], x: Any, y: Any) -> Any:
+    """Aᴴy, where A is the derivative of `linear` at x."""
+    result, pull = jax.vjp(linear, x)
+    return jnp.conj(pull(jax.tree.map(lambda own, part: jnp.conj(part).astype(own.dtype), result, y))[0])
+
+
 def network_jit(function: Callable[..., Value]) -> Callable[..., Value]:
     """`eqx.filter_jit`, with the compiler's options that suit a convolutional network on a CPU."""
 

@@ -26,6 +26,7 @@ from .operators.pointwise import Coils as Coils
 from .operators.pointwise import Mask as Mask
 from .operators.pointwise import Matrix as Matrix
 from .operators.pointwise import Real as Real
+from .operators.radon import Radon as Radon
 from .operators.scans import MapSets as MapSets
 from .operators.scans import NufftSeries as NufftSeries
 from .operators.wavelets import Wavelet as Wavelet

@@ -56,6 +56,12 @@ def nufft(trajectories, x):
     return operator(x), operator.gram(x)
 
 
+@ROWS.row(lambda rng, _: (rng.normal(size=(2, 3, 4)),), *names("Radon"))
+def tomography(x):
+    operator = inv.Radon((3, 4), [0.3, 1.2, 2.5])
+    return operator(x), operator.gram(x), operator.filtered_back_projection(operator(x))
+
+
 @ROWS.row(lambda rng, _: (rng.uniform(-2, 2, (7, 1)),), *names("density_compensation"), slack=300, step=3e-3)
 def density(trajectory):
     return inv.density_compensation(trajectory, (4,))

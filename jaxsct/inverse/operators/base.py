@@ -9,20 +9,33 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxsct.core.checks import inexact
+from jaxsct.core.errors import InputError
+from jaxsct.core.tracing import transposed
 from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.diagonal import Diagonal, add_forms
 
 
 class Operator(eqx.Module):
-    """A linear map. A subclass needs `__call__` and `adjoint`; the other methods only make solvers faster."""
+    """A linear map. A subclass needs only `__call__`; the other methods make solvers faster."""
 
     __array_ufunc__ = None  # so that a NumPy scalar times an operator reaches `__rmul__`
 
     @abc.abstractmethod
     def __call__(self, x: Array, /) -> Any: ...
 
-    @abc.abstractmethod
-    def adjoint(self, y: Any, /) -> Array: ...
+    def adjoint(self, y: Any, /) -> Array:
+        """Aᴴy. By default JAX transposes the call, on an x of the operator's `shape`, or else of y's."""
+        y = jax.tree.map(inexact, y)
+        first = jax.tree.leaves(y)[0]
+        like = jax.ShapeDtypeStruct(getattr(self, "shape", first.shape), jnp.result_type(*jax.tree.leaves(y)))
+        advice = f"{type(self).__name__} needs an `adjoint`, or a field `shape` with the shape of its input"
+        try:
+            results = jax.tree.leaves(eqx.filter_eval_shape(self, like))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{advice}: it fails on {like.shape}") from error
+        if (found := [each.shape for each in results]) != [each.shape for each in jax.tree.leaves(y)]:
+            raise InputError(f"{advice}: from {like.shape} it gives {found[0]}, and y has {first.shape}")
+        return transposed(self, jnp.zeros(like.shape, jnp.result_type(like, *results)), y)
 
     def gram(self, x: Array) -> Array:
         """AᴴAx."""
@@ -91,6 +104,32 @@ class Adjoint(Operator):
 
     def adjoint(self, y: Array) -> Array:
         return self.operator(y)
+
+
+class _Transposable(Operator):
+    """An operator with an example of its input, so that JAX can transpose it whatever its result's shape."""
+
+    operator: Operator
+    like: Array
+
+    def __call__(self, x: Array) -> Any:
+        return self.operator(x)
+
+    def adjoint(self, y: Any) -> Array:
+        return transposed(self.operator, jnp.zeros_like(self.like), y)
+
+    def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
+        return self.operator.pull_back(form, like)
+
+
+def with_adjoint(operator: Operator, like: Array) -> Operator:
+    """The same operator, of which no part needs a `shape` to have an adjoint on arrays such as `like`."""
+
+    def lacks_adjoint(part: Any) -> bool:
+        return isinstance(part, Operator) and type(part).adjoint is Operator.adjoint
+
+    lacking = any(map(lacks_adjoint, jax.tree.leaves(operator, lacks_adjoint)))
+    return _Transposable(operator, jax.lax.stop_gradient(like)) if lacking else operator
 
 
 class Product(Operator):

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.operators.base import Operator
+from jaxsct.inverse.operators.base import Operator, with_adjoint
 from jaxsct.inverse.operators.pointwise import Real
 from jaxsct.inverse.potentials.base import Term
 
@@ -28,6 +28,7 @@ def as_arrays(*trees: Any) -> Any:
 
 def on_domain(operator: Operator, like: Array) -> Operator:
     """A complex transform of a real unknown must leave the unknown real."""
+    operator = with_adjoint(operator, like)
     back = jax.eval_shape(lambda x: operator.adjoint(operator(x)), like)
     return operator @ Real() if jnp.iscomplexobj(back) and not jnp.iscomplexobj(like) else operator
 
