@@ -11,6 +11,7 @@ import numpy as np
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.progress import Progress, silently
 from jaxsct.core.workers import one_ahead
+from jaxsct.io.cohort.images import read_pet
 from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.cohort.prepared import read_record
 from jaxsct.io.digests import input_digest
@@ -24,6 +25,7 @@ from jaxsct.sct.metrics.scores import structure_scores
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
 from jaxsct.volumes.grids import Volume
+from jaxsct.workflows.pet_uptake import simulate_uptake, write_uptakes
 
 
 class Outcome(NamedTuple):
@@ -44,6 +46,7 @@ def report_predictions(
     title: str = "Synthetic CT against true CT",
     structures: str | os.PathLike[str] | None = None,
     dose: Literal["photon", "proton"] | None = None,
+    pet: bool = False,
     align: bool = False,
     overwrite: bool = False,
     progress: Progress = silently,
@@ -53,6 +56,7 @@ def report_predictions(
     Args:
         structures: One patient's RTSTRUCT, or a folder with a file or a subfolder named after each patient.
         dose: Also plan simple beams on each true CT, and recompute them on the synthetic one.
+        pet: Also simulate a PET scan through each true CT, and reconstruct it with the synthetic one.
         align: Also score against each true CT bent on to the synthetic one, which is optimistic.
         overwrite: Replace another run's scores. A run that only adds patients or tables needs none.
     """
@@ -63,6 +67,7 @@ def report_predictions(
     report, settings, by_structure, doses = Report(len(found), synthrad=synthrad), {}, {}, None
     files = [*Report.files(out), *[out / "structures.csv"] * bool(drawn), *[out / "dose.csv"] * bool(dose)]
     run: dict[str, object] = {"range of HU": synthrad, "dose": dose, "optimistic score": align}
+    files, run["PET"], uptakes = files + [out / "pet.csv"] * pet, pet, {}
     for name, path in found.items():
         run[f"score of {name}"] = cohort.digests[name], input_digest(path)
         run[f"structure set of {name}"] = input_digest(drawn[name]) if name in drawn else None
@@ -87,6 +92,10 @@ def report_predictions(
                 synthetic, patient, masks = reading.result()
                 if doses:
                     doses.add(synthetic, patient, masks)
+                if pet:
+                    uptakes[name] = simulate_uptake(
+                        synthetic, patient, masks, read_pet(cohort.patients[places[name]])
+                    )
                 doubts = read_record(folder).get("flags", ()) if folder else ()
                 report.add(synthetic, patient, registration=doubts, align=align)
                 by_structure |= {
@@ -107,6 +116,8 @@ def report_predictions(
         tables = [Table("Not scored", ["Patient"], [[name] for name in failures], note)] if failures else []
         tables += report.aligned_tables()
         tables += doses.write() if doses else []
+        uptakes = {name: each for name, each in uptakes.items() if name not in failures}
+        tables += write_uptakes(staged / "pet.csv", uptakes) if pet else []
         tables += [_write_structures(staged / "structures.csv", by_structure)] if by_structure else []
         page = report.write(staged, title=title, settings=shown, tables=tables)
     return Outcome(report, out / page.name, failures)

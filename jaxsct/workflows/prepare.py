@@ -11,6 +11,7 @@ from jaxsct.core.errors import InputError, warn
 from jaxsct.core.findings import Finding, warn_of
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io.cohort.channels import list_channels
+from jaxsct.io.cohort.images import read_pet
 from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.cohort.lazy import has_synthetic_ct, list_patients, patient_digest
 from jaxsct.io.cohort.patients import load_unregistered
@@ -139,10 +140,24 @@ def _prepare(
         record["alignment"] = asdict(alignment) | {"transform": alignment.transform.tolist()}
         title += f": CT moved by {alignment.shift_mm:.1f} mm and {alignment.turn_degrees:.1f}°"
         title += f". POOR: {flags[0]}" if flags else ""
+    pet = _carried_pet(files, patient, ct, alignment)
     earlier = [out / files.name / name for name in (RECORD, "ct.nii.gz", "mask.nii.gz")]
     with output_folder(out, files.name, earlier, run, overwrite) as staged:
-        write_prepared(staged / files.name, patient, record)
+        write_prepared(staged / files.name, patient, record, pet)
         write_overlay(_picture(staged, files.name), patient, title)
+
+
+def _carried_pet(
+    files: PatientFiles, patient: Patient, ct: Volume | None, fit: Alignment | None
+) -> Volume | None:
+    """A PET moves with the CT, unless their headers show that they are from different examinations."""
+    try:
+        pet = read_pet(files)
+    except InputError as error:
+        return warn(f"patient {files.name}: the PET is left out: {error}")
+    if pet and ct and fit and len({pet.frame, ct.frame} - {None}) < 2:
+        return Volume(pet.data, fit.transform @ pet.affine, frame=patient.frame)
+    return pet
 
 
 def _prepare_as_given(

@@ -34,6 +34,9 @@ def evaluate(
         Literal["photon", "proton"] | None,
         typer.Option(help="Also compare the dose of simple beams on both images. This needs pyRadPlan."),
     ] = None,
+    pet: Annotated[
+        bool, typer.Option("--pet", help="Also give the error of uptake in a simulated PET scan.")
+    ] = False,
     align: options.Align = False,
     ct_offset: options.CtOffset = None,
     overwrite: options.Overwrite = False,

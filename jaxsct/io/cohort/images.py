@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxsct.core.errors import InputError
+from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.formats.header import Among
 from jaxsct.io.formats.volumes import read_among
 from jaxsct.sct.patient import AIR_HU
@@ -34,6 +35,15 @@ def read_scalar(path: Path, among: Among | None = None) -> Volume:
         found = f"{volume.data.dtype} of shape {volume.data.shape}"
         raise InputError(f"{path} must hold one real volume, but holds {found}")
     return volume
+
+
+def read_pet(files: PatientFiles) -> Volume | None:
+    """The activity in a patient's volume named `pet`, summed over any frames."""
+    if (path := files.find("pet")) is None:
+        return None
+    pet = read_among(path, files.among)
+    frames = np.nan_to_num(pet.data.real, posinf=0).reshape(*pet.grid.shape, -1)
+    return Volume(frames.clip(0).sum(-1, np.float32), pet.affine, frame=pet.frame)
 
 
 def check_map(path: Path, kind: str | None) -> None:

@@ -12,7 +12,7 @@ from jaxsct.io.formats.header import Among
 from jaxsct.io.formats.volumes import volume_stem
 
 Roles = tuple[tuple[str, Path], ...]
-"""Volumes, each with its role: `ct`, `mask`, `transform` or the name of an MR channel."""
+"""Volumes, each with its role: `ct`, `mask`, `pet`, `transform` or the name of an MR channel."""
 _NOT_PATIENTS = ("overview", "overviews", "__macosx", "__pycache__", "@eadir", "lost+found")
 
 
@@ -47,7 +47,8 @@ class PatientFiles:
         named = tuple(each for each in self.volumes if each[0].startswith(prefix))
         if named or self.folder is None or prefix not in ("mr", "ct"):
             return named
-        if loose := list(dicom_files(self.folder, skip={path for _, path in self.volumes})):
+        known = {path for role, path in self.volumes if role != "pet"}  # which may hold a whole PET/CT
+        if loose := list(dicom_files(self.folder, skip=known)):
             from jaxsct.io.formats.dicom.roles import sort_series
 
             return sort_series(self.folder, loose, prefix)
@@ -71,7 +72,7 @@ def find_patients(path: Path) -> list[PatientFiles]:
 
 def role_of(name: str) -> str | None:
     name = unicodedata.normalize("NFC", name).lower()
-    return name if name in ("ct", "mask") or name.startswith("mr") else None
+    return name if name in ("ct", "mask", "pet") or name.startswith("mr") else None
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:

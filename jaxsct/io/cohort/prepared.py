@@ -35,7 +35,7 @@ def pair_findings(name: str, record: Mapping[str, Any]) -> list[Finding]:
     return found
 
 
-def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any]) -> None:
+def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any], pet: Volume | None) -> None:
     provenance = {"map": CORRECTED_MR} if patient.bias_corrected else {}  # so that a copy is still known
     volumes = {
         name: Volume(patient.mr[..., index], patient.affine, frame=patient.frame, provenance=provenance)
@@ -47,6 +47,8 @@ def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any]) ->
         volumes["ct"] = Volume(
             np.rint(patient.ct).astype(np.int16), patient.affine, patient.kvp, patient.frame
         )
+    if pet is not None:
+        volumes["pet"] = pet
     names = [f"{name}.nii.gz" for name in volumes]
     in_threads(write_volume, [folder / name for name in names], volumes.values())
     with atomic_path(folder / RECORD) as partial:

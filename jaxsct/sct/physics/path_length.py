@@ -30,7 +30,7 @@ def path_length_error(
     body = mask if body is None else body
     box = bounding_box(body)
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    across = _across_beams(mask.shape, affine[2, :3] / spacing)
+    across = across_beams(mask.shape, affine[2, :3] / spacing)
     true, estimated, inside, crossed = (np.moveaxis(x[box], across, 0) for x in (truth, estimate, mask, body))
     excess = np.where(crossed, relative_density(estimated) - relative_density(true), 0)
     totals = np.delete(spacing, across) @ [_opposed_beams(excess, inside, axis) for axis in (1, 2)]
@@ -46,6 +46,6 @@ def _opposed_beams(excess: np.ndarray, inside: np.ndarray, axis: int) -> tuple[f
     return sum(float(np.abs(depth).sum()) for depth in depths), sum(float(depth.sum()) for depth in depths)
 
 
-def _across_beams(shape: tuple[int, ...], upward: Float[np.ndarray, "3"]) -> int:
+def across_beams(shape: tuple[int, ...], upward: Float[np.ndarray, "3"]) -> int:
     """The axis nearest to head-to-foot; a single slice of any orientation holds the beams itself."""
     return shape.index(1) if 1 in shape else int(np.abs(upward).argmax())
