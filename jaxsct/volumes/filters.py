@@ -14,7 +14,7 @@ def smooth(
 ) -> Image:
     """A Gaussian average at every so many voxels; beyond the edges the image goes on unchanged."""
     image = np.asarray(image, np.float32)
-    for axis in np.flatnonzero(np.array(image.shape) > 1):
+    for axis in np.flatnonzero(np.array(image.shape) > 1).tolist():
         image = ndimage.gaussian_filter1d(image, sd_mm / spacing[axis], axis, mode="nearest", truncate=3)
         image = image[(slice(None),) * axis + np.index_exp[:: strides[axis]]]
     return np.ascontiguousarray(image)

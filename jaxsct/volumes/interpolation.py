@@ -9,11 +9,12 @@ def interpolate(
 ) -> tuple[Float[np.ndarray, "images points"], Float[np.ndarray, "axes images points"]]:
     """The values at fractional indices, level beyond the edges, and on request their slopes.
 
-    The images should be contiguous. SciPy's `map_coordinates` has no slopes, and takes three times as long.
+    The images should be contiguous. SciPy's `map_coordinates` has no slopes, and takes twice as long.
     """
     last, flat = np.array(images.shape[1:], np.float32)[:, None] - 1, images.ravel()
     shares = np.minimum(np.maximum(index, np.float32(0)), last)
-    inside, below = slopes and shares == index, np.minimum(np.floor(shares), np.maximum(last - 1, 0))
+    inside = shares == index if slopes else np.empty(0)
+    below = np.minimum(np.floor(shares), np.maximum(last - 1, 0))
     shares -= below
     (x, y, z), (rows, columns) = below.astype(np.int32), images.shape[2:]
     first = (x * rows + y) * columns + z + np.arange(0, flat.size, images[0].size)[:, None]

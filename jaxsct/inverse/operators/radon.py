@@ -58,7 +58,7 @@ class Radon(Operator):
         stride = 1 / jnp.where(turned, -sine, cosine)
         slope, offsets = stride * jnp.where(turned, -cosine, sine), _centred(self.bins)[:, None] * stride
 
-        def crossings(line: Array) -> tuple[Array, Array, float]:
+        def crossings(line: Array) -> tuple[ArrayLike, ...]:
             return turned, offsets + slope * (line - side // 2), 1.0
 
         sums = _sum_of_readings(jnp.stack([square, square.swapaxes(0, 1)], 1), crossings)
@@ -95,7 +95,7 @@ class Radon(Operator):
         rows, columns = np.ix_(*map(_centred, self.shape))
         sine, cosine = jnp.sin(self.angles), jnp.cos(self.angles)
 
-        def shadows(angle: Array) -> tuple[int, Array, Array]:
+        def shadows(angle: Array) -> tuple[ArrayLike, ...]:
             return 0, columns * cosine[angle] - rows * sine[angle], widths[angle]
 
         views = _batch_last(y, (self.bins, len(self.angles))) / widths[:, None]

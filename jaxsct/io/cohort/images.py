@@ -42,7 +42,7 @@ def read_pet(files: PatientFiles) -> Volume | None:
     if (path := files.find("pet")) is None:
         return None
     pet = read_among(path, files.among)
-    frames = np.nan_to_num(pet.data.real, posinf=0).reshape(*pet.grid.shape, -1)
+    frames = np.nan_to_num(np.real(pet.data), posinf=0).reshape(*pet.grid.shape, -1)
     return Volume(frames.clip(0).sum(-1, np.float32), pet.affine, frame=pet.frame)
 
 

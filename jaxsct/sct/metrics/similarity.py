@@ -6,7 +6,7 @@ and keeps small differences exact in float32.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -96,7 +96,7 @@ class _Pair(NamedTuple):
 
     def means(self, weight: float) -> tuple[float, float]:
         """The means of SSIM and of max(SSIM, 0) ** weight, or NaN if there is no window."""
-        sizes = [_WINDOW if length >= _WINDOW else 1 for length in self.mask.shape]
+        sizes: Any = [_WINDOW if length >= _WINDOW else 1 for length in self.mask.shape]
         whole = tuple(slice(size // 2, -(size // 2) or None) for size in sizes)
         if not (centres := self.mask[whole]).any():
             return math.nan, math.nan
