@@ -1,5 +1,7 @@
 from .estimators import PosteriorImage as PosteriorImage
 from .estimators import sample_posterior as sample_posterior
+from .estimators.knots import FittedSpline as FittedSpline
+from .estimators.knots import fit_spline as fit_spline
 from .estimators.learning import FittedProcess as FittedProcess
 from .estimators.learning import fit_process as fit_process
 from .estimators.linear import lmmse as lmmse
@@ -30,6 +32,8 @@ from .operators.derivative import Derivative as Derivative
 from .operators.derivative import MixedDerivative as MixedDerivative
 from .operators.differential import Differential as Differential
 from .operators.laplacian import FractionalLaplacian as FractionalLaplacian
+from .operators.sampling import Aperture as Aperture
+from .operators.sampling import BSplines as BSplines
 from .operators.splines import Spline as Spline
 from .operators.splines import operator_wavelet as operator_wavelet
 from .processes.catalogue import FractionalBrownianMotion as FractionalBrownianMotion

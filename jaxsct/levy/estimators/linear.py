@@ -1,4 +1,4 @@
-"""The best linear estimate of a Lévy process from noisy samples."""
+"""The best linear estimate of a process from noisy samples."""
 
 import math
 
@@ -12,7 +12,10 @@ from jaxsct.core.checks import parameter
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.arrays import ratio
-from jaxsct.levy.estimators.observations import Observations, levy_noise
+from jaxsct.levy.compiling import in_double
+from jaxsct.levy.estimators.gaussian_sums import one_gaussian, smooth
+from jaxsct.levy.estimators.observations import Observations, as_process, is_levy
+from jaxsct.levy.estimators.state_space import StateSpace
 from jaxsct.levy.noises.base import Noise
 from jaxsct.levy.processes.process import Process
 
@@ -24,23 +27,31 @@ def lmmse(
     *,
     step: ScalarLike = 1.0,
     observed: ArrayLike | None = None,
+    forward: ArrayLike | None = None,
 ) -> Float[Array, " n"]:
-    """The Wiener estimate of a Lévy process: the best linear one, given the noise's mean and variance.
+    """The Wiener estimate of a process: the best linear one, given the noise's mean and variance.
 
-    It minimises |y - s|² / noise_sd² + |Ds - mean|² / variance, by one tridiagonal solve. The arguments are
-    those of `mmse`.
+    It is Kalman's smoother, and the posterior mean if the noise is Gaussian. The arguments are `mmse`'s.
     """
-    noise, seen = levy_noise(prior, "lmmse"), Observations.of(samples, noise_sd, observed)
+    process, seen = as_process(prior), Observations.of(samples, noise_sd, observed)
+    noise = process.noise
     if is_concrete(variance := noise.variance) and math.isinf(variance):
         raise InputError(
             "this noise has infinite variance, so no linear estimate is best; give a Gaussian one"
         )
+    if not is_levy(process, forward):
+        model = StateSpace.of(process.operator, step, forward, seen.known)
+        return in_double(_by_filter, model, noise, seen)
     step = parameter("step", step)
     if seen.known.all():
         return _smoothed(noise, seen.values, 1, seen.noise_sd, step)
     known = np.flatnonzero(seen.known).astype(np.int32)
     known = np.pad(known, (0, len(seen.known) - len(known)), "edge")  # one program for any number of gaps
     return _across_gaps(noise, seen, known, step)
+
+
+def _by_filter(model: StateSpace, noise: Noise, seen: Observations) -> Float[Array, " n"]:
+    return smooth(model, one_gaussian(noise, model.step), seen, 1)[0]
 
 
 @eqx.filter_jit

@@ -57,19 +57,19 @@ class Observations(NamedTuple):
         return values[self.before] + slope * (jax.lax.iota(int, len(values)) - self.before)
 
 
-def levy_noise(prior: Noise | Process, estimator: str) -> Noise:
-    """The noise of a Lévy process, which may be given as either."""
-    if isinstance(prior, Process) and is_levy(prior):
-        return prior.noise
-    if not isinstance(prior, Noise):
+def as_process(prior: Noise | Process) -> Process:
+    """A noise stands for its Lévy process."""
+    process = prior if isinstance(prior, Process) else Process(prior)
+    if process.operator.ndim != 1:
         raise InputError(
-            f"{estimator} needs a noise, or a process whose operator is D; map_estimate takes others"
+            "the estimators are for signals; for images, give a NoisePotential to jaxsct.inverse.admm"
         )
-    return prior
+    return process
 
 
-def is_levy(process: Process) -> bool:
-    return process.operator in (Derivative(), Differential(0))
+def is_levy(process: Process, forward: ArrayLike | None = None) -> bool:
+    """Whether the samples are those of a Lévy process itself, which have simpler and exact estimates."""
+    return forward is None and process.operator in (Derivative(), Differential(0))
 
 
 def _known(values: Float[Array, " n"], observed: ArrayLike | None) -> Bool[np.ndarray, " n"]:

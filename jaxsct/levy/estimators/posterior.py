@@ -1,4 +1,4 @@
-"""The posterior of a Lévy process given noisy samples: forward-backward on a lattice that follows them."""
+"""The posterior of a process given noisy samples; for L = D, by forward-backward on a moving lattice."""
 
 from typing import NamedTuple
 
@@ -13,8 +13,11 @@ from jaxsct.core.blocks import bucket
 from jaxsct.core.checks import check_count, parameter
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.tracing import is_concrete
+from jaxsct.levy.compiling import in_double
 from jaxsct.levy.estimators.bridges import POOLS, Side, bridge
-from jaxsct.levy.estimators.observations import Observations, levy_noise
+from jaxsct.levy.estimators.gaussian_sums import as_gaussians, is_resolved, smooth
+from jaxsct.levy.estimators.observations import Observations, as_process, is_levy
+from jaxsct.levy.estimators.state_space import StateSpace
 from jaxsct.levy.estimators.transitions import Transitions, convolve
 from jaxsct.levy.noises.base import Noise
 from jaxsct.levy.processes.process import Process
@@ -23,6 +26,7 @@ from jaxsct.mixtures.chains.forward_backward import Posterior, forward_backward
 MAX_POINTS = 2048
 MAX_VALUES = 2**30
 """Samples times `points`."""
+POINTS_A_FILTER = 4
 _WINDOW = 12
 """The width of a sample's window, in noise SDs. The truth lies outside it twice in a billion times."""
 _EXACT_GAPS = 32
@@ -38,7 +42,7 @@ class Estimate(NamedTuple):
     upper: Float[Array, " n"]
     """With `lower`, the central credible interval at each sample."""
     log_likelihood: Float[Array, ""]
-    """Of the observed samples given the first. It is differentiable in the noise and in `noise_sd`."""
+    """Of the observed samples, with a flat prior on a free start. It is differentiable."""
 
 
 class Gaps(NamedTuple):
@@ -69,19 +73,32 @@ def mmse(
     *,
     step: ScalarLike = 1.0,
     observed: ArrayLike | None = None,
+    forward: ArrayLike | None = None,
     level: ScalarLike = 0.9,
     points: int = 128,
 ) -> Estimate:
-    """The posterior mean, SD and credible band of a Lévy process, from samples with Gaussian errors.
+    """The posterior mean, SD and credible band of a process, from samples with Gaussian errors.
 
-    `prior` is the process or its noise; where it starts is taken as unknown. Samples that are NaN, or false
-    in `observed`, are missing; under `jit` or `vmap` only `observed` can say so. Each sample has a window of
-    `points` values, on one lattice so that staying put is a move. Time and memory are linear in the samples.
+    `prior` is the process, or its noise if L = D. A start that the operator leaves free is taken as unknown.
+    Samples that are NaN, or false in `observed`, are missing; under `jit` or `vmap` only `observed` can say
+    so. `forward` is the impulse response through which they were measured, with lag 0 at its middle tap.
+    More `points` resolve the posterior more finely. Time and memory are linear in the samples.
     """
-    noise, seen = levy_noise(prior, "mmse"), Observations.of(samples, noise_sd, observed)
-    step, level = parameter("step", step), parameter("level", level, 0, 1)
+    process, seen = as_process(prior), Observations.of(samples, noise_sd, observed)
+    level = parameter("level", level, 0, 1)
     check_points(points, len(seen.known))
-    estimate, at_edge, cells = _estimate(noise, seen, Gaps.of(seen), step, level, points)
+    if not is_levy(process, forward):
+        model = StateSpace.of(process.operator, step, forward, seen.known)
+        estimate = in_double(_by_filters, model, process.noise, seen, level, points // POINTS_A_FILTER)
+        if is_concrete(estimate) and (lost := np.isnan(estimate.sd)).any():
+            warn(
+                f"rounding would spoil the SD and the band of {lost.sum()} samples, from sample "
+                f"{lost.argmax()} on, so they are NaN; a gap is too long for an operator of this order"
+            )
+        return estimate
+    estimate, at_edge, cells = _estimate(
+        process.noise, seen, Gaps.of(seen), parameter("step", step), level, points
+    )
     if is_concrete(at_edge, cells):
         _warn(np.asarray(at_edge), np.asarray(cells), points)
     return estimate
@@ -101,6 +118,13 @@ def marginal_likelihood(
     """The `log_likelihood` of `mmse`, without its work on the missing samples."""
     observed_only = gaps._replace(missing=gaps.missing[:0])
     return _estimate(noise, seen, observed_only, step, jnp.zeros(()), points)[0].log_likelihood
+
+
+def _by_filters(model: StateSpace, noise: Noise, seen: Observations, level: Array, terms: int) -> Estimate:
+    mean, about, total = smooth(model, as_gaussians(noise, model.step), seen, terms)
+    lost = jnp.where(is_resolved(model, mean.dtype), 0, jnp.nan)
+    lower, upper = mean + seen.noise_sd * jax.vmap(about.quantile)((1 + level * np.array([-1, 1])) / 2) + lost
+    return Estimate(mean, seen.noise_sd * jnp.sqrt(about.moments()[1]) + lost, lower, upper, total)
 
 
 @eqx.filter_jit
