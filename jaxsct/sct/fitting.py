@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxsct.core.cluster import gather
-from jaxsct.core.errors import InputError, InputWarning
+from jaxsct.core.errors import InputError, InputWarning, warn
 from jaxsct.core.findings import Finding, warn_of
 from jaxsct.core.progress import Progress, silently
 from jaxsct.sct.acquisition import Acquisition
@@ -42,7 +42,7 @@ class Training(NamedTuple):
     """Those of them whom the model had not trained on when they were scored."""
     alignments: tuple[Alignment, ...]
     findings: tuple[Finding, ...]
-    """Each pair that was left out, and why."""
+    """Each pair whose CT does not fit its MR."""
 
 
 def train(
@@ -138,6 +138,10 @@ def train_on(
     gate: Gate | None = None,
 ) -> Training:
     """Everything that learns does so here, from these patients alone."""
+    aligning = settings.align_training and not all(str(each.mismatch) for each in patients)
+    doubted = {index: str(each.mismatch) for index, each in enumerate(patients) if str(each.mismatch)}
+    numbers = [index for index in range(len(patients)) if not (aligning and index in doubted)]
+    everyone, patients = patients, [patients[index] for index in numbers]
     begun = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(start)]
     checkpointer = Checkpointer(checkpoint, settings, [each.digest.tobytes() for each in patients] + begun)
     method, origin = settings.method_class, start.estimator if start else gate
@@ -148,9 +152,17 @@ def train_on(
         cohort = _aligned_to_a_pilot(cohort, method)
     fitted, calibration = method.train(cohort)
 
-    alignments, earlier = calibration.alignments, start and start.record
-    left_out = {index for index, each in enumerate(alignments) if each.left_out}
-    kept = [each for index, each in enumerate(patients) if index not in left_out]
+    if settings.align_training and not calibration.alignments:
+        warn(
+            "this fit is too short to align its CTs, so they were only checked as they are; allow more steps"
+        )
+    aligned = dict(zip(numbers, calibration.alignments, strict=False))
+    alignments = tuple(
+        aligned.get(index, Alignment(str(each.name), 0, np.nan, np.nan, index not in numbers))
+        for index, each in enumerate(everyone)
+    )
+    kept = [each for each, its in zip(everyone, alignments, strict=True) if not its.left_out]
+    earlier = start and start.record
     held_out = calibration.held_out and not (earlier and any(map(earlier.knows, calibration.mr_digests)))
     each = TrainingPatient._make(zip(*kept, strict=True))  # each field, over the patients
     record = Record.of(
@@ -161,9 +173,25 @@ def train_on(
         checkpointer.fingerprint,
         earlier,
     )
-    model = _model(fitted, calibration, settings, kept, dataclasses.replace(record, rejected=len(left_out)))
-    findings = tuple(each.finding() for each in alignments if each.left_out)
-    return Training(model, calibration.by_patient(), calibration.names * held_out, alignments, findings)
+    record = dataclasses.replace(record, rejected=len(everyone) - len(kept))
+    return Training(
+        _model(fitted, calibration, settings, kept, record),
+        calibration.by_patient(),
+        calibration.names * held_out,
+        alignments if aligned or len(kept) < len(everyone) else (),
+        tuple(
+            _finding(each, doubted.get(index))
+            for index, each in enumerate(alignments)
+            if each.left_out or index in doubted
+        ),
+    )
+
+
+def _finding(alignment: Alignment, mismatch: str | None) -> Finding:
+    why = mismatch or f"The CT could not be aligned to the MR (their match is {alignment.after:.2f})."
+    outcome = "The pair was left out." if alignment.left_out else "The pair was trained on all the same."
+    remedy = "Check whether the CT is flipped, far out of place, or another patient's."
+    return Finding(f"{why} {outcome}", remedy, patient=alignment.patient)
 
 
 def _model(

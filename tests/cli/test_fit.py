@@ -85,7 +85,7 @@ def test_a_pair_that_cannot_be_aligned_is_named_and_stops_the_fit(cli, cohort, t
     run = cli(
         "fit", tmp_path / "cohort", "--out", tmp_path / "m", "--method", "gmm", "--classes", 5, *QUICK[:4]
     )
-    assert run.status == 3 and "simulated-002: The pair was left out" in " ".join(run.err.split())
+    assert run.status == 3 and "simulated-002: The CT" in " ".join(run.err.split())
     assert "left out" in run.out and read_model(tmp_path / "m").settings.align_training
 
     run = cli("fit", cohort, "--out", tmp_path / "adapted", "--start", tmp_path / "m")

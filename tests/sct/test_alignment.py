@@ -57,7 +57,7 @@ def test_shifted_cts_are_brought_back_and_their_distance_is_reported():
 )
 def test_a_hopeless_pair_is_left_out_named_and_flagged(spoil):
     cohort = [*TRAINING[:4], replace(TRAINING[4], ct=spoil(TRAINING[4].ct), name="P5")]
-    with pytest.warns(FlagWarning, match="P5: The pair was left out"):
+    with pytest.warns(FlagWarning, match="P5: .* The pair was left out"):
         mae, found = fit(cohort)
     assert [each.left_out for each in found] == [False] * 4 + [True]
     assert mae < 1.1 * clean()[0]

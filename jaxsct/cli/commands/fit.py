@@ -62,8 +62,12 @@ def _show(alignments: "Sequence[Alignment]") -> None:
     changed = [each for each in alignments if each.moved_mm or each.left_out]
     if changed:
         rows = (
-            [name, "left out" if left_out else f"{moved_mm:.1f}", f"{before:.2f}", f"{after:.2f}"]
-            for name, moved_mm, before, after, left_out in changed
+            [
+                name,
+                "left out" if left_out else f"{moved_mm:.1f}",
+                *(f"{each:.2f}".replace("nan", "") for each in matches),
+            ]
+            for name, moved_mm, *matches, left_out in changed
         )
         terminal.table(["Patient", "CT moved (mm)", "Match before", "Match after"], rows)
     if kept := len(alignments) - len(changed):

@@ -36,7 +36,7 @@ class GatedNetwork(Method):
 
     name = "gated"
     Options = options.Options
-    brief = {"max_steps": 240}  # noqa: RUF012
+    brief = {"max_steps": 240, "align_training": False}  # noqa: RUF012
     # Well inside the noise and the blur that it trains with.
     tolerates = {"noise": 8.0, "background": 10.0, "ghosts": 7.0, "blur": 1.2}  # noqa: RUF012
     parts = (Network, View, UNet, Convolution)

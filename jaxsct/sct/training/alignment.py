@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsct.core.findings import Finding
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.options import Options
 from jaxsct.sct.prediction.estimator import Estimator, as_volumes
@@ -47,13 +46,6 @@ class Alignment(NamedTuple):
     def settled(self) -> bool:
         """Whether the CT fitted so well as it was given that a better model need not look at it again."""
         return not self.moved_mm and self.after > _GOOD_MATCH
-
-    def finding(self) -> Finding:
-        return Finding(
-            f"The pair was left out: the CT could not be aligned to the MR (a match of {self.after:.2f}).",
-            "Check whether it is flipped, far out of place, or another patient's.",
-            patient=self.patient,
-        )
 
 
 def expected_tissues(fitted: Estimator, pair: Pair, settings: Options) -> Tissues:
@@ -95,9 +87,9 @@ def bend(pair: Pair, knots: Knots) -> Pair:
 
 
 def reports(names: Sequence[str], figures: Float[np.ndarray, "patients 3"]) -> list[Alignment]:
-    """A pair is left out if it matches poorly, and far worse than most."""
+    """A pair is left out if it matches poorly, and far worse than the best."""
     moved_mm, before, after = figures.T
-    poor = (after < _POOR_MATCH) & (1 - after > 2 * np.median(1 - after))
+    poor = (after < _POOR_MATCH) & (1 - after > 2 * np.min(1 - after))
     columns = (each.tolist() for each in (moved_mm, before, after, poor))
     return [Alignment(*row) for row in zip(names, *columns, strict=True)]
 

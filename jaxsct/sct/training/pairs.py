@@ -47,6 +47,9 @@ class Pair(NamedTuple):
         if patient.ct is None:
             raise InputError(f"patient {patient.name} has no CT to train on")
         scan = Scan.of(patient, percentile)
+        for name, channel in zip(patient.channels, scan.mr, strict=True):
+            if not channel.any():
+                raise InputError(f"patient {patient.name}: the channel {name} is blank")
         ct = np.clip(scan.from_file(patient.ct), *CT_RANGE_HU, dtype=np.float32, order="C")
         mask = scan.region(patient.mask, DEFAULT_MARGIN_MM)
         usable = mask & np.isfinite(ct)

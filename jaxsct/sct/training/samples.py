@@ -16,6 +16,7 @@ from jaxsct.sct.guard import Measurements, Signature, View, measure, signature
 from jaxsct.sct.options import Options
 from jaxsct.sct.record import tissue_ml
 from jaxsct.sct.training.alignment import Alignment
+from jaxsct.sct.training.kinship import mismatch
 from jaxsct.sct.training.pairs import Pair
 from jaxsct.sct.training.spill_cache import SpillCache
 from jaxsct.volumes.deformable import Knots
@@ -60,6 +61,8 @@ class TrainingPatient(NamedTuple):
     acquired: Float[np.ndarray, "5"]
     tissue_ml: Float[np.ndarray, "3"]
     mr_digest: np.ndarray
+    mismatch: np.ndarray
+    """Why the CT may not be this patient's, or nothing."""
     shells: Float[np.ndarray, "3 shells"]
     """In each mm outside the outline: all voxels, those in the mask, and those of them that are air."""
     digest: UInt8[np.ndarray, "32"]
@@ -136,6 +139,7 @@ def _summary(pair: Pair) -> tuple:
         pair.acquired,
         tissues,
         pair.mr_digest,
+        mismatch(pair),
         _shells(pair),
     )
 
