@@ -2,10 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA_OPTION := $(if $(DATA),--data=$(DATA))
+# With a worker on every core, the threads of BLAS would only wait for each other.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 $(DATA_OPTION)
 TARGETED := mixtures boosting commands cluster accuracy files guard metrics reconstruction \
 	real_scans convergence start_up spike_slab spike_slab_images levy
 
-.PHONY: demo test pytest lint bench bench-all reference constraints
+.PHONY: demo test test-all pytest lint bench bench-all reference constraints
 
 demo: .venv/base.installed
 	$(BIN)/jaxsct demo --out demo
@@ -13,10 +15,12 @@ demo: .venv/base.installed
 test: .venv/test.installed
 	$(MAKE) --jobs 2 pytest lint
 
-# With a worker on every core, the threads of BLAS would only wait for each other.
+test-all: test
+	$(MAKE) .venv/peers.installed
+	$(PYTEST) --dist worksteal -m long
+
 pytest: .venv/test.installed
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 \
-		--dist loadfile --no-loadscope-reorder $(DATA_OPTION)
+	$(PYTEST) --dist loadfile --no-loadscope-reorder -m 'not long'
 
 lint: .venv/test.installed
 	$(BIN)/ruff check
@@ -36,7 +40,7 @@ reference: .venv/base.installed
 constraints: $(BIN)/python
 	$(BIN)/pip install --quiet uv
 	echo '# Pinned versions for make. Renew with `make constraints`.' > constraints.txt
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra test --extra bench \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra test --extra peers --extra bench \
 		--no-header --no-annotate pyproject.toml --output-file .venv/constraints.txt --upgrade
 	cat .venv/constraints.txt >> constraints.txt
 

@@ -34,9 +34,6 @@ QUICK_XLA_FLAGS = " ".join(
 
 def pytest_addoption(parser):
     parser.addoption("--data", type=Path, help="the folder of real data: heads, limbs, recon and formats")
-    parser.addoption(
-        "--whole-contract", action="store_true", help="every check of tests/contract, separately"
-    )
 
 
 def pytest_configure(config):

@@ -12,7 +12,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.report import charts
 from jaxsct.report.planes import Views
 from jaxsct.report.rendering import write_page
-from jaxsct.report.scores import ERRORS, OTHERS, aligned_table, cells, conclusions, labels
+from jaxsct.report.scores import ANATOMY, ERRORS, OTHERS, aligned_table, cells, conclusions, labels
 from jaxsct.report.slices import encode_slices
 from jaxsct.report.tables import Table, format_cell, write_csv
 from jaxsct.sct.metrics import TISSUES, add_up, ceiling_hu, evaluate, summarise
@@ -224,6 +224,10 @@ class Report:
             "whose CT lies in the 90% interval. Range coverage is the share of 80 mm rays whose "
             "water-equivalent length lies in the 90% band, which is as wide as the last column says."
         )
+        anatomy = (
+            "Bone is invented or lost where the other image has none within 12 mm. Stripes are the root mean "
+            "square of the second difference across the slices, far from bone, in HU."
+        )
         compared = {"sCT": self._summary()[0], **self._baselines()}
         baselines = Table(
             "Against water and bulk density",
@@ -242,6 +246,7 @@ class Report:
             scores=[
                 self._table("Patients, worst first", ERRORS, errors),
                 self._table("Similarity, range and uncertainty", OTHERS, others),
+                self._table("Errors of anatomy", ANATOMY, anatomy),
             ],
             tables=self.tables,
             summaries=[baselines, self._by_tissue()],

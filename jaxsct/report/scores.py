@@ -30,8 +30,11 @@ _COLUMNS = {
     "optimistic_mae_bone": ("Optimistic MAE bone", 1),
     "optimistic_dice_bone": ("Optimistic Dice bone", 3),
     "moved_mm": ("CT moved (mm)", 1),
+    "invented_bone_ml": ("Invented bone (ml)", 1),
+    "lost_bone_ml": ("Lost bone (ml)", 1),
+    "stripes": ("Stripes", 1),
 }
-ERRORS, OTHERS = tuple(_COLUMNS)[:9], tuple(_COLUMNS)[9:18]
+ERRORS, OTHERS, ANATOMY = tuple(_COLUMNS)[:9], tuple(_COLUMNS)[9:18], tuple(_COLUMNS)[-3:]
 """Each fits across a printed page."""
 _TOO_NARROW, _TOO_WIDE = 0.85, 0.95
 _TOO_NARROW_IN_BONE = 0.8

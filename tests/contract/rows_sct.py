@@ -8,7 +8,7 @@ from tests.contract.harness import Table
 ROWS = Table()
 EXEMPT = {
     "abstract": "sct.Method",
-    "they work on patients on the host": "sct.train sct.Comparison",
+    "they work on patients on the host": "sct.train sct.run_training sct.Training sct.Comparison",
     "it needs training; sct/test_methods.py checks `jit`, `vmap`, `grad` and `jvp` of `apply`": "sct.Model",
 }
 CURVE = np.array([[-1000, 0.01], [-100, 0.93], [100, 1.07], [3000, 2.6]])

@@ -1,9 +1,9 @@
 """JAX's promises, for every public name that takes arrays.
 
 `jit` gives what a plain call gives, `vmap` what a loop gives, and `grad` and `jvp` what finite differences
-give, in float32 and float64. The rows are in the `rows_*.py` beside this file. By default the checks are
-combined into two programs a row; `pytest tests/contract --whole-contract` makes each one separately, and
-lowers every row for CUDA and TPU. A row that is not `differentiable` says why.
+give, in float32 and float64. The rows are in the `rows_*.py` beside this file. `make test` checks the hot
+loops, and `make test-all` every row, which it also lowers for CUDA and TPU.
+A row that is not `differentiable` says why.
 """
 
 import inspect
@@ -33,18 +33,25 @@ def as_a_user():
         yield lambda *call: pool.submit(*call).result()
 
 
-@pytest.mark.parametrize(("table", "row"), ROWS, ids=[f"{table[5:]}-{row}" for table, row in ROWS])
-def test_row(table, row, as_a_user, request):
-    whole = request.config.getoption("--whole-contract")
-    if harness.table(table).ROWS[row].costly and not whole:
-        pytest.skip("compiles for long: pass --whole-contract")
-    as_a_user(harness.check, table, row, whole)
+def cases(is_quick):
+    return [
+        pytest.param(table, row, id=f"{table[5:]}-{row}", marks=() if is_quick(row) else pytest.mark.long)
+        for table, row in ROWS
+    ]
 
 
-@pytest.mark.parametrize(("table", "row"), ROWS, ids=[f"{table[5:]}-{row}" for table, row in ROWS])
-def test_lowering_for_cuda_and_tpu(table, row, request):
-    if row not in HOT_LOOPS and not request.config.getoption("--whole-contract"):
-        pytest.skip("pass --whole-contract")
+@pytest.mark.parametrize("row", HOT_LOOPS)
+def test_a_hot_loop_with_its_checks_combined(row, as_a_user):
+    as_a_user(harness.check, {row: table for table, row in ROWS}[row], row, False)
+
+
+@pytest.mark.parametrize(("table", "row"), cases(lambda _: False))
+def test_row(table, row, as_a_user):
+    as_a_user(harness.check, table, row, True)
+
+
+@pytest.mark.parametrize(("table", "row"), cases(HOT_LOOPS.__contains__))
+def test_lowering_for_cuda_and_tpu(table, row):
     exported = harness.lower_for_accelerators(harness.table(table).ROWS[row])
     assert [each.platforms for each in exported] == [("cuda",), ("tpu",)]
 

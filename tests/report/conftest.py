@@ -84,7 +84,7 @@ def check_printed(thirty, pdf_text):
         assert len(row) == 19
         for half in row[1:10], row[10:]:
             assert " ".join(text.split()).count(" ".join(half)) == 31  # with the mean
-        assert text.count("a-patient-") == 2 * 30 + 1 + 15  # the tables, the heading and the pictures
+        assert text.count("a-patient-") == 3 * 30 + 1 + 15  # the tables, the heading and the pictures
         for sheet in text.split("\f"):
             planes = len(re.findall("Axial|Coronal|Sagittal", sheet))
             assert sheet.count("MR (") == sheet.count("SD, 0 to 800") == planes

@@ -227,3 +227,17 @@ def test_what_cannot_be_scored_is_refused():
     ]:
         with pytest.raises(InputError, match=cause):
             score(*arguments)
+
+
+def test_invented_bone_lost_bone_and_stripes_whatever_the_axes():
+    truth = np.zeros((60, 40, 20), np.float32)
+    truth[5:10, 5:15, 2:8] = truth[45:50, 5:9, 2:7] = 800
+    estimate = np.zeros_like(truth)
+    estimate[9:14, 5:15, 2:8] = 800  # out of place, which is neither
+    striped = estimate + 5 * (-1) ** np.arange(20)
+    estimate[25:28, 30:35, 10:14] = 500
+    scores = score(*pair(truth, estimate, spacing=(1, 1, 2)))
+    assert (scores["invented_bone_ml"], scores["lost_bone_ml"]) == pytest.approx((0.12, 0.2))
+    synthetic, patient = pair(truth.T, striped.T)
+    affine = np.diag([1.0, 1, 2, 1])[:, [2, 1, 0, 3]]
+    assert score(replace(synthetic, affine=affine), replace(patient, affine=affine))["stripes"] == 20

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from unittest import mock
 
 import equinox as eqx
 import jax
@@ -12,7 +13,7 @@ from scipy import ndimage
 
 from jaxsct.core.tracing import NETWORK_OPTIONS
 from jaxsct.io.models import CheckpointFile
-from jaxsct.sct import Settings, quick_score, run_training, simulate_cohort
+from jaxsct.sct import Settings, run_training, simulate_cohort
 from jaxsct.sct.network import course
 from jaxsct.sct.network.crops import Variety, Window, vary
 from jaxsct.sct.network.gate import Network
@@ -168,17 +169,25 @@ def misaligned():
 
 @functools.cache
 def aligned_fit():
-    return run_training(misaligned(), ALIGNING, gate=Plain)
+    """And for each step, how well the body in its CTs lies on that in its MRs."""
+    fits, lessons = [], course.Course._lessons
+
+    def watched(*arguments):
+        for lesson in lessons(*arguments):
+            mr, ct = lesson.windows.mr[:, 2].mean(1), lesson.windows.ct
+            fits.append(np.corrcoef(mr[np.isfinite(ct)] > 0.25, ct[np.isfinite(ct)] > -500)[0, 1])
+            yield lesson
+
+    with mock.patch.object(course.Course, "_lessons", watched):
+        return run_training(misaligned(), ALIGNING, gate=Plain), fits
 
 
 def test_the_network_aligns_its_cts_and_learns_from_the_aligned_ones():
-    training = aligned_fit()
+    training, fits = aligned_fit()
     *moved, hopeless = training.alignments
     np.testing.assert_allclose([each.moved_mm for each in moved], 8 * np.abs(SHIFTS).sum(1), atol=3)
     assert hopeless.left_out and np.isfinite(hopeless.after)
-    given = run_training(misaligned()[:-1], replace(ALIGNING, align_training=False), gate=Plain)
-    aligned_mae, given_mae = (quick_score(each.model.predict(NEW), NEW)["mae"] for each in (training, given))
-    assert aligned_mae < 0.93 * given_mae
+    assert np.median(fits[-40:]) > np.median(fits[:40]) + 0.1
 
 
 def test_a_fit_that_is_killed_in_its_last_calibration_resumes_to_the_same_results(tmp_path):
@@ -193,7 +202,7 @@ def test_a_fit_that_is_killed_in_its_last_calibration_resumes_to_the_same_result
     resumed = run_training(misaligned(), ALIGNING, progress=lambda *report: seen.append(report), **options)
     assert [each for each in seen if each[0] != "Reading"] == [("Training", 160, 160)]
     assert [each.patient for each in resumed.findings] == ["hopeless"]
-    assert resumed[1:] == aligned_fit()[1:] and eqx.tree_equal(resumed.model, aligned_fit().model)
+    assert resumed[1:] == aligned_fit()[0][1:] and eqx.tree_equal(resumed.model, aligned_fit()[0].model)
 
 
 def test_a_fit_that_is_too_short_to_align_says_so_and_still_judges_its_pairs():

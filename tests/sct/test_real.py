@@ -23,3 +23,18 @@ def test_a_small_gmm_is_well_ahead_of_water(data_dir, name, training, new):
                 quick_score(model.predict(dataclasses.replace(patient, mask=None)), patient)["mae"]
                 < 1.05 * masked
             )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "score", "most", "least_dice"), [("heads", "mae", 0, 0), ("limbs", "mae_below_skin", 0, 0)]
+)
+def test_a_brief_default_fit_keeps_its_accuracy(data_dir, name, score, most, least_dice):
+    """Both halves are of the training split, so the floors owe nothing to the validation patients."""
+    cohort = read_cohort(data_dir / name)
+    model = train(cohort[::4] if name == "heads" else cohort[::2], Settings(max_steps=600))
+    scores = [quick_score(model.predict(each), each) for each in cohort[1::4][:10]]
+    means = {key: np.mean([each[key] for each in scores]) for key in scores[0]}
+    print(means)
+    assert means[score] < most and means["dice_bone"] > least_dice
+    assert 0.85 < means["coverage"] < 0.95 and 0.6 < means["bone_mass"] < 1.2

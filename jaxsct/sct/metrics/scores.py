@@ -15,6 +15,7 @@ from scipy import ndimage
 
 from jaxsct.core.errors import InputError
 from jaxsct.core.workers import in_background, in_threads
+from jaxsct.sct.metrics.anatomy import anatomy_scores
 from jaxsct.sct.metrics.baselines import baselines
 from jaxsct.sct.metrics.similarity import FLOOR_HU, structural_similarity
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU, DENSE_BONE_HU, HU_EDGES, Errors, Spread
@@ -75,7 +76,7 @@ def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) 
     """`score`, with the sums behind the curves of error along the HU scale and of calibration."""
     truth, voxels = _truth_and_voxels(synthetic, patient)
     ceiling, estimate, count = ceiling_hu(synthrad), np.asarray(synthetic.estimate), np.count_nonzero(voxels)
-    skinless = in_background(_below_skin, truth, synthetic, patient, voxels)
+    skinless = in_background(_below_skin, truth, synthetic, patient, voxels, True)
     errors, body = (
         _count_errors(truth, estimate, voxels, synthetic.name, ceiling),
         whole_body(patient, voxels),
@@ -198,7 +199,7 @@ def _count_errors(
 
 
 def _below_skin(
-    truth: np.ndarray, synthetic: SyntheticCT, patient: Patient, voxels: np.ndarray
+    truth: np.ndarray, synthetic: SyntheticCT, patient: Patient, voxels: np.ndarray, anatomy: bool = False
 ) -> dict[str, float]:
     """A mask is often drawn on the CT, so at its rim a model that rightly follows the MR is marked wrong."""
     try:
@@ -207,7 +208,9 @@ def _below_skin(
         return {"mae_below_skin": math.nan}
     deep = voxels & scan.to_file(scan.depth >= _SKIN_MM)
     total = sum(_in_blocks(lambda true, hu: float(np.abs(hu - true).sum()), deep, truth, synthetic.estimate))
-    return {"mae_below_skin": _ratio(total, np.count_nonzero(deep))}
+    upright = map(scan.from_file, (truth, synthetic.estimate, deep))
+    scores = anatomy_scores(*upright, spacing=scan.spacing) if anatomy else {}
+    return {"mae_below_skin": _ratio(total, np.count_nonzero(deep))} | scores
 
 
 def _path_scores(
