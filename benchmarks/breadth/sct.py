@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 
 from benchmarks.breadth.features import Command, Job, Table
+from benchmarks.node import through_node
 from benchmarks.timing import measure_command
 from jaxsct import io, sct
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
@@ -112,6 +113,14 @@ def draw(large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
     sampler = io.read_model(fitted("gated", large, folder)).sampler(io.read_cohort(path)[0])
     return Job(size.partition("×")[2], partial(sampler, jax.random.key(0)))
+
+
+@FEATURES.row("`jaxsct serve`, from its start to one sCT", "jaxsct serve")
+def serve(large: bool, folder: Path) -> Job:
+    size, model = 120 if large else 40, folder / f"served-{large}"
+    patient = sct.simulate_patient(0, size=size).with_channels(["mr_flip10_echo1"])
+    io.write_model(model, sct.train([patient], sct.Settings("gmm", align_training=False)))
+    return Job(f"{size}³", lambda: list(through_node(model, [patient])))
 
 
 @FEATURES.row("`read_model`, `write_model`", "io.read_model", "io.write_model")

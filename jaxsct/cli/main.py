@@ -3,6 +3,7 @@
 import functools
 import importlib
 import inspect
+import itertools
 import os
 import pkgutil
 import sys
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.filterwarnings("always", faults.CACHE_WARNING)
         warnings.showwarning = show
         try:
-            status = app(list(arguments) or ["--help"], prog_name="jaxsct", standalone_mode=False)
+            status = app(_with_reason(arguments) or ["--help"], prog_name="jaxsct", standalone_mode=False)
         except typer.TyperException as error:
             terminal.error(error.format_message())
             return error.exit_code
@@ -56,6 +57,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             terminal.error(line)
             return 1
     return status or 0
+
+
+def _with_reason(arguments: Sequence[str]) -> list[str]:
+    """Typer has no option whose value may be left out. An input after `--accept-flags` is no reason."""
+    words = []
+    for word, following in itertools.pairwise([*arguments, "-"]):
+        bare = word == "--accept-flags" and (following[:1] in ("-", "") or os.access(following, os.F_OK))
+        words.append("--accept-flags=no reason was given" if bare else word)
+    return words
 
 
 def application(wanted: str = "") -> typer.Typer:

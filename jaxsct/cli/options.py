@@ -21,6 +21,10 @@ Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace another run's files, and those that were edited.")
 ]
+AcceptFlags = Annotated[
+    str | None,
+    typer.Option(metavar="[REASON]", help="Go on with a flagged sCT that you have checked, and record why."),
+]
 CtOffset = Annotated[
     float | None, typer.Option(help="Subtract this from CTs stored with an offset, usually 1024.")
 ]

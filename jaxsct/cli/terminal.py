@@ -28,6 +28,11 @@ def say(message: str) -> None:
     _out.print(message, soft_wrap=True)
 
 
+def news(message: str) -> None:
+    """With the time, and with nothing in it that a terminal would obey."""
+    say(f"{time.strftime('%H:%M:%S')} {''.join(each if each.isprintable() else ' ' for each in message)}")
+
+
 def warn(message: str, label: str = "warning") -> None:
     _err.print(f"{label}: {' '.join(message.split())}", style="yellow", soft_wrap=True)
 

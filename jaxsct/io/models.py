@@ -32,7 +32,7 @@ from jaxsct.sct.record import Record
 from jaxsct.sct.settings import Settings
 
 FORMAT = "jaxsct model"
-FORMAT_VERSION = "2"
+FORMAT_VERSION = "3"
 _PARTS: dict[str, type] = {
     "model": Model,
     "guard": guard.Guard,
@@ -86,7 +86,7 @@ def read_model(path: str | os.PathLike[str], *classes: type) -> Model:
         tensors, metadata = _read(path)
         if metadata.get("format") != FORMAT:
             raise InputError(f"{path} is not a jaxsct model")
-        if (version := metadata.get("format_version")) not in ("1", FORMAT_VERSION):
+        if (version := metadata.get("format_version")) not in ("1", "2", FORMAT_VERSION):
             raise InputError(
                 f"{path} has model format version {version}; this jaxsct reads up to version {FORMAT_VERSION}"
             )

@@ -37,7 +37,7 @@ def output_folder(
     """
     record, inputs = _record_of(folder / name), list(inputs)
     _check_writable([*files, record])
-    with _locked(folder / name, files[0]) as stage:
+    with locked(folder / name, files[0]) as stage:
         _replaceable(record, files, run, overwrite, inputs)
         new = stage / "new"
         shutil.rmtree(new, ignore_errors=True)  # what a killed run left
@@ -73,7 +73,7 @@ def unfinished_file(path: Path, run: Run, overwrite: bool) -> Iterator[None]:
     """Claim a file that the block keeps updating, such as a checkpoint. It stays only if the block fails."""
     record = _record_of(path)
     _check_writable([path])
-    with _locked(path, path) as stage:
+    with locked(path, path) as stage:
         _replaceable(record, [path], run, overwrite, [])
         _write_record(stage / "record", run, {Path(path.name): _CHANGING}).replace(record)
         try:
@@ -84,7 +84,14 @@ def unfinished_file(path: Path, run: Run, overwrite: bool) -> Iterator[None]:
                 record.unlink()
 
 
-def check_unflagged(subject: object, flags: Sequence[str], accepted: bool) -> None:
+def is_finished(folder: Path, name: str, run: Run) -> bool:
+    """Whether the output already holds all that this run would write, as it was written."""
+    earlier, recorded = _read_record(_record_of(folder / name))
+    intact = (path.is_file() and file_digest(path) == recorded[path] for path in recorded)
+    return _digests(run).items() <= earlier.items() and all(intact)
+
+
+def check_unflagged(subject: object, flags: Sequence[str], accepted: bool | str) -> None:
     if flags and not accepted:
         raise InputError(
             f"{subject} is flagged: {' '.join(flags)} Check it, and to export it anyway use --accept-flags"
@@ -145,7 +152,7 @@ def _read_record(path: Path) -> tuple[dict[str, str], dict[Path, str]]:
 
 
 @contextlib.contextmanager
-def _locked(name: Path, output: Path) -> Iterator[Path]:
+def locked(name: Path, output: Path) -> Iterator[Path]:
     """Make the hidden folder, for this run alone. A run that fails leaves no empty folders behind."""
     stage = name.parent / f".partial-{name.name}"
     existing = next(parent for parent in stage.parents if parent.exists())

@@ -22,7 +22,8 @@ from jaxsct.io.digests import digest, share_a_scan, textures
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.formats.volumes import read_header, volume_stem, write_volume
 from jaxsct.io.limits import reading
-from jaxsct.io.outputs import Run, output_folder
+from jaxsct.io.log import stamp
+from jaxsct.io.outputs import Run, is_finished, output_folder
 from jaxsct.sct.correlation import Correlation
 from jaxsct.sct.patient import AIR_HU, Patient
 from jaxsct.sct.synthetic import Samples, SyntheticCT
@@ -40,7 +41,7 @@ _STEMS = {
 }
 _MAPS = [field for field in _STEMS if field != "samples"]
 _FIELDS = {stem: field for field, stem in _STEMS.items()}
-_NOTES, CHECK_PAGE = "sct.json", "check.html"
+_NOTES, CHECK_PAGE, SERIES = "sct.json", "check.html", "dicom"
 
 
 def prediction_files(
@@ -76,7 +77,7 @@ def write_prediction(
     home = Path(folder, synthetic.name)
     run = {field: digest(data) for field in _MAPS if (data := getattr(synthetic, field)) is not None}
     with prediction_output(home, run | {"stack of samples": len(synthetic.samples) > 0}, overwrite) as staged:
-        name = write_maps(staged, synthetic, format, kvp, settings or {}, origin or {})
+        name = write_maps(staged, synthetic, format, kvp, settings or {}, origin or {}, stamp())
         for further, write in (beside or {}).items():
             write(staged / further)
     return home / name
@@ -91,6 +92,11 @@ def prediction_output(
     return output_folder(home, "predict", files, run, overwrite, inputs)
 
 
+def finished_flags(home: Path, run: Run) -> tuple[Finding, ...] | None:
+    """The flags of the prediction that this run would make, if that lies there already."""
+    return _findings(read_notes(_ours(home)["sct"])) if is_finished(home, "predict", run) else None
+
+
 def write_maps(
     folder: Path,
     synthetic: SyntheticCT,
@@ -98,12 +104,13 @@ def write_maps(
     kvp: float | None,
     settings: Mapping[str, Any],
     origin: Mapping[str, Any],
+    record: Mapping[str, Any],
 ) -> str:
-    """The volumes and `sct.json`. Returns the name of the estimate's file."""
+    """The volumes, and `sct.json`, which alone holds the `record`. Returns the estimate's name."""
     flags = [each if isinstance(each, Finding) else Finding(each) for each in synthetic.flags]
-    known = {"flags": flags, **origin, "trained_on": synthetic.trained_on}
+    known = {"flags": flags, **origin, "trained_on": synthetic.trained_on, "version": record["version"]}
     known["voxels"] = digest(np.asarray(synthetic.estimate, np.float32))
-    notes = known | {"kvp": kvp, "frame": synthetic.frame, "settings": dict(settings)}
+    notes = known | {"kvp": kvp, "frame": synthetic.frame, "settings": dict(settings), **record}
     notes["findings"] = [{"what": each, "remedy": each.remedy, "place": each.place} for each in flags]
     if correlation := synthetic.correlation:
         notes |= {"correlation": correlation.weights, "band_scale": correlation.band_scale}
@@ -293,6 +300,8 @@ class Estimate(NamedTuple):
     flags: tuple[Finding, ...]
     files: list[Path]
     """All that belong to the prediction."""
+    source: list[dict[str, str]]
+    """The series that it was made from."""
 
 
 def read_estimate(path: Path) -> Estimate:
@@ -306,7 +315,7 @@ def read_estimate(path: Path) -> Estimate:
     _filled(volume.data, AIR_HU, file)
     beside = list(_ours(file.parent).values()) if file in _ours(file.parent).values() else []
     name = file.resolve().parent.name if beside else volume_stem(file) or file.resolve().name
-    return Estimate(name, volume, _findings(notes), [file, *beside])
+    return Estimate(name, volume, _findings(notes), [file, *beside], notes.get("source", []))
 
 
 def _filled(values: np.ndarray, fill: float, path: Path, mask: np.ndarray | None = None) -> np.ndarray:

@@ -33,21 +33,33 @@ _MR = {
     "ScanOptions": "",
     "MRAcquisitionType": "3D",
     "RepetitionTime": REPETITION_MS,
+    "MagneticFieldStrength": 1.5,
     "EchoTrainLength": 1,
 }
+_SPIN_ECHO = {"ScanningSequence": "SE", "RepetitionTime": 4000, "EchoTime": 90, "FlipAngle": 90}
 
 
-def write_scans(folder: Path, patient: Patient, rng: np.random.Generator) -> None:
-    """A series of two echoes for each flip angle, and the CT in a study and a frame of its own."""
+def write_scans(folder: Path, patient: Patient, rng: np.random.Generator, flat: bool) -> None:
+    """A series of two echoes for each flip angle, and the CT in a study and a frame of its own.
+
+    A `flat` export has a further MR series in place of the CT, and no folders.
+    """
     series: dict[str, list[tuple[dict[str, Any], Volume]]] = {}
     for index, (flip, echo_ms) in enumerate(SEQUENCES.values()):
         tags = _MR | {"FlipAngle": flip, "EchoTime": echo_ms}
         volume = to_axial(Volume(patient.mr[..., index], patient.affine), outside=0)
         series.setdefault(f"mr_flip{flip:g}", []).append((tags, volume))
-    series["ct"] = [(_CT, _on_the_couch(patient, rng))]
+    if flat:
+        other = Volume(patient.mr[..., 0] - patient.mr[..., 1] / 2, patient.affine)
+        series["mr_other"] = [(_MR | _SPIN_ECHO, to_axial(other, outside=0))]
+    else:
+        series["ct"] = [(_CT, _on_the_couch(patient, rng))]
     studies = {"mr": new_context(patient.name), "ct": new_context(patient.name)}
     for number, (name, echoes) in enumerate(series.items(), 1):
-        _write_series(folder / name, studies[name[:2]], number, echoes)
+        home = folder if flat else folder / patient.name / name
+        _write_series(
+            home, f"{patient.name}-{number}-IM" if flat else "IM", name, studies[name[:2]], number, echoes
+        )
 
 
 def _on_the_couch(patient: Patient, rng: np.random.Generator) -> Volume:
@@ -63,12 +75,17 @@ def _on_the_couch(patient: Patient, rng: np.random.Generator) -> Volume:
 
 
 def _write_series(
-    folder: Path, image: Dataset, number: int, echoes: Iterable[tuple[dict[str, Any], Volume]]
+    folder: Path,
+    prefix: str,
+    name: str,
+    image: Dataset,
+    number: int,
+    echoes: Iterable[tuple[dict[str, Any], Volume]],
 ) -> None:
     image.SeriesInstanceUID, image.SeriesNumber = uid.generate_uid(None), number
-    image.SeriesDescription, image.ImageType = folder.name, ["ORIGINAL", "PRIMARY", "AXIAL"]
+    image.SeriesDescription, image.ImageType = name, ["ORIGINAL", "PRIMARY", "AXIAL"]
     for echo, (tags, volume) in enumerate(echoes):
         for keyword, value in (_EVERY_IMAGE | tags).items():
             setattr(image, keyword, value)
         stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
-        write_slices(folder, "IM", image, stored, 1 + echo * volume.grid.shape[2])
+        write_slices(folder, prefix, image, stored, 1 + echo * volume.grid.shape[2])

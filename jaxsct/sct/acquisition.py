@@ -1,7 +1,7 @@
 """How the training MRs were sampled and corrected, so that a new patient can be made like them."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import Float
 from jaxsct.core.findings import Finding
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.preparation import prepare_patient, regridded
+from jaxsct.sct.protocol import Protocol, Seen, as_numbers, differences, seen_in
 from jaxsct.volumes.grids import Grid, Volume, covering_grid, reorient, respaced_grid
 
 _SAME_SIZE = 1.1
@@ -32,6 +33,12 @@ def describe(patient: Patient) -> Float[np.ndarray, "5"]:
     ).round(3)
 
 
+def describe_with_protocols(patient: Patient) -> Float[np.ndarray, " figures"]:
+    return np.concatenate(
+        [describe(patient), *(as_numbers(patient.protocol(each)) for each in patient.channels)]
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Acquisition:
     """The default changes no patient."""
@@ -40,12 +47,18 @@ class Acquisition:
     """The least, the median and the greatest size along each axis; 0 along one that no patient extends in."""
     tilt_degrees: float = 180.0
     bias_corrected: bool = False
+    protocols: tuple[Seen, ...] = ()
+    """Those of each channel; none if no training file stated any."""
 
     @classmethod
-    def of(cls, described: Float[np.ndarray, "patients 5"]) -> Self:
+    def of(cls, described: Float[np.ndarray, "patients figures"]) -> Self:
+        """From the rows that `describe_with_protocols` gives."""
+        channels = described[:, 5:].reshape(len(described), -1, len(Protocol._fields)).swapaxes(0, 1)
+        protocols = tuple(map(seen_in, channels)) if np.isfinite(channels).any() else ()
         sizes = (each[each > 0] if each.any() else each for each in described[:, :3].T)
         ranges = np.transpose([np.percentile(each, [0, 50, 100]) for each in sizes]).tolist()
-        return cls(tuple(map(tuple, ranges)), float(described[:, 3].max()), bool(described[:, 4].all()))
+        tilt, corrected = float(described[:, 3].max()), bool(described[:, 4].all())
+        return cls(tuple(map(tuple, ranges)), tilt, corrected, protocols)
 
     def imitate(self, patient: Patient) -> Patient:
         """The patient's MR as the training MRs were."""
@@ -69,6 +82,14 @@ class Acquisition:
             )
             what = f"The voxels are {found} mm, against {trained} mm in training, so {lacking}."
             yield Finding(what, "Scan with the training protocol.")
+
+    def protocol_flags(self, patient: Patient, channels: Sequence[str]) -> Iterator[Finding]:
+        for channel, seen in zip(channels, self.protocols, strict=False):
+            if found := "; ".join(each.text for each in differences(patient.protocol(channel), seen)):
+                what = f"The protocol of {channel} is not that of training: {found}."
+                yield Finding(
+                    what, "Check that this is the right series, or scan with the training protocol."
+                )
 
     def _grid_for(self, patient: Patient) -> Grid | None:
         grid, (*size, tilt, _) = _upright(patient), describe(patient)

@@ -175,7 +175,8 @@ class Model(eqx.Module):
     def _inspect(self, prepared: Prepared) -> tuple[Finding, ...]:
         """The part of the assessment that needs only the MR."""
         view = View.of(prepared.scan, self.channels, prepared.region)
-        return *self.acquisition.flags(prepared.patient), *self.guard.inspect(view)
+        protocols = self.acquisition.protocol_flags(prepared.patient, self.channels)
+        return *protocols, *self.acquisition.flags(prepared.patient), *self.guard.inspect(view)
 
     def _assess(self, prepared: Prepared, maps: Maps) -> tuple[Finding, ...]:
         scan = prepared.scan

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxsct.core.errors import InputError
+from jaxsct.sct.protocol import Protocol
 
 AIR_HU = -1000.0
 BONE_HU = 200.0
@@ -42,10 +43,16 @@ class Patient:
     """The MR's `Volume.frame`, where it came from DICOM."""
     bias_corrected: bool = False
     """Whether `prepare` has divided the MR by its bias field."""
+    protocols: tuple[tuple[str, Protocol], ...] = ()
+    """How each channel was acquired, as far as its files say."""
 
     def __post_init__(self) -> None:
         if "jax" in sys.modules:  # importing it takes longer than reading, scoring or exporting a patient
             _register_pytree()
+
+    def protocol(self, channel: str) -> Protocol:
+        """How a channel was acquired. Its fields are None where that is not known."""
+        return dict(self.protocols).get(channel, Protocol())
 
     @property
     def spacing(self) -> Float[np.ndarray, "*patients 3"]:
@@ -67,7 +74,7 @@ def _register_pytree() -> None:
 
     arrays, static = ["mr", "affine", "ct", "mask"], ["channels", "name", "kvp", "frame", "bias_corrected"]
     with contextlib.suppress(ValueError):  # another thread was first
-        jax.tree_util.register_dataclass(Patient, arrays, static)
+        jax.tree_util.register_dataclass(Patient, arrays, [*static, "protocols"])
 
 
 def stack_patients(patients: Sequence[Patient]) -> Patient:

@@ -14,5 +14,6 @@ from .info import describe_model as describe_model
 from .predict import predict_cohort as predict_cohort
 from .prepare import prepare_cohort as prepare_cohort
 from .recover import recover_signals as recover_signals
+from .serve import serve_model as serve_model
 from .simulate_cohort import write_simulated_cohort as write_simulated_cohort
 from .simulate_process import write_simulated_process as write_simulated_process

@@ -9,6 +9,7 @@ from jaxsct.core.findings import Finding, warn_of
 from jaxsct.io.digests import digest, input_digest
 from jaxsct.io.formats.dicom.structures import read_contours
 from jaxsct.io.formats.doses import check_comparable, read_summed
+from jaxsct.io.log import append_log
 from jaxsct.io.outputs import output_folder
 from jaxsct.report.dose import dose_files, write_dose_report
 from jaxsct.sct.physics.dose_comparison import CRITERIA, Criterion, DoseComparison, compare_doses
@@ -81,4 +82,5 @@ def report_doses(
         Path(out), "compare-dose", dose_files(Path(out)), run, overwrite=overwrite, inputs=inputs
     ) as staged:
         write_dose_report(staged, comparison, title=title, unit=unit, settings=settings)
+    append_log(Path(out), "compared", overwrite=overwrite)
     return comparison

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jaxsct.core.progress import Progress, silently
 from jaxsct.io import read_cohort, write_model
+from jaxsct.io.log import append_log
 from jaxsct.io.outputs import output_folder
 from jaxsct.report.comparison import comparison_files, write_comparison
 from jaxsct.report.tables import Table
@@ -57,4 +58,5 @@ def compare_methods(
         assert comparison.refitted is not None
         write_model(staged / model.name, comparison.refitted)
         table, page = write_comparison(staged, comparison, patients, estimate, progress)
+    append_log(out, "compared", candidates=[each.label for each in candidates], overwrite=overwrite)
     return Compared(comparison, model, table, out / page.name)

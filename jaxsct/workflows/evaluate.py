@@ -16,6 +16,7 @@ from jaxsct.io.cohort.lazy import Cohort, read_cohort
 from jaxsct.io.cohort.prepared import read_record
 from jaxsct.io.digests import input_digest
 from jaxsct.io.formats.dicom.structures import read_structures
+from jaxsct.io.log import append_log
 from jaxsct.io.outputs import output_folder
 from jaxsct.io.predictions import check_one_model, names_patient, prediction_finder, read_found, read_notes
 from jaxsct.report.page import Report
@@ -120,6 +121,7 @@ def report_predictions(
         tables += write_uptakes(staged / "pet.csv", uptakes) if pet else []
         tables += [_write_structures(staged / "structures.csv", by_structure)] if by_structure else []
         page = report.write(staged, title=title, settings=shown, tables=tables)
+    append_log(out, "scored", patients=len(found.keys() - failures), overwrite=overwrite)
     return Outcome(report, out / page.name, failures)
 
 

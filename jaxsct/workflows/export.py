@@ -6,6 +6,7 @@ with `accept_flags`, and another export is replaced only with `overwrite`.
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from jaxsct.io.formats.volumes import (
     read_volume,
     write_volume,
 )
+from jaxsct.io.log import LOG, append_log, stamp
 from jaxsct.io.outputs import check_unflagged, output_file
 from jaxsct.io.predictions import Estimate, read_estimate, read_notes
 from jaxsct.sct.patient import AIR_HU, BONE_HU
@@ -36,9 +38,12 @@ from jaxsct.sct.physics.bilinear import Bilinear
 from jaxsct.sct.synthetic import UNSURE_SD_HU
 from jaxsct.volumes.grids import resample
 from jaxsct.volumes.outline import fill_slices
+from jaxsct.volumes.regions import few_regions
 from jaxsct.volumes.registration import BODY_HU
 
 File = str | os.PathLike[str]
+_LOGGED = "map", "flags", "accepted", "edited", "overrides"
+_NOT_EXPORTED = "kvp", "frame", "settings", "extras", "findings", "voxels", "source", "planning_series"
 _BONE_GAIN = 3
 _LEAST_COVERED = 0.98
 _MOST_ACTIVITY_OUTSIDE = 0.05
@@ -51,7 +56,9 @@ def export_dicom(
     *,
     true_ct: File | None = None,
     structures: bool = False,
-    accept_flags: bool = False,
+    contours: File | None = None,
+    set_hu: Mapping[str, float] | None = None,
+    accept_flags: bool | str = False,
     overwrite: bool = False,
     **options: Any,
 ) -> Volume:
@@ -60,17 +67,61 @@ def export_dicom(
     `true_ct` is the patient's registered CT, or their folder from `prepare`. It becomes a second series in
     `<out>-true-ct`, on the same grid and in the same frame, so that one plan can be computed on both.
     `structures` adds an RTSTRUCT of the body, the bone and the region where the model is unsure.
+    `contours` is the clinician's RTSTRUCT or its folder, by default any that lies in `mr`. It is carried on
+    to the series, and `set_hu` gives the HU to set within some of its structures.
     """
     from jaxsct.io.formats.dicom.export import write_ct_series
 
     sct = _load(source, accept_flags)
+    options["contours"] = _structure_sets(contours, mr, sct.volume)
     options["true_ct"] = _true_ct(Path(true_ct), sct) if true_ct else None
     options["beside"] = partial(_write_structures, sct) if structures else None
-    options |= {"name": sct.name, "accept_flags": True, "overwrite": overwrite}
-    written = write_ct_series(out, sct.volume, mr, **options)
+    options |= {"name": sct.name, "accept_flags": accept_flags, "overwrite": overwrite}
+    ct = _overridden(sct.volume, options["contours"], set_hu) if set_hu else sct.volume
+    written = write_ct_series(
+        out, replace(ct, provenance=ct.provenance | {"source": sct.source}), mr, **options
+    )
+    _log(sct, out, written)
     if mr is None:
         warn(f"without --mr the series is in a new study and frame of reference, of patient {sct.name}")
     return written
+
+
+def _structure_sets(given: File | None, mr: File | None, ct: Volume) -> list[Path]:
+    from jaxsct.io.formats.dicom.datasets import files_of
+    from jaxsct.io.formats.dicom.files import dicom_files
+    from jaxsct.io.formats.dicom.structures import drawn_on
+
+    if given is None:
+        return drawn_on(dicom_files(Path(mr)), ct.frame) if mr and ct.frame and Path(mr).is_dir() else []
+    if mr is None:
+        raise InputError("--contours needs --mr, as they belong to the MR's frame of reference")
+    if not (found := drawn_on(files_of(Path(given), "RTSTRUCT"), ct.frame)):
+        raise InputError(f"{given} was not drawn in the frame of reference of the synthetic CT's MR")
+    return found
+
+
+def _overridden(ct: Volume, sets: list[Path], set_hu: Mapping[str, float]) -> Volume:
+    from jaxsct.io.formats.dicom.structures import read_contours
+
+    drawn, data = [each for path in sets for each in read_contours(path, ct).items()], ct.data.copy()
+    for name, hu in set_hu.items():
+        if len(found := [structure for each, structure in drawn if each == name]) != 1:
+            names = ", ".join(each for each, _ in drawn) or "none, so give --contours"
+            raise InputError(f"--set-hu needs one structure named {name}; the MR's are {names}")
+        if not (-1024 <= hu < 2**15 and (inside := found[0].on(ct.grid)).any()):
+            raise InputError(
+                f"cannot set {name} to {hu:g} HU: it must hold voxels, and HU run from -1024 to 32767"
+            )
+        data[inside] = hu
+    return replace(ct, data=data, provenance=ct.provenance | {"overrides": dict(set_hu)})
+
+
+def _log(sct: Estimate, out: File, written: Volume) -> None:
+    """In the log of the folder that the prediction lies in, if it has one."""
+    if os.access((results := sct.files[0].resolve().parent.parent) / LOG, os.W_OK):
+        noted = {key: written.provenance[key] for key in _LOGGED if key in written.provenance}
+        append_log(results, "exported", patient=sct.name, to=Path(out).resolve(), **noted)
 
 
 def _write_structures(sct: Estimate, folder: Path, image: Any, axial: Volume, instances: list[str]) -> None:
@@ -79,7 +130,8 @@ def _write_structures(sct: Estimate, folder: Path, image: Any, axial: Volume, in
     masks = {"Body": fill_slices(axial.data > BODY_HU), "Bone": axial.data > BONE_HU}
     for path in sct.files:
         if read_notes(path).get("map") == "sd":
-            masks["Uncertain"] = resample(read_volume(path), axial.grid, outside=0) > UNSURE_SD_HU
+            unsure = resample(read_volume(path), axial.grid, outside=0) > UNSURE_SD_HU
+            masks["Uncertain"] = few_regions(unsure, axial.grid.spacing)
     volumes = {name: Volume(mask, axial.affine) for name, mask in masks.items()}
     write_structure_set(folder / "structures.dcm", image, instances, volumes)
 
@@ -124,7 +176,7 @@ def export_attenuation(
     like: File | None = None,
     fwhm: float = 5.0,
     any_pet: bool = False,
-    accept_flags: bool = False,
+    accept_flags: bool | str = False,
     overwrite: bool = False,
 ) -> Volume:
     """Write and return the attenuation at 511 keV in 1/cm. By default `kvp` is what the model recorded.
@@ -156,6 +208,7 @@ def export_attenuation(
             write_attenuation_series(staged, attenuation, first.path)
     else:
         _write(out, attenuation, overwrite, *sct.files, *filter(None, [like]))
+    _log(sct, out, attenuation)
     return attenuation
 
 
@@ -181,19 +234,20 @@ def _like_pet(attenuation: Volume, path: Path, fwhm: float, any_pet: bool) -> Vo
 
 
 def export_density(
-    source: File, out: File, calibration: File, *, accept_flags: bool = False, overwrite: bool = False
+    source: File, out: File, calibration: File, *, accept_flags: bool | str = False, overwrite: bool = False
 ) -> Volume:
     """Write and return the electron density relative to water, from a CT scanner's calibration table."""
     from jaxsct.io.tables.calibration import read_calibration
 
     table = read_calibration(calibration)
-    _, ct, _, files = _load(source, accept_flags)
+    ct = (sct := _load(source, accept_flags)).volume
     highest, densest = table[-1]
     if beyond := np.count_nonzero(ct.data > highest):
         warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
     relative = np.stack([np.interp(plane, *table.T).astype(np.float32) for plane in ct.data.T]).T
     density = _derived(ct, "density", relative)
-    _write(out, density, overwrite, *files, calibration)
+    _write(out, density, overwrite, *sct.files, calibration)
+    _log(sct, out, density)
     return density
 
 
@@ -202,7 +256,7 @@ def export_radiograph(
     out: File,
     angle: float = 0,
     *,
-    accept_flags: bool = False,
+    accept_flags: bool | str = False,
     overwrite: bool = False,
     **options: Any,
 ) -> Volume:
@@ -215,28 +269,30 @@ def export_radiograph(
     is_picture = Path(out).suffix.lower() == ".png"
     if not is_picture:
         check_writable(Path(out))
-    _, ct, _, files = _load(source, accept_flags)
+    ct = (sct := _load(source, accept_flags)).volume
     if is_picture:  # as at the low energies of diagnostic X-rays
         ct = replace(ct, data=ct.data + _BONE_GAIN * np.maximum(ct.data - 100, 0))
     image = radiograph(ct, angle, **options)
     image = replace(_derived(ct, "radiograph", image.data), affine=image.affine)
-    with output_file(Path(out), _run(image), overwrite, files) as staged:
+    with output_file(Path(out), _run(image), overwrite, sct.files) as staged:
         (_draw if is_picture else write_volume)(staged, image)
+    _log(sct, out, image)
     return image
 
 
-def _load(source: File, accept_flags: bool) -> Estimate:
+def _load(source: File, accept_flags: bool | str) -> Estimate:
     """The synthetic CT, with the provenance for its exports."""
     estimate = read_estimate(Path(source))
     check_unflagged(source, estimate.flags, accept_flags)
     for flag in estimate.flags:
         warn(f"{estimate.name}: {flag}")
-    ct, dropped = estimate.volume, ("kvp", "frame", "settings", "extras", "findings", "voxels")
+    ct, dropped = estimate.volume, _NOT_EXPORTED
     kept = {key: value for key, value in ct.provenance.items() if key not in dropped}
     if ct.provenance.get("voxels") not in (None, digest(ct.data)):
         warn(f"the synthetic CT of {estimate.name} was edited after it was predicted, as the export records")
         kept["edited"] = True
-    provenance = {"map": "estimate", "flags": [], **kept, "run": digest(ct.data, ct.affine)}
+    provenance = {"map": "estimate", "flags": [], **kept, **stamp(), "run": digest(ct.data, ct.affine)}
+    provenance |= {"accepted": accept_flags} if estimate.flags else {}
     return estimate._replace(volume=replace(ct, provenance=provenance))
 
 

@@ -4,6 +4,7 @@ import os
 
 from jaxsct.io.models import model_digest, read_model
 from jaxsct.sct.acquisition import Acquisition
+from jaxsct.sct.protocol import summary
 from jaxsct.sct.record import Record
 
 
@@ -17,6 +18,8 @@ def describe_model(path: str | os.PathLike[str]) -> dict[str, str]:
         "Channels": ", ".join(model.channels),
         "Tube voltage": "not known, or not the same for all" if model.kvp is None else f"{model.kvp:g} kVp",
     }
+    if protocols := [summary(each) or "not known" for each in model.acquisition.protocols]:
+        lines["Protocol"] = "\n".join(map(": ".join, zip(model.channels, protocols, strict=True)))
     if model.record is None:
         lines["Fitted by"] = "jaxsct 0.2 or earlier, which recorded neither the preparation nor any scores"
     else:

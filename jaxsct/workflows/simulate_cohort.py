@@ -26,31 +26,37 @@ def write_simulated_cohort(
     size: int = 96,
     seed: int = 0,
     dicom: bool = False,
+    flat: bool = False,
     overwrite: bool = False,
     progress: Progress = silently,
 ) -> None:
     """Write `simulate_cohort(patients, size=size, seed=seed)`. Only an earlier simulation is replaced.
 
     With `dicom` the heads are raw: DICOM series, with the CT out of register and on a couch, and no mask.
+    With `flat` they are new patients, whose DICOM files lie in one folder as a scanner exports them.
     """
     folder = Path(folder)
     cohort = simulate_cohort(patients, size=size, seed=seed)
     for entry in folder.glob("[!.]*"):  # a patient left beside the new ones would be trained on with them
-        if not re.fullmatch(rf"simulated-\d+|{_LABEL}", entry.name) or entry.is_symlink():
+        if not re.fullmatch(rf"simulated-\d+(-.*\.dcm)?|{_LABEL}", entry.name) or entry.is_symlink():
             raise InputError(f"{folder} holds {entry.name}, which is not simulated; choose an empty folder")
-    files = [folder / _LABEL, *filter(Path.is_file, folder.glob("simulated-*/**/[!.]*"))]
+    files = [
+        folder / _LABEL,
+        *filter(Path.is_file, folder.glob("simulated-*/**/[!.]*")),
+        *folder.glob("*.dcm"),
+    ]
     with output_folder(folder, "simulate", files, {}, overwrite) as staged, writing(staged):
         (staged / _LABEL).write_text(
             "These heads are simulated. Scores on them say nothing of real patients.\n"
             f"Made by: jaxsct simulate cohort --patients {patients} --size {size} --seed {seed}"
-            f"{' --dicom' * dicom}\n"
+            f"{' --dicom' * dicom}{' --flat' * flat}\n"
         )
         for index, patient in enumerate(cohort):
             progress("Simulating", index, patients)
-            if dicom:
+            if dicom or flat:
                 from jaxsct.io.simulated_dicom import write_scans
 
-                write_scans(staged / patient.name, patient, np.random.default_rng([seed, index, 1]))
+                write_scans(staged, patient, np.random.default_rng([seed, index, 1]), flat)
             else:
                 _write_patient(staged, patient)
     progress("Simulating", patients, patients)

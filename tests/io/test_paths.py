@@ -27,10 +27,16 @@ def public_callables():
                 yield value
 
 
+def within(annotation):
+    yield annotation
+    for each in typing.get_args(annotation):
+        yield from within(each)
+
+
 def test_no_public_parameter_asks_for_a_path_alone():
     """pyright then holds each function to its annotation."""
     found = {
-        f"{function.__qualname__}({name})": {parameter.annotation, *typing.get_args(parameter.annotation)}
+        f"{function.__qualname__}({name})": set(within(parameter.annotation))
         for function in public_callables()
         for name, parameter in inspect.signature(function).parameters.items()
         if "Path" in str(parameter.annotation) and "Callable" not in str(parameter.annotation)

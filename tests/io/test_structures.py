@@ -18,14 +18,16 @@ from jaxsct.workflows import export_dicom
 from tests.io.planning_system import save_structures
 from tests.io.scanner import item
 
+UNSURE = np.pad(np.ones((6, 6, 6), bool), 9)
+
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    """A head, whose sCT is 10 HU too high and unsure in bone, as a cohort, a prediction and a series."""
+    """A head, whose sCT is 10 HU too high and unsure in a box, as a cohort, a prediction and a series."""
     folder, head = tmp_path_factory.mktemp("structures"), simulate_patient(0, size=24, name="anna")
     write_volume(folder / "cohort/anna/mr.nii", Volume(head.mr[..., 0], head.affine))
     write_volume(folder / "cohort/anna/ct.nii", Volume(head.ct.round(), head.affine))
-    sd = np.where(head.ct > 300, 250.0, 20)
+    sd = np.where(UNSURE, 250.0, 20)
     write_prediction(folder / "predictions", SyntheticCT("anna", head.affine, head.ct.round() + 10, sd))
     with pytest.warns(match="without --mr"):
         export_dicom(folder / "predictions", folder / "series/anna", structures=True, position="HFS")
@@ -38,7 +40,7 @@ def test_an_exported_set_reads_back_the_same_and_is_valid(exported):
     masks = read_structures(folder / "series/anna/structures.dcm", series)
     assert (masks["Bone"] == (series.data > 200)).all() and masks["Body"][series.data > -400].all()
     unsure = read_structures(folder / "series/anna", Volume(head.ct, head.affine))["Uncertain"]
-    assert unsure.any() and (unsure == (head.ct > 300)).all()
+    assert (unsure == UNSURE).all()
     with pytest.raises(InputError, match="another DICOM frame"):
         read_structures(folder / "series/anna", replace(series, frame="0" * 16))
     if shutil.which("dciodvfy"):
@@ -64,13 +66,13 @@ def test_a_body_contour_is_a_mask(exported, tmp_path):
 
 
 def test_evaluate_scores_each_structure(cli, exported, tmp_path):
-    folder, head = exported
+    folder, _ = exported
     inputs = folder / "predictions", folder / "cohort", "--out", tmp_path
     assert cli("evaluate", *inputs, "--structures", folder / "series").status == 0
     with (tmp_path / "structures.csv").open(encoding="utf-8") as file:
         rows = {row["structure"]: row for row in csv.DictReader(file)}
     assert [float(row["me"]) for row in rows.values()] == [10] * 3
-    assert float(rows["Uncertain"]["volume_cm3"]) == pytest.approx((head.ct > 300).sum() * (25.6 / 24) ** 3)
+    assert float(rows["Uncertain"]["volume_cm3"]) == pytest.approx(UNSURE.sum() * (25.6 / 24) ** 3)
     run = cli("evaluate", *inputs, "--structures", folder / "cohort", "--overwrite")
     assert run.status == 1 and "no DICOM RTSTRUCT" in run.err
 

@@ -24,6 +24,8 @@ class PatientFiles:
     """Where to look for DICOM series, by their headers, for the roles that no name fills."""
     homes: frozenset[Path] = frozenset()
     """For a manifest: the folders that directly hold this patient's volumes, and no one else's."""
+    loose: tuple[Path, ...] = ()
+    """Where a folder was sorted by its headers: this patient's MR images and structure sets."""
 
     def find(self, role: str) -> Path | None:
         paths = [path for each, path in self._candidates(role[:2]) if each == role]
@@ -37,7 +39,7 @@ class PatientFiles:
 
     @property
     def among(self) -> Among:
-        return Among(self.folder, tuple(path for _, path in self.volumes), self.homes)
+        return Among(self.folder, tuple(path for _, path in self.volumes), self.homes, self.loose)
 
     @property
     def mr_names(self) -> list[str]:

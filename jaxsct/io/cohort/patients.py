@@ -15,6 +15,7 @@ from jaxsct.io.cohort.images import read_ct
 from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.cohort.masks import is_structure_set, read_mask
 from jaxsct.io.cohort.prepared import CORRECTED_MR, read_record
+from jaxsct.io.cohort.protocols import read_protocol
 from jaxsct.io.formats.volumes import is_series, read_among, read_header
 from jaxsct.sct.patient import Patient
 from jaxsct.volumes.grids import Grid, Volume, reorient, resample
@@ -68,7 +69,8 @@ def load_patient(
         ct = None if ct is None else np.where(invalid, np.float32(np.nan), ct)
     prepared = read_record(next(iter(channels.values())).path.parent).get("source", {})
     corrected = mr.provenance.get("map") == CORRECTED_MR or bool(prepared.get("correct_bias"))
-    return Patient(mr.data, mr.affine, tuple(channels), ct, mask, name, kvp, mr.frame, corrected)
+    protocols = tuple((each, read_protocol(channel, files.among)) for each, channel in channels.items())
+    return Patient(mr.data, mr.affine, tuple(channels), ct, mask, name, kvp, mr.frame, corrected, protocols)
 
 
 def load_unregistered(

@@ -36,11 +36,11 @@ def pair_findings(name: str, record: Mapping[str, Any]) -> list[Finding]:
 
 
 def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any], pet: Volume | None) -> None:
-    provenance = {"map": CORRECTED_MR} if patient.bias_corrected else {}  # so that a copy is still known
-    volumes = {
-        name: Volume(patient.mr[..., index], patient.affine, frame=patient.frame, provenance=provenance)
-        for index, name in enumerate(patient.channels)
-    }
+    provenance = {"map": CORRECTED_MR if patient.bias_corrected else "mr"}  # so that a copy is still known
+    volumes = {}
+    for index, name in enumerate(patient.channels):
+        noted = provenance | {"protocol": patient.protocol(name)._asdict()}
+        volumes[name] = Volume(patient.mr[..., index], patient.affine, frame=patient.frame, provenance=noted)
     if patient.mask is not None:
         volumes["mask"] = Volume(patient.mask, patient.affine)
     if patient.ct is not None:

@@ -27,6 +27,8 @@ class Among(NamedTuple):
     """Those that are volumes in their own right."""
     homes: frozenset[Path] = frozenset()
     """Without a `folder`, the rest of a series is looked for beside it, if it lies in one of these."""
+    files: tuple[Path, ...] = ()
+    """If there are any, the rest is looked for only among these."""
 
 
 def summary(volume: Volume) -> str:

@@ -13,7 +13,7 @@ from jaxsct.core.cluster import is_mine
 from jaxsct.core.errors import InputError
 from jaxsct.core.progress import Progress
 from jaxsct.core.workers import one_ahead
-from jaxsct.sct.acquisition import describe
+from jaxsct.sct.acquisition import describe_with_protocols
 from jaxsct.sct.options import VoxelOptions
 from jaxsct.sct.patient import CT_RANGE_HU, Patient
 from jaxsct.sct.record import mr_digest
@@ -38,8 +38,8 @@ class Pair(NamedTuple):
     """The patient's place in the cohort, from 0."""
     cohort_size: int
     name: str
-    acquired: Float[np.ndarray, "5"]
-    """What `acquisition.describe` says of the patient."""
+    acquired: Float[np.ndarray, " figures"]
+    """What `describe_with_protocols` says of the patient."""
     mr_digest: str
 
     @classmethod
@@ -66,7 +66,7 @@ class Pair(NamedTuple):
             number,
             cohort_size,
             patient.name,
-            describe(patient),
+            describe_with_protocols(patient),
             mr_digest(patient, patient.channels),
         )
 

@@ -58,7 +58,7 @@ class TrainingPatient(NamedTuple):
     """0 if it is not known."""
     signature: Signature
     measurements: Measurements
-    acquired: Float[np.ndarray, "5"]
+    acquired: Float[np.ndarray, " figures"]
     tissue_ml: Float[np.ndarray, "3"]
     mr_digest: np.ndarray
     mismatch: np.ndarray

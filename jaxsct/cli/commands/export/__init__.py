@@ -8,6 +8,3 @@ import typer
 Source = Annotated[
     Path, typer.Argument(metavar="SCT", help="A patient's folder from jaxsct predict, or any volume in HU.")
 ]
-AcceptFlags = Annotated[
-    bool, typer.Option("--accept-flags", help="Export a flagged synthetic CT, which you have checked.")
-]

@@ -5,7 +5,7 @@ import typer
 
 from jaxsct import workflows
 from jaxsct.cli import options, terminal
-from jaxsct.cli.commands.export import AcceptFlags, Source
+from jaxsct.cli.commands.export import Source
 
 EXAMPLES = (
     "jaxsct export attenuation predictions/anna --kvp 120 --out mu.nii.gz",
@@ -29,7 +29,7 @@ def attenuation(
     any_pet: Annotated[
         bool, typer.Option("--any-pet", help="Accept a PET in another frame of reference.")
     ] = False,
-    accept_flags: AcceptFlags = False,
+    accept_flags: options.AcceptFlags = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """An attenuation map at 511 keV for PET/MR, in 1/cm (Carney et al., 2006)."""

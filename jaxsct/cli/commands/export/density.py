@@ -5,7 +5,7 @@ import typer
 
 from jaxsct import workflows
 from jaxsct.cli import options, terminal
-from jaxsct.cli.commands.export import AcceptFlags, Source
+from jaxsct.cli.commands.export import Source
 
 EXAMPLES = ("jaxsct export density predictions/anna --calibration scanner.csv --out red.nii.gz",)
 
@@ -16,7 +16,7 @@ def density(
         Path, typer.Option(help="The training CT scanner's table: a CSV with the columns HU and RED.")
     ],
     out: Annotated[Path, typer.Option(help="A .nii.gz, .nii, .mha or .nrrd file.")],
-    accept_flags: AcceptFlags = False,
+    accept_flags: options.AcceptFlags = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Electron density relative to water, from your calibration table."""

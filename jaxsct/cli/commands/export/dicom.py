@@ -1,11 +1,11 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from jaxsct import workflows
 from jaxsct.cli import options, terminal
-from jaxsct.cli.commands.export import AcceptFlags, Source
+from jaxsct.cli.commands.export import Source
 
 EXAMPLES = (
     "jaxsct export dicom predictions/anna --mr raw/anna/mr_t1 --out planning/anna",
@@ -34,11 +34,28 @@ def dicom(
         bool,
         typer.Option("--structures", help="Also write the body, bone and uncertain region as an RTSTRUCT."),
     ] = False,
-    accept_flags: AcceptFlags = False,
+    contours: Annotated[
+        Path | None,
+        typer.Option(help="The MR's RTSTRUCT, to carry on to the series. By default any in --mr."),
+    ] = None,
+    set_hu: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=HU", help="Set the HU within one of its structures. Can be repeated."),
+    ] = None,
+    accept_flags: options.AcceptFlags = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """An axial DICOM CT series for a planning system, marked as derived and synthetic."""
-    written = workflows.export_dicom(**locals())
+    given: dict[str, Any] = locals() | {"set_hu": dict(map(_override, set_hu or ()))}
+    written = workflows.export_dicom(**given)
     terminal.say(f"Wrote {out}: {written.grid}")
     if true_ct:
         terminal.say(f"Wrote {out.resolve()}-true-ct: the true CT, on the same grid")
+
+
+def _override(text: str) -> tuple[str, float]:
+    name, _, hu = text.rpartition("=")
+    try:
+        return name, float(hu if name else "")
+    except ValueError:
+        raise typer.BadParameter(f"{text} is not NAME=HU, such as Gas=0", param_hint="--set-hu") from None

@@ -5,7 +5,7 @@ import typer
 
 from jaxsct import workflows
 from jaxsct.cli import options, terminal
-from jaxsct.cli.commands.export import AcceptFlags, Source
+from jaxsct.cli.commands.export import Source
 
 EXAMPLES = (
     "jaxsct export drr predictions/anna --angle 90 --out lateral.png",
@@ -25,7 +25,7 @@ def drr(
     ] = None,
     source_distance: Annotated[float, typer.Option(help="To the isocentre, in mm; inf is parallel.")] = 1000,
     pixel: Annotated[float | None, typer.Option(help="In mm at the isocentre.")] = None,
-    accept_flags: AcceptFlags = False,
+    accept_flags: options.AcceptFlags = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """A digitally reconstructed radiograph: the beam's-eye view at a gantry angle."""

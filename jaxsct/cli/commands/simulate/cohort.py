@@ -21,9 +21,13 @@ def cohort(
     dicom: Annotated[
         bool, typer.Option("--dicom", help="As scanners save them, with the CT out of register: for prepare.")
     ] = False,
+    flat: Annotated[
+        bool,
+        typer.Option("--flat", help="Only MR, with a further series, as DICOM in one folder: for predict."),
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Simulate heads with four UTE channels, a CT and a body mask."""
-    given = {"size": size, "seed": seed, "dicom": dicom, "overwrite": overwrite}
+    given = {"size": size, "seed": seed, "dicom": dicom, "flat": flat, "overwrite": overwrite}
     terminal.run(workflows.write_simulated_cohort, out, patients, **given)
     terminal.say(f"Wrote {patients} simulated head{'s' * (patients > 1)} of {size}³ voxels to {out}")

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import re
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +18,7 @@ from jaxsct.core.errors import InputError, warn
 from jaxsct.io.digests import share_a_scan, textures
 from jaxsct.io.formats.dicom.datasets import opened
 from jaxsct.io.formats.dicom.files import dicom_files
+from jaxsct.io.formats.dicom.frames import read_frames
 from jaxsct.io.formats.dicom.roles import sort_series
 from jaxsct.io.formats.dicom.series import Stack, read, read_stack
 from jaxsct.io.formats.header import Among
@@ -97,15 +99,29 @@ def _worth_copying(keyword: str, text: str) -> bool:
     return False
 
 
-def matching_file(path: Path, ct: Volume | None) -> Path:
-    """One of the MR series at `path` that `ct` was made from, or of any if that is None."""
+def relate(image: Dataset, sources: Iterable[Path]) -> None:
+    """Name the series that the image was made from, given one file of each."""
+    image.RelatedSeriesSequence = []
+    for path in sources:
+        related = Dataset()
+        with opened(path) as mr:
+            related.StudyInstanceUID, related.SeriesInstanceUID = (
+                mr.get("StudyInstanceUID"),
+                mr.get("SeriesInstanceUID"),
+            )
+        related.PurposeOfReferenceCodeSequence = []
+        image.RelatedSeriesSequence.append(related)
+
+
+def matching_file(path: Path, ct: Volume | None, uids: Collection[str] = ()) -> Path:
+    """One of the MR series at `path` that `ct` was made from, or of any if that is None. `uids` go first."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     series = sort_series(path, list(dicom_files(path)) if path.is_dir() else [path], "mr")
     if not series:
         raise InputError(f"{path} holds no DICOM MR series to take the patient and study from")
     problems, among = [], Among(path if path.is_dir() else None)
-    for _, file in series:
+    for _, file in sorted(series, key=lambda each: read_frames([each[1]])[0].series.uid not in uids):
         try:
             stack = read_stack(file, among)
         except InputError as error:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,9 @@ def write_slices(
         image.private_block(_PRIVATE_GROUP, KEY, create=True).add_new(1, "UT", json.dumps(volume.provenance))
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    instances = [uid.generate_uid(None) for _ in range(volume.grid.shape[2])]
+    instances = [
+        uid_of(image.SeriesInstanceUID, first_number + index) for index in range(volume.grid.shape[2])
+    ]
     folder.mkdir(parents=True, exist_ok=True)
     for index, plane in enumerate(volume.data.T):
         image.set_pixel_data(plane, "MONOCHROME2", 16, generate_instance_uid=False)
@@ -109,6 +112,11 @@ def write_slices(
             image.ImageIndex = index + 1
         image.save_as(folder / f"{prefix}{first_number + index:04}.dcm", enforce_file_format=True)
     return list(instances)
+
+
+def uid_of(*parts: object) -> uid.UID:
+    """The same for the same parts, so that what is written twice is one object to an archive."""
+    return uid.UID(f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, ascii(parts)).int}")
 
 
 def _as_meant(spacing: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydicom import uid
@@ -13,16 +14,18 @@ from pydicom.dataset import Dataset
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import writing
-from jaxsct.io.digests import digest
-from jaxsct.io.formats.dicom.context import context_of, describe_series, matching_file, new_context
-from jaxsct.io.formats.dicom.datasets import decimals, write_slices
+from jaxsct.io.digests import digest, file_digest
+from jaxsct.io.formats.dicom.context import context_of, describe_series, matching_file, new_context, relate
+from jaxsct.io.formats.dicom.datasets import decimals, uid_of, write_slices
 from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.io.formats.dicom.roles import ON_SCT_GRID, SYNTHETIC
+from jaxsct.io.formats.dicom.structures import carry_structure_set
 from jaxsct.io.outputs import Run, check_unflagged, output_folder
 from jaxsct.sct.patient import AIR_HU
 from jaxsct.volumes.grids import Volume, to_axial
 
-_EXPORTED = re.compile(r"(sCT|CT|MU)\d{4,}\.dcm|structures\.dcm")
+_DESCRIPTION = "Synthetic CT (research only)"
+_EXPORTED = re.compile(r"(sCT|CT|MU)\d{4,}\.dcm|(structures|contours\d+)\.dcm")
 
 
 def write_ct_series(
@@ -31,13 +34,14 @@ def write_ct_series(
     mr: str | os.PathLike[str] | None = None,
     *,
     name: str = "patient",
-    description: str = "Synthetic CT (research only)",
+    description: str = _DESCRIPTION,
     flags: Sequence[str] = (),
     position: str | None = None,
     pixel: float | None = None,
     any_mr: bool = False,
     true_ct: Volume | None = None,
-    accept_flags: bool = False,
+    contours: Sequence[str | os.PathLike[str]] = (),
+    accept_flags: bool | str = False,
     overwrite: bool = False,
     beside: Callable[[Path, Dataset, Volume, list[str]], object] | None = None,
 ) -> Volume:
@@ -54,19 +58,21 @@ def write_ct_series(
         pixel: Resample to square pixels of this many mm, for systems that take no others.
         any_mr: Accept an MR whose field of view or frame of reference is not the CT's.
         true_ct: A true CT on the same grid, which becomes a second series in `true_ct_folder(folder)`.
-        accept_flags: Export a CT that has flags.
+        contours: RTSTRUCT files of the MR, each of which is copied to refer to the new series.
+        accept_flags: Export a CT that has flags. It may be the reason, which is then recorded.
         overwrite: Replace an export that was edited, or is of another CT or other options.
         beside: Writes further files, given the folder, the attributes, the axial volume and its slices' UIDs.
     """
     folder, flags = Path(folder).resolve(), list(flags or ct.provenance.get("flags", ()))
-    ct = replace(ct, provenance={"map": "estimate", **ct.provenance, "flags": flags})
+    provenance: dict[str, Any] = {"map": "estimate", **ct.provenance, "flags": flags}
+    provenance |= {"accepted": accept_flags} if flags else {}
+    uids = [each.get("uid") for each in provenance.pop("source", ())]
+    ct = replace(ct, provenance=provenance)
     check_unflagged(name, flags, accept_flags)
     if pixel is not None and not 0 < pixel < np.inf:
         raise InputError(f"the pixel size must be above 0 mm, not {pixel:g}")
-    image = new_context(name) if mr is None else context_of(matching_file(Path(mr), None if any_mr else ct))
-    edited = ["It was edited after it was predicted."] * bool(ct.provenance.get("edited"))
-    describe_series(image, description, " ".join(["Synthetic CT.", *edited, *flags]))
-    _describe_ct(image, ct.kvp, position)
+    sources = [] if mr is None else [matching_file(Path(mr), None if any_mr else ct, uids)]
+    image = _synthetic_image(ct, name, sources, description, position)
     axial = _in_whole_hu(ct, pixel)
     run = {
         "synthetic CT": digest(ct.data, ct.affine, pixel),
@@ -75,15 +81,60 @@ def write_ct_series(
         "patient position": position,
         "true CT": true_ct and digest(true_ct.data),
         "structure set": beside and True,
-    }
+    } | {f"set of contours {file_digest(Path(each))[:8]}": True for each in contours}
     twins = [true_ct_folder(folder)] if true_ct else []
     with series_output(folder, run, overwrite, *twins) as staged:
-        instances = write_slices(staged, "sCT", image, axial)
+        instances = _write_series(staged, image, axial, [*map(Path, contours)])
         if beside:
             beside(staged, image, axial, instances)
         if true_ct:
             _write_true_ct(true_ct_folder(staged), true_ct, staged, pixel)
     return axial
+
+
+def write_predicted_series(
+    folder: Path, ct: Volume, name: str, sources: list[Path], contours: list[Path]
+) -> str:
+    """Into a staged folder, given one file of each DICOM series that `ct` was made from. Returns its UID.
+
+    The same sCT of the same patient gets the same UIDs, so contours that come later join the series.
+    """
+    image = _synthetic_image(ct, name, sources, _DESCRIPTION, None)
+    if not sources:
+        warn(f"the MR of {name} is not DICOM, so the series is in a new study and frame of reference")
+    identity = [
+        str(image.PatientID),
+        str(image.PatientName),
+        image.StudyInstanceUID,
+        image.FrameOfReferenceUID,
+    ]
+    image.SeriesInstanceUID = uid_of(digest(ct.data, ct.affine), ct.provenance["run"], identity)
+    with writing(folder):
+        _write_series(folder, image, _in_whole_hu(ct, None), contours if sources else [])
+    return image.SeriesInstanceUID
+
+
+def _synthetic_image(
+    ct: Volume, name: str, sources: list[Path], description: str, position: str | None
+) -> Dataset:
+    image, noted = context_of(sources[0]) if sources else new_context(name), ct.provenance
+    comments = ["Synthetic CT.", *["It was edited after it was predicted."] * bool(noted.get("edited"))]
+    comments += [f"{each} was set to {hu:g} HU." for each, hu in noted.get("overrides", {}).items()]
+    comments += noted["flags"]
+    if isinstance(reason := noted.get("accepted"), str):
+        comments.append(f"The flags were accepted: {reason}")
+    describe_series(image, description, " ".join(comments))
+    _describe_ct(image, ct.kvp, position)
+    if sources:
+        relate(image, sources)
+    return image
+
+
+def _write_series(folder: Path, image: Dataset, axial: Volume, contours: list[Path]) -> list[str]:
+    instances = write_slices(folder, "sCT", image, axial)
+    for number, source in enumerate(contours, 1):
+        carry_structure_set(source, folder / f"contours{number}.dcm", image, instances, axial)
+    return instances
 
 
 def true_ct_folder(folder: Path) -> Path:

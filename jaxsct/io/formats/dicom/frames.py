@@ -133,6 +133,10 @@ def _file_frames(path: Path, *_version: int) -> tuple[Frame, ...]:
         return tuple(_frame(path, place, series, each, shared) for place, each in enumerate(groups))
 
 
+forget_frames = _file_frames.cache_clear
+"""For a process that runs on, and will not see these files again."""
+
+
 def _holds_slices(path: Path, image: Dataset) -> bool:
     if "PixelData" not in image:
         kind = image.file_meta.get("MediaStorageSOPClassUID") or image.get("SOPClassUID")

@@ -31,7 +31,7 @@ def series_frames(path: Path, among: Among) -> list[Frame]:
         held = {frame.position for frame in own}
         alike = (frame for frame in rest if (frame.series, frame.contrast, frame.plane.shape) in kinds)
         rest = [frame for frame in alike if frame.position not in held]
-    return _without_copies(magnitudes(sorted(own + rest, key=lambda frame: frame.path)))
+    return without_copies(magnitudes(sorted(own + rest, key=lambda frame: frame.path)))
 
 
 def magnitudes(frames: Sequence[Frame]) -> list[Frame]:
@@ -43,6 +43,9 @@ def _elsewhere(path: Path, among: Among, own: Frame) -> Iterator[Frame]:
     def may_open(each: Path) -> bool:
         return each != path and (own.series.modality != "MR" or not named_ct(each))
 
+    if path in among.files:
+        yield from read_frames(filter(may_open, among.files))
+        return
     beside = [] if path.is_dir() else [*filter(is_dicom, filter(may_open, sorted(path.parent.iterdir())))]
     yield from read_frames(beside)
     if folder := path.parent if path.parent in among.homes else among.folder:
@@ -52,7 +55,7 @@ def _elsewhere(path: Path, among: Among, own: Frame) -> Iterator[Frame]:
                 yield from read_frames([file])
 
 
-def _without_copies(frames: list[Frame]) -> list[Frame]:
+def without_copies(frames: list[Frame]) -> list[Frame]:
     """Anonymisers give files new UIDs, or all the same one, so only equal pixels prove a copy."""
     alike = defaultdict(list)
     for frame in frames:

@@ -22,23 +22,28 @@ def sort_series(folder: Path, files: Sequence[Path], role: str) -> tuple[tuple[s
     The only MR series is named `mr`, and one of several `mr_<its description>`. Series that differ only in
     flip angle or echo time are numbered, as the echoes of one series are.
     """
-    series = defaultdict(list)
-    frames = read_frames(file for file in files if role == "ct" or not named_ct(file))
-    for frame in magnitudes([frame for frame in frames if frame.series.modality == role.upper()]):
-        if {SYNTHETIC, ON_SCT_GRID}.isdisjoint(frame.contrast.kind):
-            series[frame.series.uid].append(frame)
-    found = [frames for each in series.values() if (frames := main_plane(each))]
+    found = series_among(files, role)
     for one, other in itertools.combinations((frames[0] for frames in found), 2):
         if cause := one.series.other_person(other.series):
             raise InputError(
                 f"{folder} holds the DICOM files of several patients: {one.path} and {other.path} have "
                 f"different {cause}; give each patient their own folder"
             )
-    alone = role == "ct" or len({_described(frames) for frames in found}) == 1
+    alone = role == "ct" or len({described(frames) for frames in found}) == 1
     named = defaultdict(list)
     for frames in found:
-        named[_file_name(frames) or (role if alone else _described(frames))].append(frames)
+        named[_file_name(frames) or (role if alone else described(frames))].append(frames)
     return tuple(each for name, group in named.items() for each in _numbered(name, group))
+
+
+def series_among(files: Sequence[Path], role: str) -> list[list[Frame]]:
+    """The frames of each `mr` or `ct` series that is a stack of magnitudes, and was not made by jaxsct."""
+    series = defaultdict(list)
+    frames = read_frames(file for file in files if role == "ct" or not named_ct(file))
+    for frame in magnitudes([frame for frame in frames if frame.series.modality == role.upper()]):
+        if {SYNTHETIC, ON_SCT_GRID}.isdisjoint(frame.contrast.kind):
+            series[frame.series.uid].append(frame)
+    return [frames for each in series.values() if (frames := main_plane(each))]
 
 
 def _numbered(name: str, group: list[list[Frame]]) -> list[tuple[str, Path]]:
@@ -71,6 +76,6 @@ def _file_name(frames: list[Frame]) -> str | None:
     return named[0] if named and all(frame.path == path for frame in frames) else None
 
 
-def _described(frames: list[Frame]) -> str:
+def described(frames: list[Frame]) -> str:
     words = re.findall(r"[^\W_]+", frames[0].series.description.lower())
     return "_".join(words if words[:1] == ["mr"] else ["mr", *words])

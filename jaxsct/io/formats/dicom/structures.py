@@ -1,8 +1,10 @@
 """DICOM structure sets (RTSTRUCT), in and out."""
 
+import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +16,8 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.tag import Tag
 
 from jaxsct.core.errors import InputError, warn
-from jaxsct.io.formats.dicom.datasets import files_of, opened
+from jaxsct.io.digests import file_digest
+from jaxsct.io.formats.dicom.datasets import files_of, opened, uid_of
 from jaxsct.io.formats.dicom.frames import frame_digest
 from jaxsct.volumes.contours import Contour, Drawing, Structure, stack_contours, trace_contours
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
@@ -26,6 +29,7 @@ _CLOSED = "CLOSED_PLANAR", "INTERPOLATED_PLANAR", "CLOSEDPLANAR_XOR"
 """The second is not in the standard, but planning systems write it for planes that they filled in."""
 _OPEN = "POINT", "OPEN_PLANAR", "OPEN_NONPLANAR"
 _COLOURS = (0, 255, 0), (255, 200, 0), (255, 0, 255)
+_MODEL_NAME, _ON_SLICE_MM = "Synthetic CT", 0.1
 _SHARED = (
     *(
         "SpecificCharacterSet",
@@ -88,24 +92,8 @@ def write_structure_set(
     path: Path, image: Dataset, instances: Sequence[str], masks: Mapping[str, Volume]
 ) -> None:
     """Masks on a series' grid, given one of its images and all their UIDs. The first is the body."""
-    images = [
-        _item(ReferencedSOPClassUID=image.SOPClassUID, ReferencedSOPInstanceUID=each) for each in instances
-    ]
-    written = _item(**{keyword: image.get(keyword) for keyword in _SHARED if keyword in image})
-    series = _item(SeriesInstanceUID=image.SeriesInstanceUID, ContourImageSequence=images)
-    written.SeriesNumber = image.SeriesNumber + 1
-    study = _item(ReferencedSOPInstanceUID=written.StudyInstanceUID, RTReferencedSeriesSequence=[series])
-    study.ReferencedSOPClassUID = "1.2.840.10008.3.1.2.3.1"  # what the standard has for a study here
+    written, images = _empty_set(image, instances, "own")
     frame = written.FrameOfReferenceUID
-    written.ReferencedFrameOfReferenceSequence = [
-        _item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])
-    ]
-    written.SOPClassUID, written.Modality, written.OperatorsName = uid.RTStructureSetStorage, "RTSTRUCT", ""
-    written.SOPInstanceUID, written.SeriesInstanceUID = uid.generate_uid(None), uid.generate_uid(None)
-    written.StructureSetLabel, written.SeriesDescription = "Synthetic CT", "Structures of the synthetic CT"
-    written.StructureSetDate = written.InstanceCreationDate
-    written.StructureSetTime = written.InstanceCreationTime
-    written.ApprovalStatus = "UNAPPROVED"
     written.StructureSetROISequence, written.ROIContourSequence, written.RTROIObservationsSequence = (
         [],
         [],
@@ -122,9 +110,98 @@ def write_structure_set(
         written.StructureSetROISequence.append(region)
         written.ROIContourSequence.append(drawing)
         written.RTROIObservationsSequence.append(kind)
+    written.save_as(path, enforce_file_format=True)
+
+
+def drawn_on(files: Iterable[Path], frame: str | None) -> list[Path]:
+    """The structure sets that others drew in this frame of reference, or in any if it is None."""
+    found = []
+    for path in files:
+        with contextlib.suppress(InputError), opened(path) as each:
+            if each.get("Modality") == "RTSTRUCT" and each.get("ManufacturerModelName") != _MODEL_NAME:
+                frames = {
+                    frame_digest(roi.get("ReferencedFrameOfReferenceUID", ""))
+                    for roi in each.StructureSetROISequence
+                }
+                found += [path] * (frame is None or frame in frames)
+    return found
+
+
+def carry_structure_set(
+    source: Path, path: Path, image: Dataset, instances: Sequence[str], axial: Volume
+) -> None:
+    """A copy of a set that was drawn in the series' frame of reference, which refers to the series' images.
+
+    Contours that lie on its slices keep every point. Other structures are cut anew along the slices.
+    """
+    written, images = _empty_set(image, instances, file_digest(source))
+    to_slice, structures, seen = np.linalg.inv(axial.affine)[2], read_contours(source, axial), Counter()
+    with opened(source) as drawn:
+        for sequence in "StructureSetROISequence", "RTROIObservationsSequence":
+            for item in drawn.get(sequence, ()):
+                item.decode()  # the names, from the set's own character set
+        regions = {
+            each.ROINumber: each
+            for each in drawn.StructureSetROISequence
+            if len({frame_digest(each.get("ReferencedFrameOfReferenceUID", "")), axial.frame} - {None}) < 2
+        }
+        written.StructureSetROISequence = list(regions.values())
+        for keyword in "ROIContourSequence", "RTROIObservationsSequence":
+            setattr(
+                written,
+                keyword,
+                [each for each in drawn.get(keyword, ()) if each.ReferencedROINumber in regions],
+            )
+        drawings = {each.ReferencedROINumber: each for each in written.ROIContourSequence}
+        for number, region in regions.items():
+            region.ReferencedFrameOfReferenceUID = written.FrameOfReferenceUID
+            contours, recut = drawings.get(number, Dataset()).get("ContourSequence", ()), False
+            closed = [each for each in contours if "OPEN" not in each.ContourGeometricType != "POINT"]
+            for contour in contours:
+                text = (contour.get_item(_POINTS).value or b"").strip(b" \0").split(b"\\")
+                places = np.array(text, float).reshape(-1, 3) * _TO_LPS @ to_slice[:3] + to_slice[3]
+                index = int(np.clip(np.rint(places.mean()), 0, len(images) - 1))
+                contour.ContourImageSequence = [images[index]]
+                recut |= bool(closed) and np.abs(places - index).max() * axial.grid.spacing[2] > _ON_SLICE_MM
+            name = str(region.get("ROIName") or f"ROI {number}").strip()
+            seen[name] += bool(closed)
+            if recut and (structure := structures.get(name if seen[name] < 2 else f"{name} ({seen[name]})")):
+                traced = trace_contours(Volume(structure.on(axial.grid), axial.affine))
+                drawings[number].ContourSequence = [
+                    _contour(points, images[index]) for index, points in traced
+                ]
+        written.StructureSetLabel = drawn.get("StructureSetLabel") or "Contours"
+        written.SeriesDescription, written.SpecificCharacterSet = "Contours from the MR", "ISO_IR 192"
+        written.PredecessorStructureSetSequence = [
+            _item(ReferencedSOPClassUID=drawn.SOPClassUID, ReferencedSOPInstanceUID=drawn.SOPInstanceUID)
+        ]
+    written.save_as(path, enforce_file_format=True)
+
+
+def _empty_set(image: Dataset, instances: Sequence[str], kind: str) -> tuple[Dataset, list[Dataset]]:
+    """A structure set of a series, and a reference to each of its images."""
+    images = [
+        _item(ReferencedSOPClassUID=image.SOPClassUID, ReferencedSOPInstanceUID=each) for each in instances
+    ]
+    written = _item(**{keyword: str(image.get(keyword) or "") for keyword in _SHARED if keyword in image})
+    series = _item(SeriesInstanceUID=image.SeriesInstanceUID, ContourImageSequence=images)
+    written.SeriesNumber = image.SeriesNumber + 1
+    study = _item(ReferencedSOPInstanceUID=written.StudyInstanceUID, RTReferencedSeriesSequence=[series])
+    study.ReferencedSOPClassUID = "1.2.840.10008.3.1.2.3.1"  # what the standard has for a study here
+    frame = written.FrameOfReferenceUID
+    written.ReferencedFrameOfReferenceSequence = [
+        _item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[study])
+    ]
+    written.SOPClassUID, written.Modality, written.OperatorsName = uid.RTStructureSetStorage, "RTSTRUCT", ""
+    written.SOPInstanceUID = uid_of(image.SeriesInstanceUID, kind)
+    written.SeriesInstanceUID, written.ManufacturerModelName = uid_of(written.SOPInstanceUID), _MODEL_NAME
+    written.StructureSetLabel, written.SeriesDescription = "Synthetic CT", "Structures of the synthetic CT"
+    written.StructureSetDate = written.InstanceCreationDate
+    written.StructureSetTime = written.InstanceCreationTime
+    written.ApprovalStatus = "UNAPPROVED"
     written.file_meta = FileMetaDataset()
     written.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian  # explicit VR limits a contour to 64 kB
-    written.save_as(path, enforce_file_format=True)
+    return written, images
 
 
 def _item(**values: Any) -> Dataset:
