@@ -32,7 +32,6 @@ def home(tmp_path_factory):
         f"Cohort of 2026,,,\n\n{CLEAN},,,\n".encode("utf-8-sig"),
         CLEAN.replace("/", "\\").replace(",", ", ").replace(", \n", ", N/A\n").encode(),
         CLEAN.replace("patient,mr_t1,ct,mask", '"Patient ID",MR T1,CT file,Mask,Notes').encode(),
-        CLEAN.replace("patient", "MRN").encode(),
     ],
 )
 def test_same_cohort_however_it_is_saved(home, content):
@@ -55,6 +54,10 @@ def test_same_cohort_however_it_is_saved(home, content):
         ("t1.nii", "t2.nii", r"patient Zoë: .*t2\.nii does not exist"),
         (",mask", ",body", "the column 'body' lists images"),
         (",mask", ",CT", "two columns are named ct"),
+        *(
+            ("patient", title, f"'patient' to the one of {title}")
+            for title in ("MRN", "Name", "Patient name")
+        ),
         ("mr_t1", "t1", "needs a header such as"),
     ],
 )
@@ -119,6 +122,13 @@ def test_a_real_name_before_the_code_reaches_no_output(home, title):
         columns = {first: NOTES[title], second: "ab"}
         with pytest.raises(InputError, match=f"give the title 'patient' to the one of {', '.join(columns)}"):
             read_cohort(save(home / "named.csv", columns | images))
+
+
+@pytest.mark.parametrize("code", ["patient", "Subject", "Patient ID"])
+def test_notes_that_differ_between_patients_are_no_pseudonyms(home, code):
+    notes = {"Age": [61, 47], "Sex": "FM", "Scanner": ["Aera", "Sola"], "Anonymised": ["yes", "no"]}
+    columns = {code if title == "patient" else title: cells for title, cells in COLUMNS.items()}
+    assert read_cohort(save(home / "notes.csv", notes | columns)).names == ("007", "Zoë")
 
 
 @pytest.mark.parametrize(

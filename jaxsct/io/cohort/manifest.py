@@ -13,9 +13,10 @@ from jaxsct.io.cohort.layout import PatientFiles, role_of
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.tables.spreadsheets import Row, readings
 
-_CODE = re.compile(r"(patient|subject|participant|case)_?id|subject|participant|case|id")
-_REAL_NAME = re.compile(r"((patient|subject|case)_?)?name|mrn")
-_IDENTITY = re.compile(f"patient|{_CODE.pattern}|{_REAL_NAME.pattern}")
+_CODE = re.compile(r"(patient|subject|participant|case)(_?id)?|id")
+_IDENTITY = re.compile(f"{_CODE.pattern}|((patient|subject|case)_?)?name|mrn")
+_PSEUDONYM = re.compile(r"^patient$|pseudo|alias|anon(\w*(id|name|code))?$")
+_ANY_CODE = re.compile(rf"{_PSEUDONYM.pattern}|^({_CODE.pattern})$|(study_?|_)(id|no)$|code|number|label|key")
 _IMAGE_FILE = re.compile(r".*\.(nii|gz|hdr|img|mha|mhd|nrrd|nhdr|dcm|tfm|h5|mat)", re.IGNORECASE)
 _DATE = re.compile(r"[\W\d]*|\d+\W\w+\W\d+\b.*|\w+ \d+,? \d{4}.*")
 _ABSENT = ("", "-", "na", "n/a", "none", "null", "nan")
@@ -85,8 +86,8 @@ def _roles(path: Path, header: Row, rows: list[Row]) -> list[str]:
                 roles[index] = ""
             if text and not roles[index]:
                 warn(f"{path}: the column '{header.cells[index]}' lists no images, so it is taken as notes")
-    others = {index: columns[index] for index, role in enumerate(roles) if role in ("", "patient")}
-    roles[_naming_column(path, header, others, len(rows))] = "patient"
+    others = {index: words[index] for index, role in enumerate(roles) if role in ("", "patient")}
+    roles[_naming_column(path, header, others)] = "patient"
     for title, role, cells in zip(header.cells, roles, columns, strict=True):
         if role and roles.count(role) > 1:
             raise InputError(f"{path}, line {header.line}: two columns are named {role}")
@@ -98,22 +99,17 @@ def _roles(path: Path, header: Row, rows: list[Row]) -> list[str]:
     return roles
 
 
-def _naming_column(path: Path, header: Row, others: dict[int, list[str]], patients: int) -> int:
-    """Its text goes into every output, so it is taken only if no other column could be the pseudonym."""
-    words = {index: _word(header.cells[index]) for index in others}
-    if "patient" in words.values():
-        rivals = [index for index, word in words.items() if re.search("^patient$|pseudo|anon", word)]
-    else:
-        notes = [index for index, word in words.items() if _REAL_NAME.fullmatch(word) or "date" in word]
-        distinct = (index for index in others if len(set(others[index])) == patients and index not in notes)
-        rivals = sorted({*distinct, *(index for index in others if _CODE.fullmatch(words[index]))})
-    first, *more = rivals or others
-    if more or not _IDENTITY.fullmatch(words[first]):
+def _naming_column(path: Path, header: Row, words: dict[int, str]) -> int:
+    """Its text goes into every output, so it is never a name, nor a code beside what may be the pseudonym."""
+    rivals = _PSEUDONYM if "patient" in words.values() else _ANY_CODE
+    codes = [index for index, word in words.items() if rivals.search(word)]
+    if len(codes) != 1 or not _CODE.fullmatch(words[codes[0]]):
         raise InputError(
             f"{path}, line {header.line}: give the title 'patient' to the one of "
-            f"{', '.join(header.cells[index] for index in others)} that may name patients in the outputs"
+            f"{', '.join(header.cells[index] for index in words)} that may name patients in the outputs, "
+            "or to a new column of pseudonyms"
         )
-    return first
+    return codes[0]
 
 
 def _located(manifest: Path, cell: str) -> Path:
