@@ -29,6 +29,8 @@ def columns(header, template, points=POINTS):
         columns("Insert\tMass density (g/cm3)\tHU\tHU SD\tρe,w", "Bone 30%\t{mass}\t{hu}\t9\t{red}"),
         columns("", "{red}\t{hu}"),
         columns("hu,ED", "{hu:.3f},{red:.4e}"),
+        columns("HU,Rel. el. density (unitless)", "{hu},{red}"),
+        columns("HU,ED (rel. to H2O)", "{hu},{red}"),
         columns("HU,SPR,RED", "{hu},{mass},{red}"),
         "# HU, RED\n" + ROWS.replace("0,1\n", "# 100,9\n0,1\n"),
         "Relative electron density at 120 kVp\n" + ROWS,

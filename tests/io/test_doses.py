@@ -161,6 +161,15 @@ def test_the_plan_in_a_folder_of_its_own_shows_a_missing_and_a_foreign_beam(tmp_
             read_dose(tmp_path / "RTDOSE")
 
 
+def test_a_fraction_group_without_a_number_is_not_added_to_its_own_beams(tmp_path):
+    for beam, gy in (1, 50), (2, 10):
+        save_dose(tmp_path / str(beam), gy * ONES, "BEAM", [beam], 2)
+    total = dcmread(save_dose(tmp_path / "total", 60 * ONES, "FRACTION"))
+    del total.ReferencedRTPlanSequence[0].ReferencedFractionGroupSequence
+    total.save_as(tmp_path / "total")
+    assert np.allclose(read_dose(tmp_path).volume.data, 60)
+
+
 def test_a_missing_plane_is_not_filled_in(tmp_path):
     save_planes(tmp_path / "RD", DOSE)
     (tmp_path / "RD-1").unlink()

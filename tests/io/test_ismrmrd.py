@@ -148,15 +148,17 @@ def test_a_trajectory_in_no_known_unit_is_refused_until_it_is_stated(tmp_path):
 
 def test_a_late_echo_does_not_change_a_stated_size(tmp_path):
     kspace = np.complex64(1 / (1 + np.hypot(*(np.indices((128, 128)).T - [56, 64]).T) ** 2))[None]
-    np.save(tmp_path / "bare.npy", kspace[0])
+    np.save(tmp_path / "bare.npy", kspace[0, :, 1:])
+    np.save(tmp_path / "square.npy", kspace[0])
     write(tmp_path / "scan.h5", header((128, 128, 1)), lines(kspace))
     with h5py.File(tmp_path / "fastmri.h5", "w") as file:
         file["kspace"], file["ismrmrd_header"] = kspace, header((128, 128, 1))
-    with pytest.warns(InputWarning, match="146 x 128 x 1. If it is whole, say --size 128x128"):
+    with pytest.warns(InputWarning, match="146 x 127 x 1. If it is whole, say --size 128x127"):
         read_scan(tmp_path / "bare.npy")
-    for name, size in ("scan.h5", None), ("fastmri.h5", None), ("bare.npy", (128, 128)):
+    assert read_scan(tmp_path / "bare.npy", size=(128, 127)).grid == (128, 127, 1)
+    for name in "scan.h5", "fastmri.h5", "square.npy":
         with warnings.catch_warnings(action="error"):
-            scan = read_scan(tmp_path / name, size=size)
+            scan = read_scan(tmp_path / name)
         assert scan.grid == scan.view == (128, 128, 1)
 
 

@@ -13,6 +13,7 @@ from jaxsct.io.formats.dicom.datasets import files_of
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.formats.dicom.rtdose import (
     ALL,
+    ANY_GROUP,
     COURSE,
     PLAN,
     SESSION,
@@ -135,7 +136,7 @@ def _may_be_whole(dose: Summed) -> bool:
 
 def _spelt_out(part: Part, known: Collection[Beam]) -> Part:
     """A whole fraction group as its beams, if any are known."""
-    beams = frozenset(each for each in known if Beam(each.group, ALL) in part.label.beams)
+    beams = frozenset(each for each in known if {Beam(each.group, ALL), ANY_GROUP} & part.label.beams)
     return part._replace(label=part.label._replace(beams=beams or part.label.beams))
 
 
@@ -172,7 +173,7 @@ def _each_beam_once(parts: list[Part]) -> list[Part]:
 def _named(beams: Collection[Beam], planned: dict[Beam, str]) -> str:
     several = len({each.group for each in (*beams, *planned)}) > 1
     names = [
-        f"fraction group {each.group}"
+        f"fraction group {each.group or '?'}"
         if each.number == ALL
         else f"beam {each.number}"
         + f" of group {each.group}" * several

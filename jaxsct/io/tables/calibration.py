@@ -12,8 +12,8 @@ from jaxsct.core.errors import InputError
 from jaxsct.io.tables.spreadsheets import Row, read_text, split_rows
 
 _HU = re.compile(r"(?<![a-z])(hu|ct)(?![a-z])|hounsfield|ct.?(n|val)")
-_ELECTRONS = "r?ed|(rho|ρ)e|e(lectrons?)?dens(ity)?|elektronendichte|densit[ée][ée]lectronique"
-_QUALIFIER = "rel(ative)?|ratio|(to|of)?water|w|kvp?|at|measured|nominal|mean"
+_ELECTRONS = "r?ed|(rho|ρ)e|e(l|lectrons?)?dens(ity)?|elektronendichte|densit[ée][ée]lectronique"
+_QUALIFIER = "rel(ative)?|ratio|(to|of)?(water|ho)|w|unitless|kvp?|at|measured|nominal|mean"
 _ELECTRON_DENSITY = re.compile(f"({_QUALIFIER})*({_ELECTRONS})({_QUALIFIER}|{_ELECTRONS})*")
 """All the letters of a title: "electron" and "red" also occur in those of other quantities."""
 _SPREAD = re.compile(r"\bsd\b|std|dev")

@@ -42,6 +42,10 @@ class Beam(NamedTuple):
     """Or `ALL`, for the whole group."""
 
 
+ANY_GROUP = Beam(0, ALL)
+"""A fraction group that does not say which it is may hold any beam."""
+
+
 class Label(NamedTuple):
     """What a dose is of. A text is empty where the file does not say."""
 
@@ -138,7 +142,7 @@ def _label(path: Path, image: Dataset) -> Label:
             f" {end} {points.get(f'Referenced{end.title()}ControlPointIndex')}" for end in ("start", "stop")
         )
     if stated["DoseSummationType"].startswith("FRACTION"):
-        beams = [Beam(_group(each), ALL) for each in groups or [Dataset()]]
+        beams = [Beam(_group(each), ALL) for each in groups] or [ANY_GROUP]
     return Label(unit, quantity, span, str(image.get("PatientID") or ""), uids, frozenset(beams))
 
 
