@@ -54,7 +54,8 @@ class Structure(NamedTuple):
 
     def on(self, grid: Grid) -> Bool[np.ndarray, "i j k"]:
         """The voxels whose centres lie inside."""
-        rises = self.axes[:, 2] @ grid.affine[:3, :3]
+        normal = self.axes[:, 2]
+        rises = normal @ grid.affine[:3, :3]
         drifts = np.abs(rises) * np.maximum(np.array(grid.shape) - 1, 1)
         across = int(np.abs(rises / grid.spacing).argmax())
         if np.delete(drifts, across).sum() > 2 * _SAME_PLANE_MM:
@@ -62,13 +63,11 @@ class Structure(NamedTuple):
         inside, to_index = np.zeros(grid.shape, bool), np.linalg.inv(grid.affine)[:3]
         slices, steps = np.moveaxis(inside, across, 0), np.arange(grid.shape[across])
         # A slice on the border of two slabs belongs to the upper one, however the numbers are rounded.
-        heights = self.axes[:, 2] @ grid.centre + rises[across] * (steps - steps.mean()) + 1e-4
+        heights = normal @ grid.centre + rises[across] * (steps - steps.mean()) + 1e-4
         for contours, signs, (bottom, top) in zip(self.planes, self.signs, self.slabs, strict=True):
             for height in np.unique(heights[(bottom <= heights) & (heights < top)]):
                 # Moved along the normal, which a tilted gantry's stack of slices does not follow.
-                moved = [
-                    each + np.outer(height - each @ self.axes[:, 2], self.axes[:, 2]) for each in contours
-                ]
+                moved = [each + np.outer(height - each @ normal, normal) for each in contours]
                 polygons = [np.delete(each @ to_index[:, :3].T + to_index[:, 3], across, 1) for each in moved]
                 slices[heights == height] = _fill(polygons, slices.shape[1:], signs)
         return inside
@@ -108,9 +107,7 @@ def stack_contours(drawn: Sequence[Drawing], grid: Grid, images: int = 0) -> lis
                         levels = np.union1d(levels, theirs[~shared.any(0)])
             slabs = _slabs(levels, *_inferred(levels, normal, grid, images))[np.isin(levels, heights)]
         planes = [[drawing.contours[index] for index in each] for each in members]
-        signs = [
-            None if drawing.exclusive else _signs([each @ own[:, :2] for each in plane]) for plane in planes
-        ]
+        signs = [None if drawing.exclusive else _signs(plane, own[:, :2]) for plane in planes]
         structures.append(Structure(planes, signs, own, slabs))
     return structures
 
@@ -203,8 +200,9 @@ def _slabs(
     return heights[:, None] + reach * [-0.5, 0.5]
 
 
-def _signs(polygons: Sequence[Polygon]) -> Float[np.ndarray, " polygons"]:
+def _signs(contours: Sequence[Contour], axes: Float[np.ndarray, "3 2"]) -> Float[np.ndarray, " contours"]:
     """A contour within another is a hole, and one within a hole an island. One that repeats gets 0."""
+    polygons = [each @ axes for each in contours]
     low, high = (np.array([extreme(each, 0) for each in polygons]) for extreme in (np.min, np.max))
     areas = np.abs([each[:, 0] @ (np.roll(each[:, 1], 1) - np.roll(each[:, 1], -1)) for each in polygons])
     signs, shape = np.zeros(len(polygons)), (_SAMPLES, _SAMPLES)
@@ -214,10 +212,8 @@ def _signs(polygons: Sequence[Polygon]) -> Float[np.ndarray, " polygons"]:
         others = sorted(np.flatnonzero(around & (signs != 0)).tolist(), key=lambda other: areas[other])
         signs[index] = 1
         for other in others:
-            own, its = (
-                _fill([(polygons[each] - low[index]) / size * _SAMPLES - 0.5], shape)
-                for each in (index, other)
-            )
+            pair = ((polygons[each] - low[index]) / size * _SAMPLES - 0.5 for each in (index, other))
+            own, its = (_fill([each], shape) for each in pair)
             if (own & its).sum() > _MOSTLY * own.sum():
                 signs[index] = -signs[other] * (areas[index] < 0.9999 * areas[other])
                 break
@@ -234,9 +230,8 @@ def _fill(polygons: Sequence[Polygon], shape: tuple[int, ...], signs: np.ndarray
     order = np.lexsort((columns, rows, owners))  # so each polygon's edges lead in and out by turns
     changes = np.resize([1, -1], len(order)) * (1 if signs is None else signs[owners[order]])
     counts = np.zeros((shape[0], shape[1] + 1), np.int8)
-    np.add.at(
-        counts, (rows[order], np.ceil(columns[order]).clip(0, shape[1]).astype(int)), changes.astype(np.int8)
-    )
+    after = np.ceil(columns[order]).clip(0, shape[1]).astype(int)
+    np.add.at(counts, (rows[order], after), changes.astype(np.int8))
     counts = counts.cumsum(1, np.int8)[:, :-1]
     inside = (counts & 1 if signs is None else counts) > 0
     path = np.c_[ends[0].T, [rows, columns], _crossings(ends[..., ::-1], shape[1])[:0:-1]]

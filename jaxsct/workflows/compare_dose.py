@@ -16,6 +16,7 @@ from jaxsct.sct.physics.dose_comparison import CRITERIA, Criterion, DoseComparis
 
 File = str | os.PathLike[str]
 _SAME_PLAN_PERCENT = 2
+_DOUBT = Finding("The mean doses differ, and a beam may be missing.", "Put each dose's RTPLAN beside it.")
 
 
 def report_doses(
@@ -59,14 +60,8 @@ def report_doses(
         normalisation=normalisation,
     )
     if not same_beams and abs(comparison.regions[0].figures["mean_difference_percent"]) > _SAME_PLAN_PERCENT:
-        warn_of(
-            doubt := [
-                Finding(
-                    "the mean doses differ, and a beam may be missing", "put each dose's RTPLAN beside it"
-                )
-            ]
-        )
-        comparison = comparison._replace(findings=(*comparison.findings, *doubt))
+        warn_of([_DOUBT])
+        comparison = comparison._replace(findings=(*comparison.findings, _DOUBT))
     unit, full = first.label.unit or second.label.unit, normalisation or first.volume.data.max()
     settings = {
         "gamma": "local" if local else "global",

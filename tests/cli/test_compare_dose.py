@@ -33,7 +33,7 @@ def test_the_figures_reach_the_terminal_the_csv_and_the_page(cli, tmp_path):
         ({"FrameOfReferenceUID": "1.3", "ImagePositionPatient": [0, 0, 0]}, "frames of reference"),
         ({"Modality": "RTPLAN"}, "is not a DICOM RTDOSE"),
         ({"GridFrameOffsetVector": [0]}, "position of each"),
-        ({"DoseType": "EFFECTIVE"}, "The second is the effective dose"),
+        ({"DoseType": "EFFECTIVE"}, "The other is the effective dose"),
         ({"kind": "BEAM", "beams": [2]}, "dose of all fractions of beam 2"),
         ({"kind": "FRACTION_SESSION"}, "dose of one fraction"),
         ({"kind": "MULTI_PLAN"}, "dose of several plans"),

@@ -96,6 +96,13 @@ def test_a_nifti_gets_the_voxel_size_that_was_meant(tmp_path, options, mm):
     np.testing.assert_allclose(nibabel.load(passed_on(tmp_path / "in.tif", "out.nii")).header.get_zooms(), mm)
 
 
+def test_the_milliseconds_of_a_kymograph_are_no_metres(tmp_path):
+    notes = {"unit": "um", "yunit": "ms"}
+    tifffile.imwrite(tmp_path / "in.tif", values("YX"), imagej=True, resolution=(1, 1), metadata=notes)
+    with pytest.warns(InputWarning, match="unit ms"):
+        assert "Y" not in read_picture(tmp_path / "in.tif").spacing_mm
+
+
 def test_two_objectives_are_refused_and_a_turned_picture_stays_a_tiff(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "in.tif", ome=True) as file:
         for size in 0.1, 0.4:

@@ -9,20 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsct.core.errors import InputError, about
+from jaxsct.io.formats.dicom import rtdose
 from jaxsct.io.formats.dicom.datasets import files_of
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
-from jaxsct.io.formats.dicom.rtdose import (
-    ALL,
-    ANY_GROUP,
-    COURSE,
-    PLAN,
-    SESSION,
-    Beam,
-    Label,
-    Part,
-    find_plan,
-    read_parts,
-)
+from jaxsct.io.formats.dicom.rtdose import ALL, ANY_GROUP, COURSE, PLAN, SESSION, Beam, Label, Part
 from jaxsct.io.formats.volumes import read_volume, volume_stem
 from jaxsct.volumes.grids import Volume, reorient
 
@@ -66,11 +56,11 @@ def read_summed(path: Path) -> Summed:
         if volume.data.ndim > 3 or np.iscomplexobj(volume.data) or not np.isfinite(volume.data).all():
             raise InputError(f"{path} must hold one finite, real dose for each voxel")
         return Summed(replace(volume, data=volume.data.astype(np.float32, copy=False)))
-    if not (parts := read_parts(files_of(path, "RTDOSE"))):
+    if not (parts := rtdose.read_parts(files_of(path, "RTDOSE"))):
         raise InputError(f"{path} holds no grid of doses, only DVHs or points; export the dose itself")
     if len({(each.label.plans, each.label.patient, each.volume.frame) for each in parts}) > 1:
         raise InputError(f"{path} holds the doses of several plans; name one file, or give each a folder")
-    plan = find_plan(_beside(path), parts[0].label.plans)
+    plan = rtdose.find_plan(_beside(path), parts[0].label.plans)
     planned = plan.beams if plan else {}
     known = {beam for each in parts for beam in each.label.beams if beam.number != ALL}.union(planned)
     if plan and len(parts) > 1 and (foreign := [each for each in known if each.number not in plan.numbers]):
@@ -83,9 +73,7 @@ def read_summed(path: Path) -> Summed:
     label = parts[0].label._replace(beams=_beams_of(parts))
     missing = known - label.beams if label.beams else set()
     if missing and path.is_dir():
-        raise InputError(
-            f"{path} lacks the dose of {_named(missing, planned)}; export it, or the plan's dose"
-        )
+        raise InputError(f"{path} lacks the dose of {_named(missing, planned)}; export the plan's dose")
     whole = span == PLAN or (not missing if planned and label.beams else None)
     words = f"the {label.quantity} dose".replace("  ", " ") + f" of {label.span}" * bool(label.span)
     words += f" of {_named(label.beams, planned)}" * bool(label.beams)
@@ -115,9 +103,7 @@ def check_comparable(first: Summed, second: Summed, both: str) -> bool:
     lists = [min(each.beams).number == ALL for each in (one, other) if each.beams]
     unproven = len(set(lists)) == len(lists) and _may_be_whole(first) and _may_be_whole(second)
     if len(spans - {""}) > 1 or len({one.quantity, other.quantity} - {""}) > 1 or not (alike or unproven):
-        raise InputError(
-            f"{both} cannot be compared. The first is {first.words}. The second is {second.words}"
-        )
+        raise InputError(f"{both} cannot be compared. One is {first.words}. The other is {second.words}")
     return bool(alike)
 
 
@@ -172,12 +158,9 @@ def _each_beam_once(parts: list[Part]) -> list[Part]:
 
 def _named(beams: Collection[Beam], planned: dict[Beam, str]) -> str:
     several = len({each.group for each in (*beams, *planned)}) > 1
-    names = [
-        f"fraction group {each.group or '?'}"
-        if each.number == ALL
-        else f"beam {each.number}"
-        + f" of group {each.group}" * several
-        + f" ({planned.get(each)})" * bool(planned.get(each))
-        for each in sorted(beams)
-    ]
+    names = []
+    for beam in sorted(beams):
+        group, name = f"group {beam.group or '?'}", planned.get(beam)
+        own = f"beam {beam.number}" + f" of {group}" * several + f" ({name})" * bool(name)
+        names.append(f"fraction {group}" if beam.number == ALL else own)
     return ", ".join(names)

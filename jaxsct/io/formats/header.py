@@ -11,6 +11,10 @@ from jaxsct.volumes.grids import Volume
 if TYPE_CHECKING:
     from jaxsct.io.formats.dicom.frames import Frame
 
+_MM = {"m": 1e3, "dm": 100, "cm": 10, "mm": 1, "nm": 1e-6, "å": 1e-7, "pm": 1e-9, "in": 25.4, "inch": 25.4}
+_MM |= {"centim": 10, "millim": 1, "nanom": 1e-6}
+_MM |= dict.fromkeys(["um", "µm", "μm", "micron", "microm", r"\u00b5m", r"\u03bcm"], 1e-3)
+
 
 class Header(NamedTuple):
     shape: tuple[int, ...]
@@ -54,3 +58,8 @@ def read_notes(
     elif kind:
         provenance = {"map": kind[1], "flags": ["It is a copy of a flagged volume."] * bool(kind[2])}
     return float(kvp[1]) if kvp else None, frame[1] if frame else None, provenance
+
+
+def mm_per(unit: str) -> float:
+    """0 for a word that is no length."""
+    return _MM.get(re.sub(r"et(er|re)s?$|(?<=micron)s$", "", unit.lower()), 0)

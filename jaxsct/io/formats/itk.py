@@ -15,15 +15,11 @@ from isal import isal_zlib
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.formats import KEY
-from jaxsct.io.formats.header import Header, read_notes, summary
+from jaxsct.io.formats.header import Header, mm_per, read_notes, summary
 from jaxsct.io.limits import check_size
 from jaxsct.volumes.grids import RAS_TO_LPS, Volume
 
 _ZLIB_OR_GZIP = 32 + 15
-_MM_PER_UNIT = {
-    **{"m": 1e3, "met": 1e3, "cm": 10.0, "centimet": 10.0, "mm": 1.0, "millimet": 1.0},
-    **dict.fromkeys(("um", "µm", "μm", "micron", "micromet"), 1e-3),
-}
 _NRRD_LOCK = threading.Lock()
 """ITK's NRRD library keeps its errors in one unguarded global list, which two damaged files would corrupt."""
 
@@ -101,8 +97,7 @@ def header_fields(path: Path) -> dict[str, str]:
 def mm_per_unit(path: Path, fields: dict[str, str]) -> np.ndarray:
     """Along each axis of space. Units that are no length, as of a time axis or of pixels, change nothing."""
     stated = fields.get("space units") or fields.get("units") or fields.get("DistanceUnits", "")
-    words = (re.sub(r"(re|er)s?$|(?<=micron)s$", "", word) for word in re.findall(r"\w+", stated.lower()))
-    factors = [_MM_PER_UNIT[word] for word in words if word in _MM_PER_UNIT] or [1.0]
+    factors = [mm for mm in map(mm_per, re.findall(r"\w+", stated)) if mm] or [1.0]
     if len(set(factors)) > 1 and "space units" not in fields:
         raise InputError(f"{path} states several units of length ({stated}); save it in mm")
     return np.resize(factors, 3)

@@ -74,9 +74,7 @@ class Picture:
         ndim, data = frames[0].ndim, np.empty_like(self.data)
         values = np.stack(frames)
         if data.dtype.kind in "iu":
-            values = np.clip(
-                np.round(values.astype(float)), np.iinfo(data.dtype).min, np.iinfo(data.dtype).max
-            )
+            values = values.astype(float).round().clip(np.iinfo(data.dtype).min, np.iinfo(data.dtype).max)
         moved = np.moveaxis(data, self._spanned(ndim), range(-ndim, 0))
         moved[...] = values.reshape(moved.shape)
         return replace(self, data=data)
@@ -101,9 +99,7 @@ def read_picture(path: Path) -> Picture:
 def check_holds(path: Path, picture: Picture) -> None:
     """Refuse a format that would lose some of the picture's depth or axes."""
     kind, data = _format(path), picture.data
-    flat = all(
-        size == 1 for size, letter in zip(data.shape, picture.axes, strict=True) if letter not in "YXS"
-    )
+    flat = all(data.shape[axis] == 1 for axis, letter in enumerate(picture.axes) if letter not in "YXS")
     if kind != "tiff" and "extratags" in picture.tiff:
         raise InputError(f"{path} cannot say, as the TIFF does, that it is shown turned; write a .tif")
     if kind == "png" and not (flat and data.dtype in (np.uint8, np.uint16)):
@@ -118,10 +114,8 @@ def write_picture(path: Path, picture: Picture) -> None:
     data = picture.with_alpha
     if kind == "png":
         data = np.moveaxis(data, picture.axes.index("S"), -1) if "S" in picture.axes else data[..., None]
-        write_png(
-            path,
-            data.reshape(*(picture.data.shape[axis] for axis in sorted(map(picture.axes.index, "YX"))), -1),
-        )
+        plane = (picture.data.shape[axis] for axis in sorted(map(picture.axes.index, "YX")))
+        write_png(path, data.reshape(*plane, -1))
     elif kind == "npy":
         write_array(path, data)
     else:

@@ -16,6 +16,7 @@ from tifffile import PHOTOMETRIC, TiffFile, TiffPageSeries
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import atomic_path
+from jaxsct.io.formats.header import mm_per
 from jaxsct.io.formats.pictures import Picture
 from jaxsct.io.limits import check_size
 
@@ -25,9 +26,6 @@ _LOST_PLANES = re.compile(
     r"Missing data|missing files|corrupted|page offset|offset to page|OME series (fail|rais)"
 )
 _IMAGEJ = re.compile(r"[yztv]?unit|spacing|finterval|fps|[xyz]origin|mode|cf|c\d")
-_MM = {"m": 1e3, "dm": 100, "cm": 10, "mm": 1, "nm": 1e-6, "å": 1e-7, "pm": 1e-9, "in": 25.4, "inch": 25.4}
-_MM |= {"centim": 10, "millim": 1, "nanom": 1e-6}
-_MM |= dict.fromkeys(["um", "µm", "μm", "micron", "microm", r"\u00b5m", r"\u03bcm"], 1e-3)
 _SCREENS = (72, 96)
 """The dots per inch that editors write when they know no better."""
 _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
@@ -51,9 +49,7 @@ def read(path: Path) -> Picture:
         notes = picture.tiff | _calibration(file, page)
         scales = [each.get("PhysicalSizeX") for each in notes.get("ome", ())]
         if len(scales) == len(images) and len(set(scales)) > 1:
-            raise InputError(
-                f"{path} holds images with pixels of several sizes; save each as a file of its own"
-            )
+            raise InputError(f"{path} has pixels of several sizes; save each image as a file of its own")
         if _is_signed(notes.get("imagej")) and picture.data.dtype == np.uint16:
             picture = replace(picture, data=(picture.data ^ 2**15).view(np.int16))
         if first.kind not in (*_PLAIN, "imagej", "ome", "mmstack", "lsm"):
@@ -170,7 +166,7 @@ def _ome_notes(image: ElementTree.Element) -> dict[str, Any]:
 def _spacing_mm(file: TiffFile, notes: dict[str, Any]) -> dict[str, float]:
     across, down = (1 / each if each else 0 for each in notes["resolution"])
     sizes = {"X": across, "Y": down}
-    units = dict.fromkeys("XY", _RESOLUTION_UNITS.get(notes["resolutionunit"]))
+    units = dict.fromkeys("XY", _RESOLUTION_UNITS.get(notes["resolutionunit"], ""))
     units = units if "XResolution" in file.pages.first.tags and notes["resolution"][0] not in _SCREENS else {}
     if lsm := file.lsm_metadata:
         sizes, units = {axis: lsm[f"VoxelSize{axis}"] for axis in "XYZ"}, dict.fromkeys("XYZ", "m")
@@ -180,10 +176,9 @@ def _spacing_mm(file: TiffFile, notes: dict[str, Any]) -> dict[str, float]:
     elif "unit" in (imagej := notes.get("imagej", {})):
         sizes["Z"] = abs(float(imagej.get("spacing", 1)))
         units = {axis: imagej.get(f"{axis.lower()}unit", imagej["unit"]) for axis in "XYZ"}
-    words = {axis: re.sub(r"(et(er|re))?s?$", "", unit.lower()) for axis, unit in units.items() if unit}
-    if unknown := set(words.values()) - {*_MM, "pixel"}:
+    if unknown := {unit for unit in units.values() if not (mm_per(unit) or re.match("pixel|$", unit))}:
         warn(f"{file.filename}: its unit {min(unknown)} is unknown, so only a TIFF can keep its voxel size")
-    return {axis: sizes[axis] * _MM[word] for axis, word in words.items() if word in _MM and sizes[axis] > 0}
+    return {axis: mm for axis, unit in units.items() if (mm := sizes[axis] * mm_per(unit)) > 0}
 
 
 def write(path: Path, picture: Picture) -> None:
@@ -194,9 +189,8 @@ def write(path: Path, picture: Picture) -> None:
     if "S" in axes and data.shape[axes.index("S")] == 1:
         data, axes = data.squeeze(axes.index("S")), axes.replace("S", "")
     samples = data.shape[axes.index("S")] if "S" in axes else 1
-    colours = (
-        3 if options.setdefault("photometric", "rgb" if samples in (3, 4) else "minisblack") == "rgb" else 1
-    )
+    options.setdefault("photometric", "rgb" if samples in (3, 4) else "minisblack")
+    colours = 3 if options["photometric"] == "rgb" else 1
     options["extrasamples"] = options.get("extrasamples", ["unassalpha"])[: samples - colours] or None
     options["planarconfig"] = None if samples == 1 else "contig" if axes.endswith("S") else "separate"
     named = axes.replace(picture.depth, "Z") if axes.count(picture.depth) == 1 else axes

@@ -54,14 +54,9 @@ def _read_field(path: Path) -> tuple[Transform, bool]:
     if (itk.mm_per_unit(path, fields) != 1).any() or not _KINDS.issuperset(fields.get("kinds", "").split()):
         raise InputError(f"{path} holds positions, colours or other units, and not displacements in mm")
     # ITK turns a NRRD's grid to LPS, but not its vectors.
-    if not (
-        signs := _SPACES.get(
-            re.sub(r"ight|eft|osterior|nterior|uperior|\W", "", fields.get("space", "lps").lower())
-        )
-    ):
-        raise InputError(
-            f"{path} is in the space {fields['space']}, which has no patient's axes; save it in LPS"
-        )
+    space = fields.get("space", "lps")
+    if not (signs := _SPACES.get(re.sub(r"ight|eft|osterior|nterior|uperior|\W", "", space.lower()))):
+        raise InputError(f"{path} is in the space {space}, which has no patient's axes; save it in LPS")
     axes = np.array(re.findall(r"[^\s(),]+", fields.get("measurement frame", "")) or np.eye(3), float)
     field, forwards = read_volume(path), fields.get("displacement field type") == "=modeling"
     vectors = field.data @ (axes.reshape(3, 3) * signs).astype(np.float32)
@@ -73,9 +68,7 @@ def _nifti_fields(path: Path) -> dict[str, str]:
     header: Any = nibabel.load(path).header  # pyright: ignore[reportPrivateImportUsage]
     intent, _, name = header.get_intent()
     if intent not in ("displacement vector", "vector") or name == "NREG_TRANS":
-        raise InputError(
-            f"{path} is no displacement field in ITK's convention: its intent is {name or intent}"
-        )
+        raise InputError(f"{path} is no displacement field of ITK's, as its intent is {name or intent}")
     return {"space": "lps" if intent == "vector" else "ras", "units": header.get_xyzt_units()[0]}
 
 

@@ -73,9 +73,7 @@ class Acquisitions:
         sets = [values for name, values in others.items() if name == diffusion]
         for name, values in users.items():
             if 0 < (share := self._looping(values)) < 1 and name != diffusion:
-                raise InputError(
-                    f"{self.source} repeats only some lines for each value of the counter {name}"
-                )
+                raise InputError(f"{self.source} repeats only some lines for each value of {name}")
             sets += [values] * (share == 1)
         plane = _numbered(self.heads["position"], self.heads["slice_dir"])
         slices = [plane] * (self._looping(plane) == 1)

@@ -101,24 +101,20 @@ def _fastmri(path: Path, file: Any) -> RawData:
 
 
 def _ismrmrd(every: Acquisitions, encodings: list[Encoding], may_slice: bool) -> RawData:
-    lines = every[~every.flagged(*mrd.NOT_IMAGING)]
-    space = _image_space(lines, len(encodings))
-    encoding = encodings[space]
-    lines, reference = _image_and_reference(lines.told_apart(encoding.diffusion), encoding, space)
+    lines, reference, encoding = _image_and_reference(every[~every.flagged(*mrd.NOT_IMAGING)], encodings)
     _check_built(lines, reference, encoding)
     slices, firsts = np.unique(lines.counter("slice"), return_index=True)
     order = np.argsort(Placement.of(lines.heads[firsts]).depths(), kind="stable")
     slices = slices[order]
+    frames = lines.frames(slices)
     if _follows_trajectory(lines, encoding):
-        raw = _along_trajectory(lines, encoding, lines.frames(slices), may_slice and len(slices) == 1)
+        raw = _along_trajectory(lines, encoding, frames, may_slice and len(slices) == 1)
     elif lines.flagged(mrd.REVERSED).any():
         raise InputError(f"{every.source} has reversed readouts (EPI or bipolar), {_NO_PHASE_CORRECTION}")
     elif encoding.trajectory != "cartesian":
-        raw = RawData(
-            lines.in_order(lines.samples(), lines.frames(slices))[None], matrix=encoding.image_matrix()
-        )
+        raw = RawData(lines.in_order(lines.samples(), frames)[None], matrix=encoding.image_matrix())
     else:
-        kspace = _cartesian(lines, encoding, lines.frames(slices))
+        kspace = _cartesian(lines, encoding, frames)
         fields = [encodings[each].field_mm for each in np.unique(reference.heads["encoding_space_ref"])]
         other_field = not all(np.allclose(field, encoding.field_mm, 0.01) for field in fields)
         raw = RawData(kspace, calibration=_calibration(reference, other_field, slices, kspace))
@@ -129,27 +125,11 @@ def _ismrmrd(every: Acquisitions, encodings: list[Encoding], may_slice: bool) ->
     return replace(raw, noise=noise, encoding=encoding, placement=Placement.of(lines.heads[firsts[order]]))
 
 
-def _image_space(lines: Acquisitions, described: int) -> int:
-    """The encoding space that has lines of an image."""
-    only_reference = lines.flagged(mrd.REFERENCE) & ~lines.flagged(mrd.REFERENCE_AND_IMAGING)
-    if only_reference.all():
-        raise InputError(f"{lines.source} holds no imaging acquisitions")
-    spaces = lines.heads["encoding_space_ref"]
-    if spaces.max() >= described:
-        raise InputError(f"{lines.source} has lines in encoding space {spaces.max()}, which its header lacks")
-    first, *others = np.unique(spaces[~only_reference]).tolist()
-    if others:
-        raise InputError(f"{lines.source} has images in several encoding spaces; save each in its own file")
-    return first
-
-
 def _check_built(lines: Acquisitions, reference: Acquisitions, encoding: Encoding) -> None:
     """Where the header does not say multiband, a reference scan of each single slice shows it."""
     slices, single = (len(np.unique(each.counter("slice"))) for each in (lines, reference))
     if (bands := max(encoding.multiband, 1 if single % slices else single // slices)) > 1:
-        raise InputError(
-            f"{lines.source} is a multiband scan of {bands} slices at once, whose separation is not built"
-        )
+        raise InputError(f"{lines.source} is a multiband scan of {bands} slices, which cannot be separated")
     if encoding.trajectory == "epi":
         raise InputError(f"{lines.source} has reversed readouts (EPI), {_NO_PHASE_CORRECTION}")
     _, firsts, own = np.unique(lines.counter("slice"), return_index=True, return_inverse=True)
@@ -175,20 +155,28 @@ def _noise(every: Acquisitions) -> np.ndarray | None:
 
 
 def _image_and_reference(
-    lines: Acquisitions, encoding: Encoding, space: int
-) -> tuple[Acquisitions, Acquisitions]:
+    lines: Acquisitions, encodings: list[Encoding]
+) -> tuple[Acquisitions, Acquisitions, Encoding]:
     """The reference is empty if its lines were measured as the image's were, and so belong to the image."""
-    shared, own_space = lines.flagged(mrd.REFERENCE_AND_IMAGING), lines.heads["encoding_space_ref"] == space
-    only, places = lines.flagged(mrd.REFERENCE) & ~shared, lines.places()
+    shared, spaces = lines.flagged(mrd.REFERENCE_AND_IMAGING), lines.heads["encoding_space_ref"]
+    if (only := lines.flagged(mrd.REFERENCE) & ~shared).all():
+        raise InputError(f"{lines.source} holds no imaging acquisitions")
+    if spaces.max() >= len(encodings):
+        raise InputError(f"{lines.source} has lines in encoding space {spaces.max()}, which its header lacks")
+    space, *others = np.unique(spaces[~only]).tolist()
+    if others:
+        raise InputError(f"{lines.source} has images in several encoding spaces; save each in its own file")
+    encoding = encodings[space]
+    lines = lines.told_apart(encoding.diffusion)
+    places = lines.places()
     # Whatever the header says, a line that the image has too cannot have been woven into it.
     apart = (
         encoding.calibration_mode in ("separate", "external")
-        or not own_space[only].all()
-        or np.isin(places[only], places[~only & own_space]).any()
+        or (spaces != space).any()
+        or np.isin(places[only], places[~only]).any()
     )
-    if not (apart and only.any()):
-        return lines[own_space], lines[np.zeros_like(only)]
-    return lines[own_space & ~only], lines[only | shared]
+    apart &= only.any()
+    return lines[~(only & apart)], lines[(only | shared) & apart], encoding
 
 
 def _cartesian(lines: Acquisitions, encoding: Encoding, frames: np.ndarray) -> np.ndarray:
@@ -246,9 +234,7 @@ def _along_trajectory(
             return sliced
         points = [np.insert(each[:, :2], 2, k, axis=1) for each, k in zip(points, partitions, strict=True)]
     elif matrix[2] > 1 and not np.any(third):
-        raise InputError(
-            f"{lines.source} encodes a volume, but has neither a third coordinate nor partitions"
-        )
+        raise InputError(f"{lines.source} encodes a volume, but has no third coordinate or partitions")
     trajectory = _trajectory(lines, [each[:, : 2 + (matrix[2] > 1)] for each in points], frames)
     return RawData(lines.in_order(lines.samples(), frames)[None], trajectory, matrix=matrix, stacked=stacked)
 

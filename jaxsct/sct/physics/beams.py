@@ -47,10 +47,8 @@ class SimplePlan:
         self._engine: Any = importlib.import_module("pyRadPlan")
         importlib.import_module("pyRadPlan.core").ProgressReporter.console_progress = False
         # Beside a GPU it would take JAX or PyTorch, and compete with the model for its memory.
-        self._engine.settings.xp.prefer_gpu, self._engine.settings.xp.preferred_cpu_array_backend = (
-            False,
-            "numpy",
-        )
+        self._engine.settings.xp.prefer_gpu = False
+        self._engine.settings.xp.preferred_cpu_array_backend = "numpy"
         self._grid = covering_grid(ct.grid, np.full(3, _VOXEL_MM))
         body, region = (
             resample(Volume(each, ct.affine), self._grid, outside=0) >= 0.5 for each in (body, region)

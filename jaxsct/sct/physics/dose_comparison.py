@@ -70,7 +70,7 @@ def compare_doses(
     if beyond := np.count_nonzero(np.isnan(on_grid) & (reference.data >= reference.data[counted].min())):
         what = f"{beyond:,} voxels above the threshold lie beyond the evaluated dose's grid, and are left out"
         if beyond > 0.01 * counted.sum():
-            warn_of(findings := [Finding(what, "compute both doses on one grid")])
+            warn_of(findings := [Finding(f"{what}.", "Compute both doses on one grid.")])
         else:
             warn(what)
 

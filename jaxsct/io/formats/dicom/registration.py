@@ -18,6 +18,7 @@ from jaxsct.volumes.transforms import Transform
 
 _PRE, _POST = "PreDeformationMatrixRegistrationSequence", "PostDeformationMatrixRegistrationSequence"
 _GRID = "DeformableRegistrationGridSequence"
+_STILL = Transform(np.eye(4))
 
 
 class _Source(NamedTuple):
@@ -29,9 +30,8 @@ class _Source(NamedTuple):
     transform: Transform
     """From the registered frame, which is the object's own, to this one."""
 
-    @property
-    def moves(self) -> bool:
-        return self.transform.field is not None or not np.allclose(self.transform.matrix, np.eye(4))
+    def agrees(self, other: Transform) -> bool:
+        return not (self.transform.field or other.field) and np.allclose(self.transform.matrix, other.matrix)
 
 
 def read_registration(path: Path, mr_frame: str | None, ct_frame: str | None) -> tuple[Transform, bool]:
@@ -42,24 +42,17 @@ def read_registration(path: Path, mr_frame: str | None, ct_frame: str | None) ->
             raise InputError("it is DICOM, but no spatial registration")
         sources = [_source(item, path.parent) for item in items]
         own = frame_digest(str(registration.get("FrameOfReferenceUID", "")))
-    if all(each.frame != own or each.moves for each in sources):
-        sources.append(_Source(own, set(), Transform(np.eye(4))))  # nothing moves in it, so it needs no item
-    found = {
-        "MR": _matching(sources, "MR", mr_frame, ct_frame),
-        "CT": _matching(sources, "CT", ct_frame, mr_frame),
-    }
+    if not any(each.frame == own and each.agrees(_STILL) for each in sources):
+        sources.append(_Source(own, set(), _STILL))  # nothing moves in it, so it needs no item
+    frames = {"MR": (mr_frame, ct_frame), "CT": (ct_frame, mr_frame)}
+    found = {side: _matching(sources, side, *frames[side]) for side in frames}
     for side, other in ("MR", "CT"), ("CT", "MR"):
         if len(found[other]) == 1:
             found[side] = [each for each in found[side] if each is not found[other][0]]
         if not found[side]:
             raise InputError(f"{path} does not register this patient's {side}: it belongs to other series")
     for side, (first, *rest) in found.items():
-        if any(
-            each.transform.field
-            or first.transform.field
-            or not np.allclose(each.transform.matrix, first.transform.matrix)
-            for each in rest
-        ):
+        if not all(first.agrees(each.transform) for each in rest):
             raise InputError(
                 f"{path} has several items that could be this patient's {side}; give both images as DICOM, "
                 "and export the registration of these two alone"
@@ -67,7 +60,7 @@ def read_registration(path: Path, mr_frame: str | None, ct_frame: str | None) ->
     mr, ct = found["MR"][0].transform, found["CT"][0].transform
     if not mr.field and not ct.field:
         return Transform(ct.matrix @ np.linalg.inv(mr.matrix)), False
-    if found["MR"][0].moves and found["CT"][0].moves:
+    if not any(first.agrees(_STILL) for first, *_ in found.values()):
         raise InputError(f"{path} moves both the MR and the CT; export it with one of them fixed")
     return (mr, True) if mr.field else (ct, False)
 
@@ -83,18 +76,15 @@ def _matching(sources: list[_Source], kind: str, frame: str | None, other: str |
 
 def _source(item: Dataset, folder: Path) -> _Source:
     images = item.get("ReferencedImageSequence", ())
-    frame = (
-        item.get("FrameOfReferenceUID") or item.get("SourceFrameOfReferenceUID") or _frame_of(images, folder)
-    )
+    stated = item.get("FrameOfReferenceUID") or item.get("SourceFrameOfReferenceUID")
+    frame = frame_digest(str(stated or _frame_of(images, folder)))
     kinds = {word for each in images for word in uid.UID(each.get("ReferencedSOPClassUID", "")).name.split()}
     if "SourceFrameOfReferenceUID" in item or _GRID in item:
-        return _Source(frame_digest(str(frame)), kinds, _to_source(item))
+        return _Source(frame, kinds, _to_source(item))
     matrices = item.get("MatrixRegistrationSequence") or ()
     if len(matrices) != 1 or not matrices[0].get("MatrixSequence"):
         raise InputError("each of its items must hold one MatrixRegistrationSequence, with a matrix")
-    return _Source(
-        frame_digest(str(frame)), kinds, Transform(np.linalg.inv(_matrix(matrices[0], "MatrixSequence")))
-    )
+    return _Source(frame, kinds, Transform(np.linalg.inv(_matrix(matrices[0], "MatrixSequence"))))
 
 
 def _frame_of(images: Sequence[Dataset], folder: Path) -> str:
@@ -116,9 +106,7 @@ def _matrix(item: Dataset, keyword: str) -> np.ndarray:
             raise InputError("the last row of a matrix is not 0, 0, 0, 1; it may be stored column by column")
         is_rigid = np.allclose(matrix[:3, :3].T @ matrix[:3, :3], np.eye(3), atol=0.01)
         if each.get("FrameOfReferenceTransformationMatrixType") == "RIGID" and not is_rigid:
-            raise InputError(
-                "a matrix is called RIGID, but scales or shears; if that is meant, call it AFFINE"
-            )
+            raise InputError("a matrix is called RIGID, but scales or shears; if so meant, call it AFFINE")
         product = matrix @ product
     return RAS_TO_LPS @ product @ RAS_TO_LPS
 
@@ -132,8 +120,7 @@ def _to_source(item: Dataset) -> Transform:
     row, column = np.array(grid.ImageOrientationPatient, float).reshape(2, 3)
     affine[:3, :3] = np.column_stack([row, column, np.cross(row, column)]) * grid.GridResolution
     affine[:3, 3] = grid.ImagePositionPatient
-    vectors = np.frombuffer(grid.VectorGridData, "<f4" if item.original_encoding[1] else ">f4").reshape(
-        *grid.GridDimensions[::-1], 3
-    )
+    vectors = np.frombuffer(grid.VectorGridData, "<f4" if item.original_encoding[1] else ">f4")
+    vectors = vectors.reshape(*grid.GridDimensions[::-1], 3)
     turned = vectors.transpose(2, 1, 0, 3) @ (post @ RAS_TO_LPS)[:3, :3].T.astype(np.float32)
     return Transform(post @ pre, Volume(turned, RAS_TO_LPS @ affine))

@@ -31,6 +31,7 @@ _MEANINGS = {
 }
 """Any other value is refused: ERROR is a difference of doses, and CODED can be any quantity."""
 _WITHOUT_DOSE = "SETUP", "OPEN_PORTFILM", "TRMT_PORTFILM"
+_PLACE = "ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"
 
 
 class Beam(NamedTuple):
@@ -78,14 +79,10 @@ def read_parts(files: Iterable[Path]) -> list[Part]:
         with opened(file) as image:
             # A file may hold only DVHs, dose points or isodose curves.
             if "PixelData" in image or (image.get("Rows") and "DVHSequence" not in image):
-                part = Part(file, _label(file, image), _volume(file, image))
+                label, volume = _label(file, image), _volume(file, image)
                 # Anonymisers can give all files one UID.
-                key = (
-                    image.get("SOPInstanceUID"),
-                    part.volume.affine.tobytes(),
-                    hash(part.volume.data.tobytes()),
-                )
-                alike[part.label].setdefault(key, part)
+                key = image.get("SOPInstanceUID"), volume.affine.tobytes(), hash(volume.data.tobytes())
+                alike[label].setdefault(key, Part(file, label, volume))
     for same in alike.values():
         planes = [each for each in same.values() if each.volume.data.shape[2] == 1]
         parts += [_stacked(planes)] if len(planes) == len(same) > 1 else same.values()
@@ -135,31 +132,23 @@ def _label(path: Path, image: Dataset) -> Label:
     groups = [each for plan in plans for each in plan.get("ReferencedFractionGroupSequence", ())]
     uids = tuple(str(each.get("ReferencedSOPInstanceUID", "")) for each in plans)
     beams = dict(_beams(groups if span != PLAN else ()))
-    for points in (
-        each for item in beams.values() for each in item.get("ReferencedControlPointSequence", ())
-    ):
-        span += "".join(
-            f" {end} {points.get(f'Referenced{end.title()}ControlPointIndex')}" for end in ("start", "stop")
-        )
+    for item in beams.values():
+        for points in item.get("ReferencedControlPointSequence", ()):
+            span += f" {points.ReferencedStartControlPointIndex} to {points.ReferencedStopControlPointIndex}"
     if stated["DoseSummationType"].startswith("FRACTION"):
         beams = [Beam(_group(each), ALL) for each in groups] or [ANY_GROUP]
     return Label(unit, quantity, span, str(image.get("PatientID") or ""), uids, frozenset(beams))
 
 
 def _volume(path: Path, image: Dataset) -> Volume:
-    for keyword in (
-        "PixelData",
-        "DoseGridScaling",
-        "ImagePositionPatient",
-        "ImageOrientationPatient",
-        "PixelSpacing",
-    ):
+    for keyword in "PixelData", "DoseGridScaling", *_PLACE:
         if image.get(keyword) in (None, ""):
             raise InputError(f"{path} lacks {keyword}, so it is truncated or is no grid of doses")
     check_size(path, (image.Columns, image.Rows, int(image.get("NumberOfFrames") or 1)))
-    data = (stored_values(path) * float(image.DoseGridScaling)).astype(np.float32)
-    if image.DoseGridScaling <= 0 and stored_values(path).any():
+    stored = stored_values(path)
+    if image.DoseGridScaling <= 0 and stored.any():
         raise InputError(f"{path} has a DoseGridScaling of {image.DoseGridScaling}, which must be above 0")
+    data = (stored * float(image.DoseGridScaling)).astype(np.float32)
     affine, directions = np.eye(4), np.array(image.ImageOrientationPatient, float).reshape(2, 3)
     affine[:3, :2] = directions.T * np.array(image.PixelSpacing, float)[::-1]
     affine[:3, 2], affine[:3, 3] = np.cross(directions[0], directions[1]), image.ImagePositionPatient
@@ -167,14 +156,10 @@ def _volume(path: Path, image: Dataset) -> Volume:
     if len(data) > 1:
         heights = np.array(image.get("GridFrameOffsetVector") or 0, float, ndmin=1)[: len(data)]
         if len(heights) < len(data) or abs(np.sign(np.diff(heights)).sum()) < len(data) - 1:
-            raise InputError(
-                f"{path} has {len(data)} planes but does not give the position of each, in order"
-            )
+            raise InputError(f"{path} does not give the position of each of its planes, in order")
         if abs(heights[0]) > 0.01:  # then they are the planes' z, whichever way the normal points
             if abs(heights[0] - affine[2, 3]) > 0.1 or abs(affine[2, 2]) < 0.9999:
-                raise InputError(
-                    f"{path}: its GridFrameOffsetVector starts neither at 0 nor at the first plane's z"
-                )
+                raise InputError(f"{path}: GridFrameOffsetVector starts neither at 0 nor at the first z")
             heights *= np.sign(affine[2, 2])
         heights -= heights[0]
         count = round(abs(heights[-1]) / np.abs(np.diff(heights)).min()) + 1

@@ -31,17 +31,10 @@ _OPEN = "POINT", "OPEN_PLANAR", "OPEN_NONPLANAR"
 _COLOURS = (0, 255, 0), (255, 200, 0), (255, 0, 255)
 _MODEL_NAME, _ON_SLICE_MM = "Synthetic CT", 0.1
 _SHARED = (
-    *(
-        "SpecificCharacterSet",
-        "PatientName",
-        "PatientID",
-        "IssuerOfPatientID",
-        "PatientBirthDate",
-        "PatientSex",
-    ),
+    *("SpecificCharacterSet", "PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate"),
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "StudyDescription", "AccessionNumber"),
     *("ReferringPhysicianName", "FrameOfReferenceUID", "PositionReferenceIndicator", "Manufacturer"),
-    *("SoftwareVersions", "InstanceCreationDate", "InstanceCreationTime"),
+    *("PatientSex", "SoftwareVersions", "InstanceCreationDate", "InstanceCreationTime"),
 )
 """What a structure set repeats from its images."""
 
@@ -63,8 +56,7 @@ def read_structures(path: str | os.PathLike[str], volume: Volume) -> dict[str, B
     """
     masks = {name: each.on(volume.grid) for name, each in read_contours(path, volume).items()}
     if missing := [name for name, mask in masks.items() if not mask.any()]:
-        message = f"{path}: no voxel of the image ({volume.grid}) lies in {', '.join(missing)}"
-        warn(message)
+        warn(f"{path}: no voxel of the image ({volume.grid}) lies in {', '.join(missing)}")
     return masks
 
 
@@ -94,11 +86,7 @@ def write_structure_set(
     """Masks on a series' grid, given one of its images and all their UIDs. The first is the body."""
     written, images = _empty_set(image, instances, "own")
     frame = written.FrameOfReferenceUID
-    written.StructureSetROISequence, written.ROIContourSequence, written.RTROIObservationsSequence = (
-        [],
-        [],
-        [],
-    )
+    items = []
     for number, (name, mask) in enumerate(masks.items(), 1):
         region = _item(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame)
         region.ROIGenerationAlgorithm = "AUTOMATIC"
@@ -107,9 +95,9 @@ def write_structure_set(
             drawing.ContourSequence = contours
         kind = _item(ObservationNumber=number, ReferencedROINumber=number, ROIInterpreter="")
         kind.RTROIInterpretedType = "EXTERNAL" if number == 1 else "CONTROL"
-        written.StructureSetROISequence.append(region)
-        written.ROIContourSequence.append(drawing)
-        written.RTROIObservationsSequence.append(kind)
+        items.append((region, drawing, kind))
+    sequences = map(list, zip(*items, strict=True))
+    written.StructureSetROISequence, written.ROIContourSequence, written.RTROIObservationsSequence = sequences
     written.save_as(path, enforce_file_format=True)
 
 
@@ -206,8 +194,7 @@ def _empty_set(image: Dataset, instances: Sequence[str], kind: str) -> tuple[Dat
 
 def _item(**values: Any) -> Dataset:
     item = Dataset()
-    for keyword, value in values.items():
-        setattr(item, keyword, value)
+    item.update(values)
     return item
 
 
@@ -226,12 +213,13 @@ def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
     sets = [_regions(file) for file in files_of(path, "RTSTRUCT")]
     if not any(sets):
         raise InputError(f"{path} holds no structure with closed contours")
-    if not volume.frame and len({each.frame for regions in sets for each in regions} - {None}) > 1:
+    frames = {None, volume.frame} if volume.frame else {each.frame for drawn in sets for each in drawn}
+    if len(frames - {None}) > 1:
         raise InputError(f"{path} has structures in several frames of reference, and the image states none")
     found = {}
     for drawn in sets:
-        regions = [each for each in drawn if len({each.frame, volume.frame} - {None}) < 2]
-        if regions and (others := [each.name for each in drawn if all(each is not kept for kept in regions)]):
+        regions = [each for each in drawn if each.frame in frames]
+        if regions and (others := [each.name for each in drawn if each.frame not in frames]):
             warn(f"{path}: left out {', '.join(others)}, drawn in another frame of reference")
         images = max((each.images for each in regions), default=0)
         structures = stack_contours([each.drawing for each in regions], volume.grid, images)
@@ -265,19 +253,14 @@ def _regions(path: Path) -> list[_Region]:
         }
         regions, listed = [], dataset.get("StructureSetROISequence", ())
         if len({int(each.ROINumber) for each in listed}) < len(listed):
-            raise InputError(
-                f"{path} gives two structures one ROINumber, so their contours cannot be told apart"
-            )
+            raise InputError(f"{path} gives two structures one ROINumber, so they cannot be told apart")
         for each in listed:
-            name = str(each.get("ROIName") or f"ROI {each.ROINumber}").strip()
-            frame = each.get("ReferencedFrameOfReferenceUID", "")
-            own = images.get(frame, [])
+            number, frame = int(each.ROINumber), each.get("ReferencedFrameOfReferenceUID", "")
+            name, own = str(each.get("ROIName") or f"ROI {number}").strip(), images.get(frame, [])
             # Some programs list only the images that have contours, which shows no gap.
             places = {} if used.issuperset(own) else {image: place for place, image in enumerate(own)}
-            if drawing := _drawing(drawn.get(int(each.ROINumber), []), places, f"{path}: {name}"):
-                regions.append(
-                    _Region(name, drawing, frame_digest(frame), each.ROINumber in external, len(own))
-                )
+            if drawing := _drawing(drawn.get(number, []), places, f"{path}: {name}"):
+                regions.append(_Region(name, drawing, frame_digest(frame), number in external, len(own)))
         return regions
 
 
@@ -296,15 +279,12 @@ def _drawing(items: list[Dataset], places: Mapping[str, int], name: str) -> Draw
                 raise InputError(f"{name} has a contour of the unknown ContourGeometricType {kind}")
             kinds.add(kind)
             if kind in _CLOSED and raw and (text := (raw.value or b"").strip(b" \0")):
+                points = np.asarray_chkfinite(text.split(b"\\"), float).reshape(-1, 3)
+                if len(points) < int(contour.get("NumberOfContourPoints") or 0):
+                    raise InputError(f"{name} has a contour with fewer points than it states")
                 slab = max(float(contour.get("ContourSlabThickness") or 0), 0)
                 offset = np.array((contour.get("ContourOffsetVector") if slab else None) or 0, float)
-                contours.append(
-                    (np.asarray_chkfinite(text.split(b"\\"), float).reshape(-1, 3) + offset) * _TO_LPS
-                )
-                if len(contours[-1]) < int(contour.get("NumberOfContourPoints") or 0):
-                    raise InputError(
-                        f"{name} has a contour with fewer points than it states, so it was cut short"
-                    )
+                contours.append((points + offset) * _TO_LPS)
                 slices += [places[each] for each in _images(contour)[:1] if each in places]
                 thickness.append(slab or abs(float(planes.get("SpacingBetweenSlices") or 0)))
     if max(map(len, contours), default=0) < 3:
