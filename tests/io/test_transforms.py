@@ -192,15 +192,11 @@ def test_an_object_that_cannot_move_this_ct_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["RIGID", "RIGID_SCALE", "AFFINE"])
-def test_a_matrix_may_scale_unless_it_is_called_rigid(tmp_path, kind):
+def test_a_matrix_is_applied_as_it_stands_whatever_its_type(tmp_path, kind):
     items = rigid_item("1.2", uid.CTImageStorage, np.diag([1.25, 1, 1, 1]))
     items[0].MatrixRegistrationSequence[0].MatrixSequence[0].FrameOfReferenceTransformationMatrixType = kind
     path = save_registration(tmp_path / "REG", "1.1", RegistrationSequence=items)
-    if kind == "RIGID":
-        with pytest.raises(InputError, match="called RIGID, but scales"):
-            read_transform(path, MR, CT)
-    else:
-        np.testing.assert_allclose(read_transform(path, MR, CT).matrix, np.diag([0.8, 1, 1, 1]))
+    np.testing.assert_allclose(read_transform(path, MR, CT).matrix, np.diag([0.8, 1, 1, 1]))
 
 
 def test_an_object_can_move_a_ct_within_the_frame_of_the_mr(tmp_path):

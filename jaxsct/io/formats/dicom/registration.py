@@ -98,15 +98,15 @@ def _frame_of(images: Sequence[Dataset], folder: Path) -> str:
 
 
 def _matrix(item: Dataset, keyword: str) -> np.ndarray:
-    """The product of a sequence's matrices, in RAS. The first of them is applied first."""
+    """The product of a sequence's matrices, in RAS. The first of them is applied first.
+
+    Their stated type is not checked, since Plastimatch calls every affine matrix RIGID.
+    """
     product = np.eye(4)
     for each in item.get(keyword) or ():
         matrix = np.array(each.FrameOfReferenceTransformationMatrix, float).reshape(4, 4)
         if not np.allclose(matrix[3], [0, 0, 0, 1], atol=1e-6):  # as for RIGID, RIGID_SCALE and AFFINE
             raise InputError("the last row of a matrix is not 0, 0, 0, 1; it may be stored column by column")
-        is_rigid = np.allclose(matrix[:3, :3].T @ matrix[:3, :3], np.eye(3), atol=0.01)
-        if each.get("FrameOfReferenceTransformationMatrixType") == "RIGID" and not is_rigid:
-            raise InputError("a matrix is called RIGID, but scales or shears; if so meant, call it AFFINE")
         product = matrix @ product
     return RAS_TO_LPS @ product @ RAS_TO_LPS
 
