@@ -55,7 +55,7 @@ def test_same_cohort_however_it_is_saved(home, content):
         (",mask", ",body", "the column 'body' lists images"),
         (",mask", ",CT", "two columns are named ct"),
         *(
-            ("patient", title, f"'patient' to the one of {title}")
+            ("patient", title, f"pseudonyms; the titles are {title}")
             for title in ("MRN", "Name", "Patient name")
         ),
         ("mr_t1", "t1", "needs a header such as"),
@@ -120,7 +120,7 @@ def test_a_real_name_before_the_code_reaches_no_output(home, title):
         assert read_cohort(path).names == ("007", "Zoë")
     for first, second in (title, "Alias"), ("Patient ID", "Study number"), ("Patient", "Pseudonym"):
         columns = {first: NOTES[title], second: "ab"}
-        with pytest.raises(InputError, match=f"give the title 'patient' to the one of {', '.join(columns)}"):
+        with pytest.raises(InputError, match=f"pseudonyms; the titles are {', '.join(columns)}"):
             read_cohort(save(home / "named.csv", columns | images))
 
 

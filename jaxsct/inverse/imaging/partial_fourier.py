@@ -41,6 +41,8 @@ def find_centre(
     """
     found = map(_centre_and_size, profiles(power), wanted or [0] * power.ndim)
     centre, size = zip(*found, strict=True)
+    if not wanted and power.shape[:1] == power.shape[1:2] and 1 < np.prod(size) / power.size < 1.2:
+        return tuple(n // 2 for n in power.shape), power.shape  # a square is seldom 7/8 of an oblong
     return centre, size
 
 

@@ -105,9 +105,8 @@ def _naming_column(path: Path, header: Row, words: dict[int, str]) -> int:
     codes = [index for index, word in words.items() if rivals.search(word)]
     if len(codes) != 1 or not _CODE.fullmatch(words[codes[0]]):
         raise InputError(
-            f"{path}, line {header.line}: give the title 'patient' to the one of "
-            f"{', '.join(header.cells[index] for index in words)} that may name patients in the outputs, "
-            "or to a new column of pseudonyms"
+            f"{path}, line {header.line}: patients' names go into every output, so give the title 'patient' "
+            f"to one column of pseudonyms; the titles are {', '.join(header.cells[index] for index in words)}"
         )
     return codes[0]
 

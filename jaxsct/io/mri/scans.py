@@ -253,8 +253,6 @@ def _cartesian(scan: Scan, trusted: bool, whole: bool) -> Scan:
     if wanted is None and (whole or scan.raw.encoding):
         wanted = scan.grid
     centre, grid = partial_fourier.find_centre(power, wanted)
-    if wanted is None and scan.grid[0] == scan.grid[1] and math.prod(grid) < 1.2 * math.prod(scan.grid):
-        wanted = scan.grid  # a square is sooner whole than 7/8 of an oblong
     if scan.centring != "centred" or wanted not in (None, grid) or centre == tuple(n // 2 for n in scan.grid):
         layout.check_centring(scan.path, power, scan.centring)
         return scan

@@ -194,7 +194,7 @@ def _empty_set(image: Dataset, instances: Sequence[str], kind: str) -> tuple[Dat
 
 def _item(**values: Any) -> Dataset:
     item = Dataset()
-    item.update(values)
+    item.update(values)  # pyright: ignore[reportArgumentType]
     return item
 
 
