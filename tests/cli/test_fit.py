@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import stats
 
 from jaxsct.io import read_model
 from jaxsct.workflows.simulate_cohort import write_simulated_cohort
+from tests.io.test_models import ringed_head
 
 QUICK = "--voxels", 4000, "--features", "raw", "--no-align-training"
 
@@ -152,3 +154,15 @@ def test_a_series_that_covers_fewer_slices_is_stopped(cli, cohort, tmp_path, sho
     run = cli("predict", tmp_path / "model", patient, "--out", tmp_path / "out")
     assert run.status == 3 and words in run.err
     assert words in " ".join(json.loads((tmp_path / "out/new/sct.json").read_text())["flags"])
+
+
+@pytest.mark.long
+def test_start_matches_a_single_channel_of_another_name_and_info_names_the_parent(cli, tmp_path):
+    head, parent = ringed_head(), Path(__file__).parents[1] / "io/stored/version-2/gated.safetensors"
+    (folder := tmp_path / "cohort" / "new").mkdir(parents=True)
+    for name, volume in ("mr_other", head.mr[..., 0]), ("ct", head.ct):
+        nibabel.save(nibabel.Nifti1Image(volume, head.affine), folder / f"{name}.nii.gz")
+    options = "--start", parent, "--max-steps", 2, "--no-align-training"
+    assert cli("fit", folder.parent, "--out", tmp_path / "model", *options).status == 0
+    digest = cli("info", parent).out.split()[-1]
+    assert f"Adapted from: the model {digest}" in " ".join(cli("info", tmp_path / "model").out.split())

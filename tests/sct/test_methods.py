@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
+import warnings
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import ndimage
 
-from jaxsct import InputError
+from jaxsct import FlagWarning, InputError
 from jaxsct.core.tracing import NETWORK_OPTIONS
 from jaxsct.io import read_model, write_model
 from jaxsct.io.models import CheckpointFile
@@ -145,7 +147,12 @@ def test_a_model_adapts_to_another_scanner_and_still_knows_its_first_patients():
     before, after = (quick_score(model.predict(new), new) for model in (first, adapted))
     assert after["mae"] < 0.8 * before["mae"] and 0.8 < after["coverage"] < 0.98
     assert len(found) == 2 and adapted.settings.classes == 6 and adapted.was_trained_on(TRAINING[2])
-    assert len(adapted.predict(new).flags) < len(first.predict(new).flags)
+    assert adapted.was_trained_on(other_scanner(TRAINING[0])) and adapted.record.parent
+    assert set(adapted.record.digests).isdisjoint(first.record.digests)
+    with pytest.warns(FlagWarning, match=f"{new.name}: .*Check the names of the files"):
+        assert len(adapted.predict(new).flags) < len(first.predict(new).flags)
+    with warnings.catch_warnings(action="error", category=FlagWarning):
+        assert first.predict(new, warn=False).flags
     with pytest.raises(InputError, match="cannot be adapted"):
         train(TRAINING, settings, start=fitted("gmm"))
 
@@ -178,6 +185,7 @@ class Level(Method):
     hu: np.ndarray
 
     name = "level"
+    tolerates = {"noise": 90.0}  # noqa: RUF012
 
     @classmethod
     def train(cls, cohort):
@@ -202,7 +210,7 @@ def test_a_users_model_opens_only_with_its_class(tmp_path):
     with pytest.raises(InputError, match="needs your Level"):
         read_model(tmp_path / "model")
     again = read_model(tmp_path / "model", Level)
-    assert again.settings == model.settings
+    assert again.settings == model.settings and set(dict(again.guard.limits)["noise"]) == {90}
     np.testing.assert_array_equal(again.predict(NEW).upper, model.predict(NEW).upper)
 
 
@@ -263,6 +271,14 @@ def test_a_constant_and_a_repeated_channel_give_a_finite_fit():
 
     model = train([spoiled(patient) for patient in TRAINING], settings_for("gmm"))
     assert quick_score(model.predict(spoiled(NEW)), NEW)["mae"] < np.abs(NEW.ct[NEW.mask]).mean()
+
+
+def test_a_patient_without_a_mask_gets_the_margin_of_air_that_the_training_masks_had():
+    def margin(mask):
+        patient = dataclasses.replace(NEW, affine=np.diag([2.0, 2, 2, 1]), mask=mask)
+        return train([patient], Settings(Level, voxels=3000, align_training=False)).margin_mm
+
+    assert margin(np.ones_like(NEW.mask)) == 10 and margin(ndimage.binary_erosion(NEW.ct > -500)) < 3
 
 
 def test_a_missing_channel_is_named():

@@ -13,13 +13,16 @@ from scipy import ndimage
 
 from jaxsct.core.tracing import NETWORK_OPTIONS
 from jaxsct.io.models import CheckpointFile
-from jaxsct.sct import Settings, run_training, simulate_cohort
+from jaxsct.sct import Settings, TrainingSet, quick_score, run_training, simulate_cohort
+from jaxsct.sct.methods.gated import GatedNetwork
 from jaxsct.sct.network import course
 from jaxsct.sct.network.crops import Variety, Window, vary
 from jaxsct.sct.network.gate import Network
 from jaxsct.sct.network.schedule import Schedule
 from jaxsct.sct.network.step import Lesson, NetworkStep
 from jaxsct.sct.network.views import View
+from jaxsct.sct.options import Options
+from jaxsct.sct.training.pairs import Pair
 
 VIEW, SIDE, WIDTH = View(2.0, 1, (0.0,)), 16, 32
 X, Y = np.indices((WIDTH, WIDTH), np.float32)
@@ -147,10 +150,37 @@ def test_the_held_out_patients_join_only_after_they_have_calibrated(monkeypatch)
     assert not any(drawn[:80]) and any(drawn[80:]) and training.model.record.left_out
 
 
+def test_half_of_the_centres_of_crops_lie_in_bone_and_the_air_beside_the_mask_is_learned():
+    patient = replace(NEW, mask=NEW.ct > -500)
+    target = GatedNetwork.sample(Pair.of(patient, 90), Options()).extra
+    assert np.mean(target.ct[*target.centres.T] > 200) == pytest.approx(0.5 + target.bone_share() / 2)
+    assert np.count_nonzero(target.ct < -900) > 0.5 * np.count_nonzero(NEW.ct < -900)
+
+
+def test_crops_turn_freely_only_if_the_patients_bones_lie_differently():
+    assert Variety.suiting(np.eye(100)[:20]).pose == 1
+    assert Variety.suiting(np.eye(100)[:20] + 10 * np.eye(100)[50]) == (0, 0.25)
+
+
+def test_the_loss_is_the_crps_with_the_error_of_the_mean_and_the_likelihood():
+    step, hu = NetworkStep(SIDE), 900.0
+    network = Network.start(Plain(), VIEW, 1, 6, jax.random.key(0))
+    lesson = Lesson(windows(0 * X, hu + 0 * X), np.uint32([0, 1]), 0.0, Variety(0.0, 0.0), 1.0)
+    crop = _varied(lesson.windows, lesson.variety)
+    voxel = network.read(network.scan(crop.image[0], crop.inside[0]), jnp.array([0]), *jnp.full((2, 1), 8.0))
+    shares, levels = np.asarray(voxel.probabilities), np.asarray(voxel.laws.means)
+    crps = (shares * np.abs(levels - hu)).sum() - (shares * shares.T * np.abs(levels - levels.T)).sum() / 2
+    expected = crps + np.abs(voxel.mean() - hu) / 4 - 5 * voxel.log_prob(hu)
+    found = eqx.filter_jit(step)(step.begin(network), lesson)[1].objective
+    assert found == pytest.approx(expected.item(), rel=0.02)
+
+
 def test_the_rate_rises_dips_where_the_network_is_consulted_and_fades():
     plan = Schedule.of(None, 90, align=True, adapting=False)
     assert (plan.steps, plan.aligning, plan.calibrating) == (5400, (740, 1820, 3020), 4320)
     assert plan.rate(400) == 1 and max(map(plan.rate, (0, 739, 1819, 3019, 4319, 5399))) < 0.01
+    adapting = Schedule.of(None, 4, align=True, adapting=True)
+    assert (adapting.steps, adapting.aligning[0], adapting.rate(300)) == (1200, 0, 0.4)
 
 
 SHIFTS = (1, 0, 0), (0, -1, 0), (0, 0, 0), (-1, 0, 0), (0, 1, 0)
@@ -187,7 +217,27 @@ def test_the_network_aligns_its_cts_and_learns_from_the_aligned_ones():
     *moved, hopeless = training.alignments
     np.testing.assert_allclose([each.moved_mm for each in moved], 8 * np.abs(SHIFTS).sum(1), atol=3)
     assert hopeless.left_out and np.isfinite(hopeless.after)
-    assert np.median(fits[-40:]) > np.median(fits[:40]) + 0.1
+    assert np.median(fits[-40:]) > 0.96 > np.percentile(fits[:40], 75)
+
+
+def test_the_held_out_calibrate_an_earlier_network_on_their_cts_as_given_and_the_others_widen_that():
+    calls, calibrate = [], TrainingSet.calibrate
+
+    def watched(cohort, fitted):
+        calls.append((cohort, fitted, calibrate(cohort, fitted)))
+        return calls[-1][2]
+
+    with mock.patch.object(TrainingSet, "calibrate", watched):
+        model = run_training(misaligned(), ALIGNING, gate=Plain).model
+    (held_out, earlier, first), (_, last, second) = calls
+    assert held_out.held_out and eqx.tree_equal(last, model.estimator) and not eqx.tree_equal(earlier, last)
+    np.testing.assert_array_equal(model.tails, np.minimum(first.tails, second.tails))
+    assert (second.tails < first.tails).any()
+    given = {each.name: each for each in misaligned()}
+    for name, scores in second.by_patient().items():
+        assert scores["mae"] == pytest.approx(
+            quick_score(model.predict(given[name]), given[name])["mae"], rel=0.15
+        )
 
 
 def test_a_fit_that_is_killed_in_its_last_calibration_resumes_to_the_same_results(tmp_path):
