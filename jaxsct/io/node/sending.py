@@ -29,6 +29,9 @@ def send_folder(folder: Path, receipts: Path, to: Peer, tls: ssl.SSLContext | No
     call = entity.associate(to.host, to.port, ae_title=to.title, tls_args=tls and (tls, to.host))
     if not call.is_established:
         raise ConnectionError(f"{to} {'refused the call' if call.is_rejected else 'cannot be reached'}")
+    # On a busy machine, pynetdicom's thread that polls for requests can take the answer to one of ours.
+    waiting = call.dimse.get_msg
+    call.dimse.get_msg = lambda block=False: waiting(block) if block else (None, None)
     try:
         # Otherwise the end of each image waits for the acknowledgement of its start.
         call.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # pyright: ignore
