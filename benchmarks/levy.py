@@ -163,7 +163,7 @@ def _rivals(process: levy.Process, taps: np.ndarray | None, signal: np.ndarray, 
 
 
 def operators() -> Iterator[list[object]]:
-    """The gain in dB. LMMSE and total variation get the best weight for the signal that they are scored on."""
+    """The gain in dB. LMMSE and total variation get the best weight for the very signal."""
     impulses, cauchy = levy.CompoundPoisson(0.05), levy.Cauchy(0.05)
     cases = [
         ("D²", levy.Derivative(2), None, (impulses, cauchy, levy.Laplace(0.1)), (0.1, 1.0)),

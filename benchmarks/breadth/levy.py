@@ -14,6 +14,7 @@ from jaxsct import inverse, levy
 FEATURES = Table()
 PASSIVE = (
     "inverse.Recovery",
+    "levy.FittedSpline",
     *(f"levy.{name}" for name in ("Candidate", "Estimate", "Law", "Noise", "PosteriorImage", "Whitening")),
 )
 
@@ -231,6 +232,22 @@ def fits(large: bool, _: Path) -> Job:
 def mmse(large: bool, _: Path) -> Job:
     y = _flight(50_000 if large else 2000)
     return Job(f"{len(y):,}", lambda: levy.mmse(levy.Cauchy(0.02), y, 0.2))
+
+
+@_row("`BSplines`, sampled and evaluated", "BSplines Aperture")
+def bsplines(large: bool, _: Path) -> Job:
+    x = np.random.default_rng(7).uniform(1, 999, 1_000_000 if large else 10_000)
+    basis = levy.BSplines(levy.Derivative(4), 0, 1000)
+    return Job(
+        f"{len(x):,}", lambda: basis.evaluate(basis.sampling(x, levy.Aperture(1.0)).adjoint(np.sin(x)), x)
+    )
+
+
+@_row("`fit_spline`, 8 knots", "fit_spline")
+def fit_spline(large: bool, _: Path) -> Job:
+    rng, x = np.random.default_rng(7), np.linspace(0, 1, 2000 if large else 200)
+    y = np.interp(x, np.linspace(0, 1, 10), rng.normal(size=10)) + 0.01 * rng.normal(size=len(x))
+    return Job(f"{len(y):,}", lambda: levy.fit_spline(levy.Derivative(2), y, x=x).knots)
 
 
 @_row("`fit_process`", "fit_process FittedProcess")

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree, Shaped
+from jaxtyping import Array, ArrayLike, PyTree, Shaped
 
 _CPU_BLOCK_FLOATS = 2**18
 _ACCELERATOR_BLOCK_FLOATS = 2**26
 
 
-def matmul(left: Array, right: Array) -> Array:
+def matmul(left: ArrayLike, right: ArrayLike) -> Array:
     """At full precision: a GPU's default, TF32, keeps three digits."""
     product = jnp.matmul(left, right, precision="highest")
     if not jnp.issubdtype(product.dtype, jnp.floating):

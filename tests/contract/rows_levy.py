@@ -7,9 +7,10 @@ from tests.contract.harness import Table, tight
 ROWS = Table()
 EXEMPT = {
     "bases and results, which the rows of their subclasses and estimators cover": (
-        "levy.Law levy.Noise levy.Whitening levy.Estimate levy.FittedProcess levy.Candidate"
+        "levy.Law levy.Noise levy.Whitening levy.Estimate levy.FittedProcess levy.Candidate levy.FittedSpline"
     ),
     "it sorts its fits on the host": "levy.rank_noises",
+    "it adds and removes knots on the host, so their number depends on the samples": "levy.fit_spline",
 }
 
 
@@ -100,6 +101,20 @@ def smoothers(y, numbers):
     noise, observed = levy.Gaussian(numbers[0]), np.arange(12) != 5
     estimate = levy.mmse(noise, y, numbers[1], points=32)
     return levy.lmmse(noise, y, numbers[1], observed=observed), estimate.mean, estimate.log_likelihood
+
+
+@ROWS.row(signal, *names("lmmse mmse"), step=1e-3, slack=300, costly=True)
+def filters(y, numbers):
+    process = levy.Process(levy.Gaussian(numbers[0]), levy.Differential(0, -0.5))
+    options = {"observed": np.arange(12) != 5, "forward": [0.2, 0.7, 0.1]}
+    return levy.lmmse(process, y, numbers[1], **options), levy.mmse(process, y, numbers[1], **options)
+
+
+@ROWS.row(signal, *names("BSplines Aperture"))
+def splines(coefficients, x):
+    basis = levy.BSplines(levy.Derivative(3), 0, 1.9, 0.2)
+    sampling = basis.sampling(x, levy.Aperture(0.3, [1, 2]))
+    return basis.evaluate(coefficients, x), sampling.gram(coefficients)
 
 
 @ROWS.row(signal, *names("map_estimate NoisePotential"), step=1e-4, slack=10, costly=True)

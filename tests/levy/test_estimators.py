@@ -44,7 +44,8 @@ def test_mmse_map_and_wiener_agree_for_brownian_motion():
     )
     assert estimate.log_likelihood == pytest.approx(evidence, abs=0.05)
     with pytest.warns(InputWarning, match="noise SDs from where the prior puts it"):
-        levy.mmse(process, y + 100 * (np.arange(200) > 60), **options)
+        jumped = levy.mmse(process, y := y + 100 * (np.arange(200) > 60), **options)
+    np.testing.assert_allclose(jumped.mean, gaussian_posterior(y, 1.5, np.ones(199))[0], atol=2e-3)
 
 
 def test_mmse_of_a_compound_poisson_process_is_the_sum_over_all_counts_of_jumps():
@@ -111,9 +112,10 @@ def test_a_convex_noise_potential_takes_the_same_path_under_jit():
     np.testing.assert_allclose(traced.history[:5], plain.history[:5], rtol=1e-4)
 
 
-def test_a_posterior_that_is_finer_than_the_lattice_is_reported():
-    with pytest.warns(InputWarning, match="narrower than the lattice"):
-        levy.mmse(levy.CompoundPoisson(1e-4), np.zeros(SIZE), 1.0)
+@pytest.mark.long
+def test_a_posterior_that_is_finer_than_the_lattice_is_resolved():
+    estimate = levy.mmse(levy.CompoundPoisson(1e-7), np.zeros(SIZE), 1.0)
+    assert estimate.upper[SIZE // 2] == pytest.approx(1.645 / SIZE**0.5, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +181,11 @@ Y = np.arange(4.0)
     [
         (lambda: levy.lmmse(levy.Cauchy(), Y, 1.0), "infinite variance"),
         (lambda: levy.map_estimate(levy.CompoundPoisson(), Y, 1.0), "MAP estimate is degenerate"),
-        (lambda: levy.mmse(levy.FractionalBrownianMotion(0.7), Y, 1.0), "operator is D"),
+        (lambda: levy.mmse(levy.Process(levy.Gaussian(), levy.Derivative(1.2, 0)), Y, 1.0), "causal"),
+        (lambda: levy.mmse(levy.mondrian_process(), Y, 1.0), "for signals"),
+        (lambda: levy.mmse(levy.Cauchy(), Y, 1.0, forward=[1, 1]), "odd number"),
+        (lambda: levy.mmse(levy.Cauchy(), Y, 1.0, forward=Identity()), "impulse response"),
+        (lambda: levy.mmse(levy.Cauchy(), Y, 1.0, forward=[1, 0, -1]), "where the process starts"),
         (lambda: levy.mmse(levy.Cauchy(), Y, 0.0), "noise_sd must lie in"),
         (lambda: levy.mmse(levy.Cauchy(), Y * np.nan, 1.0), "every sample is missing"),
         (lambda: levy.mmse(levy.Cauchy(), Y + np.inf, 1.0), "samples must lie in"),

@@ -66,7 +66,7 @@ def as_gaussians(noise: Noise, step: ArrayLike) -> Gaussians:
     """The noise of a step: its atom, and Gaussians that EM fits to its density."""
     if isinstance(noise, Gaussian):
         return one_gaussian(noise, step)
-    frame, atom = noise.frame(step), noise.atom(step)
+    frame, atom = noise.frame(jnp.asarray(step)), noise.atom(step)
     x = frame.points()[:, ::4]
     sizes = (x - frame.centre) / frame.width
     mass = jnp.exp(noise.log_pdf(x, step)) * jnp.abs(sizes) * frame.width * 4 * log_grid.SPACING
@@ -108,15 +108,12 @@ def smooth(
     origin = jax.lax.stop_gradient(means[:, :1])
     shift = jnp.sum(weights * (means - origin) + first, axis=1, keepdims=True)
     offsets = means - origin - shift
-    first, second = (
-        weights * offsets + first,
-        weights * (variances + offsets**2) + 2 * (first * offsets + second),
-    )
-    # Merging leaves small errors in these moments, which now and then no Gaussian can have.
+    second = weights * (variances + offsets**2) + 2 * (first * offsets + second)
+    # Merging leaves small errors in these moments. A term that they spoil counts only if all are spoilt.
     sound = (weights > 1e-9) & (second > 0)
-    weights = jnp.where(sound, weights, 1e-9)
-    second = jnp.where(sound, second / weights, 0) + 1e-12
-    first = jnp.clip(jnp.where(sound, first / weights, 0), -jnp.sqrt(second), jnp.sqrt(second))
+    weights = jnp.where(sound, weights, 1e-18)
+    second = jnp.where(sound, second / weights, variances + offsets**2) + 1e-12
+    first = jnp.clip(offsets + sound * first / weights, -jnp.sqrt(second), jnp.sqrt(second))
     about = Gaussians(weights / weights.sum(axis=1, keepdims=True), first, (second - first**2).clip(1e-12))
     return (origin + shift)[:, 0] * seen.noise_sd, about, total
 
@@ -165,6 +162,7 @@ def _filter(
     start, flatness = _start(model, values, mean, variance)
     rows = (jnp.pad(each, model.margins) for each in (values, seen.known))
     bank = jax.tree.map(lambda each: jnp.broadcast_to(each, (terms, *each.shape)), start)
+    bank = bank._replace(weights=bank.weights / terms)
     bank, (evidence, filtered) = jax.lax.scan(jax.checkpoint(step), bank, (*rows, nudges))
     # What dies away towards the past is stationary at the end.
     ends, end_mean, end_covariance = model.anticausal

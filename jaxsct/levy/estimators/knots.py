@@ -93,7 +93,7 @@ class _Problem:
         places, poles = np.unique(x), np.array(operator.poles)
         self.ends = places[0], places[-1]
         away = aperture.width / 2 + np.arange(1, len(poles) + 1) / max(1 / np.ptp(x), *np.abs(poles))
-        self.outer = np.where(np.sort(poles.real) > 0, places[-1] + away[::-1], places[0] - away)
+        self.outer = np.where(np.sort(np.real(poles)) > 0, places[-1] + away[::-1], places[0] - away)
         self.candidates = (places[1:] + places[:-1])[:: 1 + len(x) ** 2 // _CANDIDATE_VALUES] / 2
         self.trials = self._greens(self.candidates)[0]
 
@@ -101,7 +101,9 @@ class _Problem:
         columns, slopes = self._greens(np.append(self.outer, knots))
         weights = _least_squares(columns, self.y)
         residual = self.y - columns @ weights
-        return _Fit(knots, weights, columns, slopes[:, len(self.outer) :], residual, residual @ residual)
+        return _Fit(
+            knots, weights, columns, slopes[:, len(self.outer) :], residual, float(residual @ residual)
+        )
 
     def slide(self, knots: Vector) -> _Fit:
         """Gauss-Newton. The misfit has kinks, so a knot that turns back is damped, and the others are not."""
@@ -136,7 +138,7 @@ class _Problem:
 
     def with_one_less(self, fit: _Fit) -> _Fit:
         """Without the knot that the others, by sliding a little, stand in for best."""
-        small = np.linalg.qr(np.column_stack([fit.columns, fit.slopes, self.y]), mode="r")
+        small = np.asarray(np.linalg.qr(np.column_stack([fit.columns, fit.slopes, self.y]), mode="r"))
 
         def loss(knot: int) -> float:
             rest = np.delete(small, [len(self.outer) + knot, len(fit.weights) + knot, -1], axis=1)
@@ -146,7 +148,7 @@ class _Problem:
 
     def _greens(self, knots: Vector) -> list[Float[np.ndarray, "n knots"]]:
         padded = np.resize(knots, bucket(max(len(knots), 16)))
-        both = _greens(self.operator, self.aperture, self.x, padded)
+        both = _greens(self.operator, self.aperture, jnp.asarray(self.x), jnp.asarray(padded))
         return [np.asarray(each)[:, : len(knots)] for each in both]
 
 

@@ -87,20 +87,18 @@ def mmse(
     process, seen = as_process(prior), Observations.of(samples, noise_sd, observed)
     level = parameter("level", level, 0, 1)
     check_points(points, len(seen.known))
-    if not is_levy(process, forward):
-        model = StateSpace.of(process.operator, step, forward, seen.known)
-        estimate = in_double(_by_filters, model, process.noise, seen, level, points // POINTS_A_FILTER)
-        if is_concrete(estimate) and (lost := np.isnan(estimate.sd)).any():
-            warn(
-                f"rounding would spoil the SD and the band of {lost.sum()} samples, from sample "
-                f"{lost.argmax()} on, so they are NaN; a gap is too long for an operator of this order"
-            )
-        return estimate
-    estimate, at_edge, cells = _estimate(
-        process.noise, seen, Gaps.of(seen), parameter("step", step), level, points
-    )
-    if is_concrete(at_edge, cells):
-        _warn(np.asarray(at_edge), np.asarray(cells), points)
+    if is_levy(process, forward):
+        given = seen, Gaps.of(seen), parameter("step", step), level, points
+        estimate, at_edge, cells = _estimate(process.noise, *given)
+        if not is_concrete(at_edge, cells) or _lattice_suffices(np.asarray(at_edge), np.asarray(cells)):
+            return estimate
+    model = StateSpace.of(process.operator, step, forward, seen.known)
+    estimate = in_double(_by_filters, model, process.noise, seen, level, points // POINTS_A_FILTER)
+    if is_concrete(estimate) and (lost := np.isnan(estimate.sd)).any():
+        warn(
+            f"rounding would spoil the SD and the band of {lost.sum()} samples, from sample {lost.argmax()} "
+            "on, so they are NaN; a gap is too long for an operator of this order"
+        )
     return estimate
 
 
@@ -216,15 +214,12 @@ def _padded(values: np.ndarray) -> np.ndarray:
     return np.resize(values, unit * bucket(-(-len(values) // unit), 4))
 
 
-def _warn(at_edge: np.ndarray, cells: np.ndarray, points: int) -> None:
+def _lattice_suffices(at_edge: np.ndarray, cells: np.ndarray) -> bool:
+    """Whether the posterior stays within its windows, and is wider than their cells."""
     if at_edge.max() > 0.05:
         message = (
             f"sample {at_edge.argmax()} lies more than {_WINDOW // 2} noise SDs from where the prior puts "
-            "it, so the estimate near it is cut short; noise_sd is too small, or the prior has too few jumps"
+            "it; noise_sd is too small, or the prior has too few jumps"
         )
         warn(message, stacklevel=3)
-    if np.median(cells) < 0.5:
-        message = (
-            f"the posterior is narrower than the lattice, so the bands are too wide; raise points={points}"
-        )
-        warn(message, stacklevel=3)
+    return at_edge.max() <= 0.05 and np.median(cells) >= 0.5

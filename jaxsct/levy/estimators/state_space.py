@@ -70,7 +70,10 @@ class StateSpace(eqx.Module):
         if not is_concrete(step, forward):
             raise InputError("step and forward set the form of the recursion, so they must not be traced")
         check_range("step", step)
-        taps, (rates, entry, order) = filter_taps(forward), _differential_equation(operator, float(step))
+        taps, (rates, entry, order) = (
+            filter_taps(forward),
+            _differential_equation(operator, np.asarray(step).item()),
+        )
         size, extra = len(entry), len(taps) - 1
         transition = np.pad(scipy.linalg.expm(rates), (0, extra))
         history, output = [0, *range(size, size + extra)], np.eye(size + extra)
@@ -92,21 +95,22 @@ class StateSpace(eqx.Module):
                 "or forward removes a signal that the operator removes too"
             )
         return StateSpace(
-            *(np.array(step, float), transition, output @ _integral(rates, entry), spread, *modes),
-            *(
-                np.array(np.linalg.eigvals(rates).real.clip(0).sum()),
-                pinned,
-                np.linalg.pinv(response),
-                response,
-                first,
-            ),
-            *(
-                _log_losses(rates[:order, :order], known, extra),
-                history[-2:][0],
-                history[-1],
-                order - 1,
-                (extra, max(extra // 2 - 1, 0)),
-            ),
+            step=np.array(step, float),
+            transition=transition,
+            drift=output @ _integral(rates, entry),
+            spread=spread,
+            causal=modes[0],
+            anticausal=modes[1],
+            growth=np.array(np.linalg.eigvals(rates).real.clip(0).sum()),
+            pinned=pinned,
+            fit=np.linalg.pinv(response),
+            response=response,
+            first=first,
+            log_losses=_log_losses(rates[:order, :order], known, extra),
+            signal=history[-2:][0],
+            output=history[-1],
+            roughest=order - 1,
+            margins=(extra, max(extra // 2 - 1, 0)),
         )
 
 
