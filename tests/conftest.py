@@ -14,7 +14,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 SLOWEST_FIRST = (
-    "test_cluster.py",
     "contract",
     "test_manual.py",
     "sct",
@@ -24,7 +23,6 @@ SLOWEST_FIRST = (
     "mixtures",
     "cli",
 )
-"""The first of these mostly waits, which leaves its core to the linters."""
 # The older code generator, which later versions lack, is twice as quick.
 QUICK_XLA_FLAGS = " ".join(
     [os.environ.get("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]

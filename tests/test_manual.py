@@ -28,6 +28,7 @@ SET_UP = ("make", "pip", "git", "cd", "source", "python")
 """Commands that install or benchmark the project; a test cannot run them inside itself."""
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/[!_]*.py")), ids=lambda path: path.stem)
 def test_example(example, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(example), "--quick", "--out", str(tmp_path)])

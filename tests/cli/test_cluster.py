@@ -65,6 +65,7 @@ def listening(pid):
     return {str(getattr(each, "ipv4_mapped", None) or each) for each in found}
 
 
+@pytest.mark.long
 def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(workers, cli, tmp_path):
     cohort, shared, alone = tmp_path / "cohort", tmp_path / "shared", tmp_path / "alone"
     write_simulated_cohort(cohort, 3, size=24)
@@ -90,6 +91,7 @@ def test_a_lost_worker_is_reported_and_the_resumed_fit_is_that_of_one_device(wor
         np.testing.assert_allclose(many, one, rtol=2e-3, atol=2e-3 * np.abs(one).max())
 
 
+@pytest.mark.long
 def test_the_network_trains_and_predicts_on_several_devices(two_devices):
     code = (
         "from jaxsct.sct.network import unet; unet._WIDTHS = 16, 24; "

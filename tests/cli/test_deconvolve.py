@@ -181,7 +181,7 @@ def test_photon_counts_are_restored_better_by_their_own_noise_model(cli, tmp_pat
         "--noise-model",
         "poisson",
         "--out",
-        tmp_path / "out.npy",
+        tmp_path / "other.npy",
     )
     assert done.status == 1 and "in.npy: photon counts cannot be negative" in done.err
 

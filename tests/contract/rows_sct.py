@@ -7,7 +7,7 @@ from tests.contract.harness import Table
 
 ROWS = Table()
 EXEMPT = {
-    "abstract": "sct.Method",
+    "abstract, or only names a method": "sct.Method sct.Settings",
     "they work on patients on the host": "sct.train sct.run_training sct.Training sct.Comparison",
     "it needs training; sct/test_methods.py checks `jit`, `vmap`, `grad` and `jvp` of `apply`": "sct.Model",
 }

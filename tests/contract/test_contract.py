@@ -1,7 +1,7 @@
 """JAX's promises, for every public name that takes arrays.
 
 `jit` gives what a plain call gives, `vmap` what a loop gives, and `grad` and `jvp` what finite differences
-give, in float32 and float64. The rows are in the `rows_*.py` beside this file. `make test` checks the hot
+give, in float32 and float64. The rows are in the `rows_*.py` beside this file. `make test` checks two hot
 loops, and `make test-all` every row, which it also lowers for CUDA and TPU.
 A row that is not `differentiable` says why.
 """
@@ -40,7 +40,7 @@ def cases(is_quick):
     ]
 
 
-@pytest.mark.parametrize("row", HOT_LOOPS)
+@pytest.mark.parametrize("row", HOT_LOOPS[1:])
 def test_a_hot_loop_with_its_checks_combined(row, as_a_user):
     as_a_user(harness.check, {row: table for table, row in ROWS}[row], row, False)
 

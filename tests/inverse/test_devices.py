@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from jaxsct import inverse as inv
 
@@ -22,6 +23,7 @@ print(len(used))
 """
 
 
+@pytest.mark.long
 def test_a_series_is_spread_over_the_devices_and_keeps_its_order(tmp_path, two_devices):
     images = np.stack([np.roll(inv.shepp_logan(16), shift, 0) for shift in range(5)])
     frames = np.fft.fftshift(np.fft.fft2(np.fft.ifftshift(images, (1, 2))), (1, 2)) * inv.radial_mask(

@@ -42,6 +42,7 @@ def test_a_released_model_opens_and_predicts_as_it_did(path):
     np.testing.assert_allclose(summary(read_model(path)), expected, atol=2)
 
 
+@pytest.mark.long
 def test_three_devices_predict_what_one_does(two_devices):
     script = """
 import json, sys

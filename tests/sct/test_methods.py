@@ -114,6 +114,7 @@ def test_apply_gives_what_predict_does_for_patients_of_any_shape_and_axes():
         fitted("gmm").inputs([NEW])
 
 
+@pytest.mark.long
 def test_the_gradient_of_apply_is_that_of_finite_differences():
     model, small = fitted("gated"), np.s_[:, :, 14:18]
     batch = model.inputs([dataclasses.replace(NEW, mr=NEW.mr[small], mask=NEW.mask[small], ct=None)])

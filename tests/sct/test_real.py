@@ -9,6 +9,7 @@ from jaxsct.io import read_cohort
 from jaxsct.sct import Settings, quick_score, train
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "training", "new"), [("heads", np.s_[::12], np.s_[7::40]), ("limbs", np.s_[22::3], np.s_[19:20])]
 )
