@@ -1,6 +1,7 @@
 """One-way digests that tell scans and runs apart. `textures` is the one fingerprint of an MR."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -56,6 +57,16 @@ def textures(mr: Volume) -> list[str]:
         sums = np.bincount(random[0], rises * (random[1] - 127.5), _TEXTURE_BITS)
         found.append(np.packbits(sums > 0).tobytes().hex())
     return found
+
+
+def is_from_another(sct: Volume, mr: Volume) -> bool:
+    """Whether its header shows that an sCT was not made from this MR. Other voxel sizes hide the texture."""
+    respaced = (
+        sorted(sct.grid.shape) != sorted(mr.grid.shape) and math.dist(sct.grid.centre, mr.grid.centre) < 0.1
+    )
+    return (
+        not respaced and "scans" in sct.provenance and not share_a_scan(sct.provenance["scans"], textures(mr))
+    )
 
 
 def share_a_scan(some: Iterable[str], others: list[str]) -> bool:

@@ -12,13 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxsct.core.errors import InputError, warn
-from jaxsct.core.findings import Finding
+from jaxsct.core.errors import InputError
+from jaxsct.core.findings import Finding, warn_of
 from jaxsct.core.workers import in_threads
 from jaxsct.io.atomic import writing
 from jaxsct.io.cohort.images import check_map, read_scalar, why_not_hu
 from jaxsct.io.cohort.patients import count_invalid, to_grid
-from jaxsct.io.digests import digest, share_a_scan, textures
+from jaxsct.io.digests import digest, is_from_another
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
 from jaxsct.io.formats.volumes import read_header, volume_stem, write_volume
 from jaxsct.io.limits import reading
@@ -42,6 +42,7 @@ _STEMS = {
 _MAPS = [field for field in _STEMS if field != "samples"]
 _FIELDS = {stem: field for field, stem in _STEMS.items()}
 _NOTES, CHECK_PAGE, SERIES = "sct.json", "check.html", "dicom"
+NOT_THEIRS = Finding("The sCT was not made from this patient's MR.", "Check that it is theirs.")
 
 
 def prediction_files(
@@ -241,7 +242,11 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
     grid, notes = Grid(patient.mr.shape[:3], patient.affine), read_notes(path)
     beside = _ours(path.parent) if (volume_stem(path) or "").lower() == "sct" else {}
     estimate = _read_hu(path, notes, constant=True)  # water everywhere is a baseline that people score
-    _check_made_from(patient, path, estimate)
+    if "run" in estimate.provenance and len({estimate.frame, patient.frame} - {None}) > 1:
+        raise InputError(f"{path} was made from another examination than the MR of patient {patient.name}")
+    # Only a finding, since people alter an MR on purpose to test a model.
+    doubts = (NOT_THEIRS.about(patient.name),) * is_from_another(estimate, Volume(patient.mr, patient.affine))
+    warn_of(doubts)
 
     def read(field: str, outside: float) -> np.ndarray | None:
         file = path if field == "estimate" else beside.get(_STEMS[field])
@@ -265,21 +270,11 @@ def read_found(path: Path, patient: Patient) -> SyntheticCT:
         sd,
         lower,
         upper,
-        flags=_findings(notes),
+        flags=doubts + _findings(notes),
         trained_on=bool(notes.get("trained_on")),
         correlation=Correlation(tuple(weights), band_scale=notes.get("band_scale", 1)) if weights else None,
         samples=_read_samples(drawn, grid, estimate.provenance.get("run")) if drawn else (),
     )
-
-
-def _check_made_from(patient: Patient, path: Path, estimate: Volume) -> None:
-    """An MR that was altered on purpose, to test a model, is scored against the patient as they were."""
-    if "run" in estimate.provenance and len({estimate.frame, patient.frame} - {None}) > 1:
-        raise InputError(f"{path} was made from another examination than the MR of patient {patient.name}")
-    scans, mr = estimate.provenance.get("scans"), Volume(patient.mr, patient.affine)
-    if scans and estimate.grid.matches(mr.grid) and not share_a_scan(scans, textures(mr)):
-        message = f"{path} was not made from the MR of patient {patient.name}; check that it is theirs"
-        warn(message)
 
 
 def _read_hu(path: Path, notes: dict[str, Any], *, constant: bool) -> Volume:

@@ -105,6 +105,10 @@ class Report:
         self._entries.append(entry)
         return found.scores
 
+    def warned_of(self, sentence: str) -> list[str]:
+        """The patients beside whose names this stands."""
+        return [entry.name for entry in self._entries if sentence in entry.warnings]
+
     def table(self, *, brief: bool = False) -> Table:
         """The main scores as text: patients, worst first, then mean and SD. `brief` suits a terminal."""
         return self._table("Patients, worst first", _BRIEF if brief else (*ERRORS, *OTHERS))

@@ -18,7 +18,14 @@ from jaxsct.io.digests import input_digest
 from jaxsct.io.formats.dicom.structures import read_structures
 from jaxsct.io.log import append_log
 from jaxsct.io.outputs import output_folder
-from jaxsct.io.predictions import check_one_model, names_patient, prediction_finder, read_found, read_notes
+from jaxsct.io.predictions import (
+    NOT_THEIRS,
+    check_one_model,
+    names_patient,
+    prediction_finder,
+    read_found,
+    read_notes,
+)
 from jaxsct.report.page import Report
 from jaxsct.report.scores import cells, labels
 from jaxsct.report.tables import Table, write_csv
@@ -36,6 +43,11 @@ class Outcome(NamedTuple):
     page: Path
     failures: dict[str, str]
     """Why each patient who was not scored was not."""
+
+    @property
+    def mismatched(self) -> list[str]:
+        """The patients who were scored, although their sCT was made from another MR."""
+        return self.report.warned_of(NOT_THEIRS)
 
 
 def report_predictions(

@@ -1,7 +1,8 @@
 """`jaxsct export`: a synthetic CT as a DICOM series, an attenuation map, electron density or a radiograph.
 
 Each source is a patient's folder from `jaxsct predict`, or any volume in HU. A flagged one is exported only
-with `accept_flags`, and another export is replaced only with `overwrite`.
+with `accept_flags`, and another export is replaced only with `overwrite`. What speaks against the export
+itself is a `FlagWarning`, and stands under `doubts` in the result's provenance.
 """
 
 import json
@@ -16,11 +17,10 @@ import numpy as np
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.findings import Finding, warn_of
-from jaxsct.io.atomic import atomic_path
 from jaxsct.io.cohort.images import read_ct
-from jaxsct.io.cohort.patients import count_invalid, to_grid
+from jaxsct.io.cohort.patients import to_grid
 from jaxsct.io.cohort.prepared import read_record
-from jaxsct.io.digests import digest, share_a_scan, textures
+from jaxsct.io.digests import digest, is_from_another
 from jaxsct.io.formats.header import KEY
 from jaxsct.io.formats.volumes import (
     Volume,
@@ -42,8 +42,18 @@ from jaxsct.volumes.regions import few_regions
 from jaxsct.volumes.registration import BODY_HU
 
 File = str | os.PathLike[str]
-_LOGGED = "map", "flags", "accepted", "edited", "overrides"
-_NOT_EXPORTED = "kvp", "frame", "settings", "extras", "findings", "voxels", "source", "planning_series"
+_LOGGED = "map", "flags", "accepted", "edited", "overrides", "doubts"
+_NOT_EXPORTED = (
+    "kvp",
+    "frame",
+    "settings",
+    "extras",
+    "doubts",
+    "findings",
+    "voxels",
+    "source",
+    "planning_series",
+)
 _BONE_GAIN = 3
 _LEAST_COVERED = 0.98
 _MOST_ACTIVITY_OUTSIDE = 0.05
@@ -74,13 +84,12 @@ def export_dicom(
 
     sct = _load(source, accept_flags)
     options["contours"] = _structure_sets(contours, mr, sct.volume)
-    options["true_ct"] = _true_ct(Path(true_ct), sct) if true_ct else None
+    options["true_ct"] = truth = _true_ct(Path(true_ct), sct) if true_ct else None
     options["beside"] = partial(_write_structures, sct) if structures else None
     options |= {"name": sct.name, "accept_flags": accept_flags, "overwrite": overwrite}
     ct = _overridden(sct.volume, options["contours"], set_hu) if set_hu else sct.volume
-    written = write_ct_series(
-        out, replace(ct, provenance=ct.provenance | {"source": sct.source}), mr, **options
-    )
+    noted = {"source": sct.source, "doubts": truth.provenance["doubts"] if truth else []}
+    written = write_ct_series(out, replace(ct, provenance=ct.provenance | noted), mr, **options)
     _log(sct, out, written)
     if mr is None:
         warn(f"without --mr the series is in a new study and frame of reference, of patient {sct.name}")
@@ -140,31 +149,32 @@ def _true_ct(path: Path, sct: Estimate) -> Volume:
     """On the synthetic CT's grid, once it is known to be the same patient's and registered."""
     from jaxsct.io.cohort.lazy import read_cohort
 
-    synthetic = sct.volume
+    synthetic, covered, doubts = sct.volume, 1.0, []
     if path.is_dir() and any(path.glob("[mM][rR]*")):
         cohort = read_cohort(path)
         if len(cohort) > 1:
             raise InputError(f"{path} holds {len(cohort)} patients; name one as the true CT")
-        patient, scans = cohort[0], synthetic.provenance.get("scans")
+        patient = cohort[0]
         assert patient.ct is not None
         ct = Volume(patient.ct, patient.affine, patient.kvp, patient.frame)
-        comparable = scans and not (ct.frame and synthetic.frame) and ct.grid.matches(synthetic.grid)
-        if comparable and not share_a_scan(scans or (), textures(Volume(patient.mr, patient.affine))):
+        if not (ct.frame and synthetic.frame) and is_from_another(synthetic, Volume(patient.mr, ct.affine)):
             raise InputError(f"the synthetic CT of {sct.name} was not made from the MR in {path}")
-        if (covered := (read_record(path).get("alignment") or {}).get("covered", 1)) < _LEAST_COVERED:
-            warn(f"the true CT in {path} covers {covered:.0%} of the body; keep the beams away from the rest")
+        covered = (read_record(path).get("alignment") or {}).get("covered", 1)
     else:
         ct = read_ct(path)
         if ct.provenance.get("map") == "estimate":
-            warn_of([Finding(f"{path} is a synthetic CT, but is taken as a true one")])
+            doubts.append(Finding("The CT that is given as the true one is a synthetic CT."))
     if len({ct.frame, synthetic.frame} - {None}) > 1:
         raise InputError(
             f"{path} has another frame of reference than the synthetic CT of {sct.name}, so it is another "
             "patient's or is not registered; give that patient's folder from jaxsct prepare"
         )
     hu = to_grid(ct, synthetic.grid, path)
-    count_invalid(str(path), "have no true CT and become air", np.isnan(hu), synthetic.data > BODY_HU)
-    provenance = {"map": "true_ct", "run": synthetic.provenance["run"]}
+    if (covered := min(covered, np.isfinite(hu[synthetic.data > BODY_HU]).mean())) < _LEAST_COVERED:
+        what = f"The true CT covers {covered:.0%} of the body, and the rest is air."
+        doubts.append(Finding(what, "Keep the beams away from there."))
+    warn_of(doubts)
+    provenance = {"map": "true_ct", "run": synthetic.provenance["run"], "doubts": doubts}
     return Volume(np.nan_to_num(hu, nan=AIR_HU), synthetic.affine, ct.kvp, synthetic.frame, provenance)
 
 
@@ -228,7 +238,8 @@ def _like_pet(attenuation: Volume, path: Path, fwhm: float, any_pet: bool) -> Vo
         raise InputError(f"{path} ({pet.grid}) does not overlap the synthetic CT ({attenuation.grid})")
     activity = np.nan_to_num(np.abs(pet.data)).reshape(*pet.grid.shape, -1).sum(-1, float)
     if (outside := activity[~reached].sum() / (activity.sum() or 1)) > _MOST_ACTIVITY_OUTSIDE:
-        warn(f"{outside:.0%} of the activity in {path} lies beyond the synthetic CT, where the map is 0")
+        what = f"{outside:.0%} of the activity lies beyond the synthetic CT, where the map is 0."
+        attenuation = _doubted(attenuation, Finding(what, "Uptake there and nearby will be too low."))
     values = at_pet_resolution(attenuation, pet.grid, fwhm)
     return replace(attenuation, data=values, affine=pet.affine, frame=pet.frame or attenuation.frame)
 
@@ -243,7 +254,8 @@ def export_density(
     ct = (sct := _load(source, accept_flags)).volume
     highest, densest = table[-1]
     if beyond := np.count_nonzero(ct.data > highest):
-        warn(f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}")
+        what = f"{beyond} voxels lie above the table's last point, {highest:g} HU, and get {densest:g}."
+        ct = _doubted(ct, Finding(what, f"Extend the table to {np.ceil(ct.data.max()):g} HU."))
     relative = np.stack([np.interp(plane, *table.T).astype(np.float32) for plane in ct.data.T]).T
     density = _derived(ct, "density", relative)
     _write(out, density, overwrite, *sct.files, calibration)
@@ -291,9 +303,15 @@ def _load(source: File, accept_flags: bool | str) -> Estimate:
     if ct.provenance.get("voxels") not in (None, digest(ct.data)):
         warn(f"the synthetic CT of {estimate.name} was edited after it was predicted, as the export records")
         kept["edited"] = True
-    provenance = {"map": "estimate", "flags": [], **kept, **stamp(), "run": digest(ct.data, ct.affine)}
+    provenance = {"map": "estimate", "flags": [], "doubts": [], **kept, **stamp()}
+    provenance["run"] = digest(ct.data, ct.affine)
     provenance |= {"accepted": accept_flags} if estimate.flags else {}
     return estimate._replace(volume=replace(ct, provenance=provenance))
+
+
+def _doubted(volume: Volume, finding: Finding) -> Volume:
+    warn_of([finding])
+    return replace(volume, provenance=volume.provenance | {"doubts": [finding]})
 
 
 def _derived(ct: Volume, kind: str, data: np.ndarray) -> Volume:
@@ -317,5 +335,4 @@ def _draw(path: Path, image: Volume) -> None:
     grey = np.rint(np.interp(rays, [min(low, high / 2), high or 1], [0, 255])).astype(np.uint8)
     notes = PngImagePlugin.PngInfo()
     notes.add_text(KEY, json.dumps(image.provenance))
-    with atomic_path(path) as partial:
-        Image.fromarray(grey).save(partial, dpi=(25.4 / image.grid.spacing[0],) * 2, pnginfo=notes)
+    Image.fromarray(grey).save(path, dpi=(25.4 / image.grid.spacing[0],) * 2, pnginfo=notes)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from jaxsct.io.cohort.examinations import Wanted, choose_series, sort_examinatio
 from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.cohort.lazy import Cohort, list_patients
 from jaxsct.io.cohort.patients import load_patient
-from jaxsct.io.cohort.sources import Source, image_digests, read_sources
+from jaxsct.io.cohort.sources import Source, header_flags, image_digests, read_sources
 from jaxsct.io.digests import digest, file_digest, textures
 from jaxsct.io.formats.dicom.export import write_predicted_series
 from jaxsct.io.formats.dicom.files import dicom_files
@@ -147,6 +147,8 @@ class Predictor:
             home, run, self.overwrite, [*self._files, *(each.path for each in sources)]
         ) as staged:
             synthetic = self.model.predict(patient, **self.options)
+            warn_of(own := [each.about(patient.name) for each in header_flags(one.path for one in sources)])
+            synthetic = replace(synthetic, flags=(*own, *synthetic.flags))
             record: dict[str, Any] = stamp() | {"source": [each.noted for each in sources]}
             if exported := self.dicom and bool(self.accept_flags or not synthetic.flags):
                 accepted = {"accepted": self.accept_flags} if synthetic.flags else {}

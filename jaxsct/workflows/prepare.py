@@ -16,6 +16,7 @@ from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.cohort.lazy import has_synthetic_ct, list_patients, patient_digest
 from jaxsct.io.cohort.patients import load_unregistered
 from jaxsct.io.cohort.prepared import RECORD, pair_findings, read_record, write_prepared
+from jaxsct.io.cohort.sources import header_flags
 from jaxsct.io.digests import textures
 from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.io.outputs import output_folder
@@ -136,6 +137,7 @@ def _prepare(
         flags = list(alignment.flags) if alignment else []
     record, title = {"source": source, "alignment": None, "flags": flags}, patient.name
     record["synthetic_ct"] = has_synthetic_ct(files)
+    record["mr_flags"] = header_flags(each.path for each in channels.values())
     if alignment:
         record["alignment"] = asdict(alignment) | {"transform": alignment.transform.tolist()}
         title += f": CT moved by {alignment.shift_mm:.1f} mm and {alignment.turn_degrees:.1f}°"

@@ -12,7 +12,7 @@ from pydicom import dcmread, uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from scipy import ndimage
 
-from jaxsct.io import read_cohort, read_model, read_structures, read_volume
+from jaxsct.io import Volume, read_cohort, read_model, read_structures, read_volume, write_volume
 from jaxsct.sct.protocol import Protocol
 from jaxsct.volumes.regions import few_regions
 from tests.cli.clinic import T1, T2, check_series, head, identity, scan
@@ -248,6 +248,31 @@ def test_an_export_sets_the_hu_within_a_structure_and_records_that(cli, predict,
     assert "Gás was set to -123 HU" in image.ImageComments and (tmp_path / "series/contours1.dcm").exists()
     assert image.RelatedSeriesSequence[0].SeriesInstanceUID == "1.2.1.3.1"
     assert log(tmp_path)[-1]["overrides"] == {"Gás": -123}
+
+
+def test_a_file_without_orientation_gets_no_left_and_right_unasked(cli, clinic_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, volume in zip(("mr_t1", "ct"), head(1)[::2], strict=True):
+        write_volume(f"raw/a/{name}.nii", Volume(volume.data, volume.affine, oriented=False))
+    cli("prepare", "raw", "--out", "cohort", "--no-register")
+    for source in "raw", "cohort":
+        run = cli("predict", clinic_model, source, "--out", f"from-{source}", "--dicom")
+        assert run.status == 3 and "flagged: a: The image states no orientation" in run.err
+    for source in "from-raw/a", "from-cohort/a", "raw/a/ct.nii":
+        run = cli("export", "dicom", source, "--out", "series")
+        assert run.status == 1 and "left and right are a guess" in run.err
+    assert not list(tmp_path.rglob("*.dcm"))
+
+
+@pytest.mark.parametrize(("seed", "slices", "status"), [(1, 24, 0), (2, 24, 3), (2, 22, 3)])
+def test_scoring_another_patient_s_sct_is_flagged(cli, predict, tmp_path, seed, slices, status):
+    save_nifti(tmp_path / "flat/a/mr_t1.nii", head(1)[0].data, head(1)[0].affine)
+    for name, volume in zip(("mr_t1", "ct"), head(seed)[::2], strict=True):
+        save_nifti(tmp_path / f"cohort/a/{name}.nii", volume.data[..., :slices], volume.affine)
+    predict()
+    assert cli("evaluate", "out", "cohort", "--out", "scores").status == status
+    page = Path("scores/report.html").read_text("utf-8")
+    assert ("was not made from this patient" in page) == bool(status) and "can show a face" in page
 
 
 def test_specks_of_doubt_become_a_few_regions():

@@ -186,7 +186,7 @@ def test_density_and_radiographs(cli, tmp_path):
     source, table = save_nifti(tmp_path / "other.nii", CT, OBLIQUE), tmp_path / "table.csv"
     table.write_text("HU;RED\n-1000;0\n0;1\n500;1,25\n")
     run = cli("export", "density", source, "--calibration", table, "--out", tmp_path / "red.mha")
-    assert f"{(CT == 700).sum()} voxels lie above the table's last point" in run.err
+    assert run.status == 3 and f"flagged: {(CT == 700).sum()} voxels lie above the table's last" in run.err
     density = read_volume(tmp_path / "red.mha")
     np.testing.assert_allclose(density.data, np.interp(CT, [-1000, 0, 500], [0, 1, 1.25]), atol=1e-6)
     np.testing.assert_allclose(density.affine, OBLIQUE, atol=1e-5)
@@ -345,4 +345,13 @@ def test_a_pet_of_another_examination_is_refused_and_a_longer_one_is_noted(cli, 
     source = write_prediction(tmp_path, SyntheticCT("anna", AXIAL, CT, frame="a" * 16), kvp=120)
     command = "export", "attenuation", source, "--like", tmp_path / "pet", "--out", tmp_path / "mu.nii"
     assert "another examination" in cli(*command).err
-    assert "50% of the activity" in cli(*command, "--any-pet").err
+    run = cli(*command, "--any-pet")
+    assert run.status == 3 and "50% of the activity" in read_volume(command[-1]).provenance["doubts"][0]
+
+
+def test_a_true_ct_that_covers_part_of_the_body_is_flagged(cli, tmp_path):
+    short = save_nifti(tmp_path / "ct.nii", CT[..., :4])
+    run = cli("export", "dicom", predicted(tmp_path), "--true-ct", short, "--out", tmp_path / "out")
+    words = f"The true CT covers {(CT[..., :4] > -400).sum() / (CT > -400).sum():.0%} of the body"
+    assert run.status == 3 and f"flagged: {words}" in run.err
+    assert words in pydicom.dcmread(tmp_path / "out-true-ct/CT0001.dcm").ImageComments

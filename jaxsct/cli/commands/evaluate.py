@@ -44,7 +44,7 @@ def evaluate(
     """Score synthetic CTs against the true ones, and write a report with images."""
     given = locals() | {"cohort": io.read_cohort(cohort, ct_offset=ct_offset)}
     del given["ct_offset"]
-    report, page, failures = terminal.run(workflows.report_predictions, **given)
+    report, page, failures = outcome = terminal.run(workflows.report_predictions, **given)
     table = report.table(brief=True)
     terminal.table(table.header, table.text)
     terminal.say("\n".join(report.conclusions()))
@@ -52,4 +52,4 @@ def evaluate(
         terminal.say(f"\n{further.title}. {further.note}")
         terminal.table(further.header, further.text)
     terminal.say(f"Every score is in the CSV files in {out}, and the images are in {page}")
-    terminal.conclude((), failures, "scored")
+    terminal.conclude(outcome.mismatched, failures, "scored")

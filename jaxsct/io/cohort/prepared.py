@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxsct.core.findings import Finding
 from jaxsct.core.workers import in_threads
-from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.volumes import Volume, write_volume
 from jaxsct.io.limits import reading
 from jaxsct.sct.patient import Patient
@@ -39,7 +38,7 @@ def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any], pe
     provenance = {"map": CORRECTED_MR if patient.bias_corrected else "mr"}  # so that a copy is still known
     volumes = {}
     for index, name in enumerate(patient.channels):
-        noted = provenance | {"protocol": patient.protocol(name)._asdict()}
+        noted = provenance | {"protocol": patient.protocol(name)._asdict(), "flags": record["mr_flags"]}
         volumes[name] = Volume(patient.mr[..., index], patient.affine, frame=patient.frame, provenance=noted)
     if patient.mask is not None:
         volumes["mask"] = Volume(patient.mask, patient.affine)
@@ -51,5 +50,4 @@ def write_prepared(folder: Path, patient: Patient, record: Mapping[str, Any], pe
         volumes["pet"] = pet
     names = [f"{name}.nii.gz" for name in volumes]
     in_threads(write_volume, [folder / name for name in names], volumes.values())
-    with atomic_path(folder / RECORD) as partial:
-        partial.write_text(json.dumps({**record, "files": sorted(names)}, indent=2) + "\n")
+    (folder / RECORD).write_text(json.dumps({**record, "files": sorted(names)}, indent=2) + "\n")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from jaxsct.core.findings import Finding
 from jaxsct.io.cohort.channels import Channel
 from jaxsct.io.cohort.layout import PatientFiles
 from jaxsct.io.cohort.protocols import read_sidecar
@@ -12,7 +13,7 @@ from jaxsct.io.digests import digest
 from jaxsct.io.formats.dicom.datasets import opened, stored_values
 from jaxsct.io.formats.dicom.frames import Frame
 from jaxsct.io.formats.dicom.series import read_stack
-from jaxsct.io.formats.volumes import is_series
+from jaxsct.io.formats.volumes import is_series, read_header
 
 _TAGS = {
     "patient_id": "PatientID",
@@ -56,6 +57,12 @@ def read_sources(files: PatientFiles, channels: Iterable[Channel]) -> list[Sourc
         else:
             sources.append(Source(path, [], _tags(read_sidecar(path))))
     return sources
+
+
+def header_flags(paths: Iterable[Path]) -> tuple[Finding, ...]:
+    """What these MR files say against themselves, which then holds for their sCT."""
+    found = (read_header(path).provenance.get("flags", ()) for path in paths if not is_series(path))
+    return tuple(Finding(each, "Convert it from DICOM again.") for each in sorted(set().union(*found)))
 
 
 def _tags(header: Mapping[str, object]) -> dict[str, str]:

@@ -23,6 +23,7 @@ from jaxsct.volumes.grids import Grid, Volume
 
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns."""
+_UNORIENTED = {"flags": ("The image states no orientation, so its left and right are a guess.",)}
 
 
 def read_header(path: Path) -> Header:
@@ -100,7 +101,12 @@ def _notes(path: Path, header: Nifti1Header) -> tuple[float | None, str | None, 
         with _open(_of_pair(path, ".img", ".hdr"), gzip.GzipFile) as stream:
             extensions = type(header).from_fileobj(stream, check=False).extensions
         record = next((each.content for each in extensions if each.content.startswith(b'{"map"')), None)
-    return read_notes(description, record)
+    kvp, frame, provenance = read_notes(description, record)
+    return (
+        kvp,
+        frame,
+        provenance if header["sform_code"] or header["qform_code"] else provenance | _UNORIENTED,
+    )
 
 
 def _header(path: Path, *, repair: bool) -> Nifti1Header:

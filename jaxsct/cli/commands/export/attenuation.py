@@ -35,3 +35,4 @@ def attenuation(
     """An attenuation map at 511 keV for PET/MR, in 1/cm (Carney et al., 2006)."""
     written = workflows.export_attenuation(**locals())
     terminal.say(f"Wrote {out}: attenuation at 511 keV in 1/cm, from HU at {written.kvp:g} kVp")
+    terminal.conclude(written.provenance["doubts"])

@@ -22,3 +22,4 @@ def density(
     """Electron density relative to water, from your calibration table."""
     written = workflows.export_density(**locals())
     terminal.say(f"Wrote {out}: electron density relative to water, up to {written.data.max():.3g}")
+    terminal.conclude(written.provenance["doubts"])

@@ -51,6 +51,7 @@ def dicom(
     terminal.say(f"Wrote {out}: {written.grid}")
     if true_ct:
         terminal.say(f"Wrote {out.resolve()}-true-ct: the true CT, on the same grid")
+    terminal.conclude(written.provenance["doubts"])
 
 
 def _override(text: str) -> tuple[str, float]:

@@ -24,7 +24,7 @@ _POSITION = "PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSequ
 
 def write_attenuation_series(folder: Path, attenuation: Volume, pet: Path) -> None:
     """With the patient, study and frame of reference of the PET that the file `pet` belongs to."""
-    image, flags = context_of(pet), attenuation.provenance["flags"]
+    image, flags = context_of(pet), attenuation.provenance["flags"] + attenuation.provenance["doubts"]
     comments = " ".join(["Linear attenuation at 511 keV in 1/cm, from a synthetic CT.", *flags])
     describe_series(image, "Attenuation map (research only)", comments)
     with opened(pet) as own:

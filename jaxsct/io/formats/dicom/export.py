@@ -157,7 +157,8 @@ def series_output(folder: Path, run: Run, overwrite: bool, *twins: Path) -> Iter
 
 def _write_true_ct(folder: Path, ct: Volume, synthetic: Path, pixel: float | None) -> None:
     image = context_of(synthetic / "sCT0001.dcm")
-    describe_series(image, "True CT on the sCT's grid", "The true CT, resampled to the synthetic CT's grid.")
+    comments = "The true CT, resampled to the synthetic CT's grid.", *ct.provenance.get("doubts", ())
+    describe_series(image, "True CT on the sCT's grid", " ".join(comments))
     _describe_ct(image, ct.kvp, None)
     image.ImageType = ["DERIVED", "SECONDARY", "AXIAL", ON_SCT_GRID]
     image.DerivationDescription = "A true CT, registered to the MR and resampled."
