@@ -13,7 +13,7 @@ from scipy import linalg, optimize, sparse, stats
 
 from benchmarks.timing import measure, options, print_table
 from jaxsct import levy
-from jaxsct.inverse import Convolution, Gradient, Identity, Laplace, Term, admm, disk_psf, shepp_logan
+from jaxsct.inverse import Gradient, Identity, Laplace, Term, admm
 
 KEY = jax.random.key(0)
 BLUR = np.hanning(11)[1:-1] / 5
@@ -203,19 +203,6 @@ def knots() -> Iterator[list[object]]:
         yield [name, exact, len(errors), float(bound.mean()), float(np.sqrt(np.mean((errors / bound) ** 2)))]
 
 
-def posterior() -> Iterator[list[object]]:
-    for size in (64, 256):
-        blur, term = Convolution(disk_psf(7), (size, size)), Term(Gradient(), Laplace(2e-3, isotropic=True))
-        truth = shepp_logan(size)
-        y = blur(truth) + 0.01 * jax.random.normal(KEY, (size, size))
-        start = admm(blur, y, term, tol=1e-3).value
-        timing = measure(partial(levy.sample_posterior, blur, y, term, 0.01, start=start, key=KEY), repeats=1)
-        mean, sd, effective = jax.device_get(timing.value)
-        errors = [float(np.sqrt(np.mean((np.asarray(each) - truth) ** 2))) for each in (start, mean)]
-        covered = float(100 * np.mean(np.abs(mean - truth) < 1.645 * sd))
-        yield [f"{size}²", timing.first, timing.best, float(effective), *errors, covered]
-
-
 SECTIONS = {
     "density": (density, ["alpha", "first call, s", "ms", "SciPy, ms", "times faster", "relative error"]),
     "draws": (draws, ["process", "first call, s", "s", "SciPy, s"]),
@@ -223,10 +210,6 @@ SECTIONS = {
     "learning": (learning, ["signal", "noise SD", "found", "learned prior, dB", "true prior", "best TV"]),
     "operators": (operators, ["L", "noise", "noise SD", "LMMSE", "TV", "MAP", "MMSE", "% covered"]),
     "knots": (knots, ["L", "error without noise", "right count, of 50", "bound", "RMS error over bound"]),
-    "posterior": (
-        posterior,
-        ["image", "first call, s", "s", "effective samples", "MAP RMSE", "mean RMSE", "% covered"],
-    ),
 }
 
 if __name__ == "__main__":

@@ -247,6 +247,19 @@ def restore(large: bool, _: Path) -> Job:
     return Job(f"{size}², 1 coil", run)
 
 
+@FEATURES.row("`fit_patches`, then `restore` with them", *names("Patches fit_patches"))
+def patches(large: bool, _: Path) -> Job:
+    image = scenes.textured_head(size := 512 if large else 160)
+    problem = scenes.defocus(image, 30)
+    return Job(f"{size}²", lambda: inv.restore(problem, inv.Solver(inv.Prior(inv.fit_patches([image.T])))))
+
+
+@FEATURES.row("`error_bars`", *names("error_bars ErrorBars log_posterior"))
+def error_bars(large: bool, _: Path) -> Job:
+    problem = scenes.lines(scenes.textured_head(size := 256 if large else 64), 30)
+    return Job(f"{size}², 1 coil", lambda: inv.error_bars(problem, key=jax.random.key(0)))
+
+
 @FEATURES.row("`restore`, a folded body with two sets of maps", "inverse.MapSets")
 def folded(large: bool, _: Path) -> Job:
     size = 400 if large else 160

@@ -57,6 +57,16 @@ def predict_samples(large: bool, folder: Path) -> Job:
     return predict("gated", large, folder, ["--samples", 20])
 
 
+@FEATURES.row("`predict_from_draws`, 8 draws: `gmm`", "sct.predict_from_draws")
+def predict_from_draws(large: bool, folder: Path) -> Job:
+    model = io.read_model(fitted("gmm", large, folder))
+    (patient,) = sct.simulate_cohort(1, size=(size := 120 if large else 40))
+    draws = [
+        patient.mr * (1 + 0.02 * jax.random.normal(jax.random.key(n), patient.mr.shape)) for n in range(8)
+    ]
+    return Job(f"{size}³", lambda: sct.predict_from_draws(model, patient, jax.device_get(draws), warn=False))
+
+
 @FEATURES.row("`fit --start`, 40 steps with alignment", "jaxsct fit")
 def adapt(large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)

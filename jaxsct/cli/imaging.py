@@ -10,9 +10,10 @@ from jaxsct.cli import options, terminal
 
 class Options(NamedTuple):
     prior: Annotated[
-        Literal["laplace", "gaussian", "student", "cauchy", "lp", "spike-slab"],
+        Literal["laplace", "gaussian", "student", "cauchy", "lp", "spike-slab", "patches"],
         typer.Option(
-            help="The distribution of the coefficients. Laplace on the gradient is total variation."
+            help="The distribution of the coefficients. Laplace on the gradient is total variation. "
+            "Patches learns a prior from the image itself, which is sharper and slower."
         ),
     ] = "laplace"
     transform: Annotated[
@@ -41,8 +42,11 @@ class Options(NamedTuple):
         Literal["map", "mean"],
         typer.Option(help="The most probable image, or the posterior mean by sampling."),
     ] = "map"
-    sd: Annotated[Path | None, typer.Option(help="Also write each pixel's posterior SD, by sampling.")] = None
+    sd: Annotated[Path | None, typer.Option(help="Also write the SD of each pixel's error, by sampling.")] = (
+        None
+    )
     samples: Annotated[int, typer.Option(min=10, max=10**7, help="Steps of the sampler.")] = 2000
+    chains: Annotated[int, typer.Option(min=1, max=64, help="Chains that share those steps.")] = 2
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The sampler's seed.")] = 0
     overwrite: options.Overwrite = False
 
@@ -63,16 +67,22 @@ def run(
     named = {key: value for key, value in shared._asdict().items() if key in ImagingSettings._fields}
     with terminal.progress() as progress:
         settings = ImagingSettings(Solver(prior, shared.max_steps, shared.tol), progress=progress, **named)
-        frames, typical, worth, ratio = getattr(workflows, name)(settings=settings, **files)
+        result = getattr(workflows, name)(settings=settings, **files)
+    frames, typical, worth, ratio = result[:4]
+    title = "Patches" if prior.patches else f"{shared.prior.capitalize()} prior on the {prior.transform}"
     shown = frames[typical]
     terminal.say(
-        f"{prior.potential.capitalize()} prior on the {prior.transform}: "
-        f"weight {shown.weight:.3g} ({'given' if settings.weight else 'chosen'}), "
+        f"{title}: weight {shown.weight:.3g} ({'given' if settings.weight else 'chosen'}), "
         f"noise {shown.noise_sd:.2%} of the intensity, {shown.steps} steps"
     )
     if ratio:
         terminal.say(f"Frames linked by the {prior.temporal} prior, at {ratio:.3g} times that weight")
     if worth is not None:
-        terminal.say(f"Sampled {settings.samples} steps, worth about {worth:.0f} independent samples")
+        source = "that prior" if settings.weight and not prior.patches else "a prior fitted to the data"
+        terminal.say(
+            f"Sampled {settings.samples} steps under {source}, worth about {worth:.0f} independent samples; "
+            f"R-hat {max(each.r_hat for each in result.posteriors):.2f}"
+        )
     kind = "series" if ratio else "image" if len(frames) == 1 else "images"
     terminal.say(f"Wrote {files['out']}: {len(frames)} {kind}")
+    terminal.conclude(result.findings)

@@ -2,6 +2,8 @@ from .imaging.deconvolution import deconvolution_problem as deconvolution_proble
 from .imaging.espirit import calibration_region as calibration_region
 from .imaging.espirit import espirit as espirit
 from .imaging.mri import mri_problem as mri_problem
+from .imaging.posterior import ErrorBars as ErrorBars
+from .imaging.posterior import error_bars as error_bars
 from .imaging.priors import Prior as Prior
 from .imaging.priors import Solver as Solver
 from .imaging.problem import Problem as Problem
@@ -48,6 +50,8 @@ from .potentials.nonconvex import Cauchy as Cauchy
 from .potentials.nonconvex import Lp as Lp
 from .potentials.nonconvex import SpikeSlab as SpikeSlab
 from .potentials.nonconvex import Student as Student
+from .potentials.patches import Patches as Patches
+from .potentials.patches import fit_patches as fit_patches
 from .potentials.poisson import Poisson as Poisson
 from .sampling import radial_mask as radial_mask
 from .sampling import radial_trajectory as radial_trajectory
@@ -57,6 +61,7 @@ from .solvers.admm import AdmmResult as AdmmResult
 from .solvers.admm import admm as admm
 from .solvers.admm_step import AdmmState as AdmmState
 from .solvers.langevin import PosteriorImage as PosteriorImage
+from .solvers.langevin import log_posterior as log_posterior
 from .solvers.langevin import sample_posterior as sample_posterior
 from .solvers.linear import tikhonov as tikhonov
 from .solvers.linear import wiener as wiener

@@ -1,5 +1,6 @@
 from .crossval import Comparison as Comparison
 from .crossval import cross_validate as cross_validate
+from .draws import predict_from_draws as predict_from_draws
 from .fitting import Training as Training
 from .fitting import run_training as run_training
 from .fitting import train as train

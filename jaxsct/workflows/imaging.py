@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -13,22 +13,25 @@ from threadpoolctl import threadpool_limits
 
 from jaxsct.core.checks import check_range
 from jaxsct.core.errors import InputError, about, warn
+from jaxsct.core.findings import Finding, warn_of
 from jaxsct.core.progress import Progress, silently
 from jaxsct.inverse.imaging.deconvolution import deconvolution_problem
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.imaging.restore import Restored, restore_series
-from jaxsct.inverse.imaging.weight import linked, residual_noise_sd
+from jaxsct.inverse.imaging.weight import linked
 from jaxsct.io.digests import input_digest
 from jaxsct.io.formats.arrays import array_files
 from jaxsct.io.formats.pictures import check_holds, read_picture, write_picture
-from jaxsct.io.mri.images import image_files, nifti_affine, write_images
+from jaxsct.io.mri.images import as_volumes, image_files, nifti_affine, write_images
 from jaxsct.io.mri.psf import read_psf
 from jaxsct.io.mri.scans import read_scan
 from jaxsct.io.outputs import output_file
 
+if TYPE_CHECKING:
+    from jaxsct.inverse.imaging.posterior import ErrorBars
+
 File = str | os.PathLike[str]
-_FEW_SAMPLES = 10
 
 
 class Restoration(NamedTuple):
@@ -39,6 +42,10 @@ class Restoration(NamedTuple):
     independent_samples: float | None
     """What the sampler's steps were worth on the worst frame, if there was any sampling."""
     temporal_ratio: float | None = None
+    posteriors: "Sequence[ErrorBars]" = ()
+    findings: Sequence[Finding] = ()
+    draws: Sequence[np.ndarray] = ()
+    """Of a scan: magnitudes from the posterior, each laid out as the NIfTI file is."""
 
 
 class ImagingSettings(NamedTuple):
@@ -53,6 +60,9 @@ class ImagingSettings(NamedTuple):
     seed: int = 0
     progress: Progress = silently
     overwrite: bool = False
+    chains: int = 2
+    draws: int = 0
+    """How many images to keep from the posterior. The commands have no such option."""
 
 
 def reconstruct_scan(
@@ -93,10 +103,13 @@ def reconstruct_scan(
             own = typical if index == scan.strongest else scan.problem(index)
             return own.with_temporal_ratio(temporal_ratio) if temporal_ratio else own
 
-        restoration, *images = _restore(problem, len(scan), scan.strongest, settings)
+        magnitude = outputs[0].suffix.lower() not in (".cfl", ".npy")
+        restoration, *images = _restore(problem, len(scan), scan.strongest, settings, magnitude)
         for path, frames in zip(staged, images, strict=False):
             write_images(path, scan, scan.assemble(frames))
-    return restoration._replace(temporal_ratio=temporal_ratio)
+    drawn = zip(*(bars.draws for bars in restoration.posteriors), strict=True)
+    draws = [as_volumes(scan, scan.assemble(frames)) for frames in drawn]
+    return restoration._replace(temporal_ratio=temporal_ratio, draws=draws)
 
 
 def deconvolve_picture(
@@ -129,7 +142,7 @@ def deconvolve_picture(
 
     typical = max(range(len(frames)), key=lambda index: frames[index].std(dtype=float))
     with _staged(files, [image], [image, Path(psf)], settings) as staged:
-        restoration, images, sds = _restore(problem, len(frames), typical, settings)
+        restoration, images, sds = _restore(problem, len(frames), typical, settings, False)
         write_picture(staged[0], picture.with_frames(images))
         if settings.sd:
             write_picture(staged[1], spread.with_frames(sds))
@@ -163,42 +176,39 @@ def _staged(
 
 
 def _restore(
-    problem: Callable[[int], Problem], count: int, typical: int, settings: ImagingSettings
+    problem: Callable[[int], Problem], count: int, typical: int, settings: ImagingSettings, magnitude: bool
 ) -> tuple[Restoration, list[np.ndarray], list[np.ndarray]]:
-    """Also gives each frame's estimate, and its SD if there was any sampling."""
-    solver, frames, images, sds, worth = settings.solver, [], [], [], []
+    """Also gives each frame's estimate and, if there was any sampling, its SD or that of its `magnitude`."""
+    solver, images, sds, posteriors, findings = settings.solver, [], [], [], []
+    frames: list[Restored] = []
     settings.progress("Images", 0, count)
     for index, frame in enumerate(restore_series(problem, count, typical, solver, settings.weight)):
         frames.append(frame)
         images.append(frame.image)
-        if settings.sd or settings.estimate == "mean":
-            mean, sd, effective = _sampled(problem(index), frame.weight, settings, index)
-            images[-1] = mean if settings.estimate == "mean" else frame.image
-            sds.append(sd)
-            worth.append(effective if sd.any() else settings.samples)
+        if settings.sd or settings.estimate == "mean" or settings.draws:
+            posteriors.append(bars := _sampled(problem(index), settings, index))
+            images[-1] = bars.mean if settings.estimate == "mean" else frame.image
+            # The SD is the error of the image that is written, so it includes its distance from the mean.
+            if magnitude:
+                sds.append(np.hypot(bars.magnitude_sd, np.abs(images[-1]) - np.abs(bars.mean)))
+            else:
+                sds.append(np.hypot(bars.sd, np.abs(images[-1] - bars.mean)))
         settings.progress("Images", index + 1, count)
     if short := sum(not frame.converged for frame in frames):
         limits = f"--max-steps {solver.max_steps}, short of --tol {solver.tol:g}"
         warn(f"{short} of {count} images stopped at {limits}", stacklevel=3)
-    if worth and min(worth) < _FEW_SAMPLES:
-        warn("the sampler has hardly moved, so the SD is too small; raise --samples", stacklevel=3)
-    return Restoration(frames, typical, min(worth, default=None)), images, sds
+    if unmixed := [bars.r_hat for bars in posteriors if not bars.mixed]:
+        what = f"The sampler has not mixed in {len(unmixed)} of {count} images (R-hat {max(unmixed):.2f})"
+        findings.append(Finding(f"{what}, so the SD may be too small.", "Raise --samples."))
+    warn_of(findings, 3)
+    worth = min((bars.effective_samples for bars in posteriors), default=None)
+    return Restoration(frames, typical, worth, None, posteriors, findings), images, sds
 
 
-def _sampled(
-    problem: Problem, weight: float, settings: ImagingSettings, index: int
-) -> tuple[np.ndarray, np.ndarray, float]:
-    from jaxsct.inverse.solvers.langevin import sample_posterior
+def _sampled(problem: Problem, settings: ImagingSettings, index: int) -> "ErrorBars":
+    from jaxsct.inverse.imaging.posterior import error_bars
 
-    solver = settings.solver
-    # The problem's own estimate can take fine detail for noise, and the SD may grow with its square.
-    mean, sd, effective = sample_posterior(
-        problem.operator,
-        problem.data,
-        solver.prior.terms(problem, weight),
-        problem.noise_sd if settings.noise_sd else residual_noise_sd(problem, solver, weight),
-        start=solver(problem, weight).value,
-        key=jax.random.fold_in(jax.random.key(settings.seed), index),
-        samples=settings.samples,
-    )
-    return problem.image(mean), problem.image(sd), float(effective)
+    key = jax.random.fold_in(jax.random.key(settings.seed), index)
+    counts = {name: getattr(settings, name) for name in ("samples", "chains", "draws")}
+    known = settings.noise_sd is not None
+    return error_bars(problem, settings.solver, settings.weight, key=key, noise_known=known, **counts)

@@ -9,11 +9,11 @@ ROWS = Table()
 EXEMPT = {
     "bases and results, which the rows of their subclasses and solvers cover": (
         "inverse.Operator inverse.Potential inverse.Pointwise inverse.AdmmResult inverse.AdmmState "
-        "inverse.Recovery inverse.PosteriorImage inverse.Problem"
+        "inverse.Recovery inverse.PosteriorImage inverse.Problem inverse.ErrorBars"
     ),
     "they choose shapes and weights on the host, and return NumPy arrays or numbers": (
-        "inverse.Solver inverse.restore inverse.restore_series "
-        "inverse.choose_weight inverse.residual_noise_sd"
+        "inverse.Prior inverse.Solver inverse.restore inverse.restore_series "
+        "inverse.choose_weight inverse.residual_noise_sd inverse.error_bars inverse.fit_patches"
     ),
 }
 
@@ -79,6 +79,18 @@ def potentials(v, numbers):
     every += [family(weight, shape) for family in (inv.Student, inv.Cauchy, inv.Lp, inv.SpikeSlab, inv.Ball)]
     every += [inv.NonNegative(), inv.Poisson(v**2, weight), inv.LocallyLowRank(weight, 4, ndim=1)]
     return [(each.prox(v, step), each.value(v)) for each in every]
+
+
+@ROWS.row(
+    lambda rng, _: (rng.normal(size=5), rng.uniform(1, 2, 2)), *names("Patches log_posterior"), slack=10
+)
+def patches(v, spreads):
+    potential = inv.Patches(
+        spreads[0], v[:2] ** 0 / 2, v[:4].reshape(2, 2), spreads[:, None, None] * jnp.eye(2)
+    )
+    return potential.prox(v, 0.3), inv.log_posterior(
+        inv.Identity(), v, inv.Term(inv.Identity(), potential), 0.5
+    )(v / 2)
 
 
 def regression(rng, _):

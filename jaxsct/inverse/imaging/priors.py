@@ -14,6 +14,7 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result, finish
 from jaxsct.inverse.imaging.own_prior import OwnPrior
 from jaxsct.inverse.imaging.partial_fourier import KnownPhase
+from jaxsct.inverse.imaging.patches import patch_image
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.operators.base import Identity, Operator, Product
 from jaxsct.inverse.operators.differences import Gradient, Laplacian
@@ -25,11 +26,12 @@ from jaxsct.inverse.potentials.base import Potential, Term
 from jaxsct.inverse.potentials.convex import Gaussian, Laplace, NonNegative
 from jaxsct.inverse.potentials.low_rank import LocallyLowRank
 from jaxsct.inverse.potentials.nonconvex import Cauchy, Lp, SpikeSlab, Student
+from jaxsct.inverse.potentials.patches import Patches
 from jaxsct.inverse.potentials.poisson import Poisson
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.problem import as_terms
 
-POTENTIALS = ("laplace", "gaussian", "student", "cauchy", "lp", "spike-slab")
+POTENTIALS = ("laplace", "gaussian", "student", "cauchy", "lp", "spike-slab", "patches")
 _PLAIN_TRANSFORMS = {"gradient": Gradient, "laplacian": Laplacian, "dct": Dct}
 TRANSFORMS = (*_PLAIN_TRANSFORMS, "wavelet", "identity")
 TEMPORAL = ("gradient", "low-rank")
@@ -43,9 +45,11 @@ class Prior:
     """A potential on a transform of the image. The default is isotropic total variation.
 
     The weight of every sparse potential is its pull on small coefficients, so that one value suits all.
+    "patches" is a mixture that is learned from the image itself, starting from the Laplace prior's image.
+    The result of `fit_patches` may take its place.
     """
 
-    potential: str = "laplace"
+    potential: str | Patches = "laplace"
     transform: str = "gradient"
     wavelet: str = "db2"
     spins: int = 4
@@ -55,13 +59,17 @@ class Prior:
 
     def __post_init__(self) -> None:
         for name, known in (
-            (self.potential, POTENTIALS),
+            ("patches" if self.patches else self.potential, POTENTIALS),
             (self.transform, TRANSFORMS),
             (self.temporal, TEMPORAL),
         ):
             if name not in known:
                 raise InputError(f"{name!r} is none of {', '.join(known)}")
         self.operator()
+
+    @property
+    def patches(self) -> bool:
+        return isinstance(self.potential, Patches) or self.potential == "patches"
 
     @property
     def convex(self) -> bool:
@@ -144,23 +152,33 @@ class Solver:
 
     @property
     def first_stage(self) -> "Solver":
-        """This solver, except that a spike and slab on wavelets is AADMM from the ℓ1 image of that weight."""
+        """This solver, except that patches, and a spike and slab on wavelets, start from the ℓ1 image."""
         prior = self.prior
-        searches = isinstance(prior, Prior) and (prior.potential, prior.transform) == (
-            "spike-slab",
-            "wavelet",
-        )
-        return replace(self, prior=replace(prior, potential="laplace")) if searches else self
+        if isinstance(prior, Prior) and (
+            prior.patches or (prior.potential, prior.transform) == ("spike-slab", "wavelet")
+        ):
+            return replace(self, prior=replace(prior, potential="laplace"))
+        return self
+
+    @property
+    def patches(self) -> bool:
+        return isinstance(self.prior, Prior) and self.prior.patches
 
     def __call__(self, problem: Problem, weight: float) -> Result[Array]:
         numbers, first = np.asarray([weight, self.tol], problem.scale.dtype), self.first_stage.prior
-        if first is not self.prior and (problem.poisson or problem.temporal_ratio is not None):
+        searches = first is not self.prior and not self.patches
+        if searches and (problem.poisson or problem.temporal_ratio is not None):
             raise InputError(
                 "a spike-and-slab prior on wavelets takes neither photon counts nor linked frames"
             )
         result = finish(_solve(problem, first, numbers, self.max_steps), "ADMM")
         if first is self.prior or not isinstance(first, Prior):
             return result
+        if self.patches:
+            given = own if isinstance(own := getattr(self.prior, "potential", None), Patches) else None
+            others = first.terms(problem, weight)[1:]
+            x = patch_image(problem, result.value, weight / problem.weight_per_noise, others, given)
+            return result.with_value(jax.device_put(np.maximum(np.real(x), 0) if first.nonnegative else x))
         from jaxsct.inverse.spike_slab.imaging import spike_slab_image  # slow to import
 
         # The slab pulls half as hard as ℓ1 did, and the spike takes what ℓ1 had barely let through.

@@ -1,5 +1,6 @@
 """One image's inverse problem in units of its own intensity, so that no setting depends on the data's."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxsct.inverse.operators.nufft import Nufft
 from jaxsct.inverse.operators.pointwise import Mask
 
 NOISE_FLOOR = 1e-5
+_PHASE_WIDTH = 4.0
 
 
 class Problem(eqx.Module):
@@ -57,6 +59,21 @@ class Problem(eqx.Module):
     def mean_count(self) -> Float[Array, ""]:
         """The mean of real data over the observed entries."""
         return ratio(jnp.mean(self.data), jnp.mean(self.observed, dtype=float))
+
+    @property
+    def weight_per_noise(self) -> float:
+        """The usual weight of a sparse prior, over the noise level."""
+        linked = 1.0 if self.temporal_ratio is None else max(1.0, float(self.temporal_ratio))
+        return math.sqrt(float(self.gain) or 1) / 2 / linked
+
+    def smooth_phase(self, x: np.ndarray) -> np.ndarray:
+        """The phase of x over a few pixels, as numbers of length 1. Divided by it, an MR is nearly real."""
+        if not np.iscomplexobj(x):
+            return np.ones((), x.dtype)
+        from scipy.ndimage import gaussian_filter  # slow to import
+
+        smooth = gaussian_filter(x, _PHASE_WIDTH, mode="wrap", truncate=3, axes=range(-self.ndim, 0))
+        return np.divide(smooth, np.abs(smooth), out=np.ones_like(x), where=np.abs(smooth) > 1e-20)
 
     def image(self, x: ArrayLike) -> np.ndarray:
         found = np.asarray(x)

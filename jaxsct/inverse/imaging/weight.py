@@ -32,9 +32,7 @@ class _Trial(NamedTuple):
 
 def first_weight(problem: Problem, solver: Solver) -> float:
     """The weight that the noise level alone suggests."""
-    weight = float(problem.noise_sd) * math.sqrt(float(problem.gain) or 1) / 2
-    if problem.temporal_ratio is not None:
-        weight /= max(1.0, float(problem.temporal_ratio))
+    weight = float(problem.noise_sd) * problem.weight_per_noise
     return weight * _GAUSSIAN_FACTOR if getattr(solver.prior, "potential", None) == "gaussian" else weight
 
 
@@ -67,8 +65,13 @@ def choose_weight(problem: Problem, solver: Solver) -> float:
 
     The search walks in octaves from `first_weight`. The freedom is the response of the solution to a
     little extra noise (Ramani et al., 2012), so each trial takes two solves.
+
+    Patches need only the noise level, so their weight is the usual one for the `residual_noise_sd`.
     """
     problem = linked(problem, solver)
+    if solver.patches:
+        weight = choose_weight(problem, solver.first_stage)
+        return residual_noise_sd(problem, solver, weight) * problem.weight_per_noise
     solver = solver.first_stage  # the estimate needs a solution that is continuous in the data
     centre = first_weight(problem, solver)
     if not float(problem.scale):  # an empty image

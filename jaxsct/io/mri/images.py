@@ -33,15 +33,7 @@ def write_images(path: Path, scan: Scan, whole: np.ndarray) -> None:
     if (affine := nifti_affine(path, scan)) is not None:
         from jaxsct.io.formats.volumes import Volume, write_volume
 
-        planes, depth = np.abs(whole), whole.shape[2]
-        if depth == 1 or len(scan.raw.placement.centres) > 1:  # slices and slabs continue the third axis
-            planes, depth = (
-                np.moveaxis(planes, DIMENSIONS["slices"], 3),
-                depth * whole.shape[DIMENSIONS["slices"]],
-            )
-        volumes = planes.reshape((*planes.shape[:2], depth, -1), order="F")
-        volumes = volumes if np.size(volumes, 3) > 1 else volumes[..., 0]
-        write_volume(path, Volume(volumes, affine, oriented=scan.raw.placement.oriented))
+        write_volume(path, Volume(as_volumes(scan, whole), affine, oriented=scan.raw.placement.oriented))
     elif path.suffix.lower() == ".png":
         from jaxsct.io.formats.pictures import write_png
 
@@ -49,6 +41,18 @@ def write_images(path: Path, scan: Scan, whole: np.ndarray) -> None:
     else:
         used = max(scan.stored_axes, *(axis + 1 for axis, size in enumerate(whole.shape) if size > 1), 1)
         write_array(path, whole.reshape(whole.shape[:used]))
+
+
+def as_volumes(scan: Scan, whole: np.ndarray) -> np.ndarray:
+    """The magnitude, with any echoes or frames on a fourth axis."""
+    planes, depth = np.abs(whole), whole.shape[2]
+    if depth == 1 or len(scan.raw.placement.centres) > 1:  # slices and slabs continue the third axis
+        planes, depth = (
+            np.moveaxis(planes, DIMENSIONS["slices"], 3),
+            depth * whole.shape[DIMENSIONS["slices"]],
+        )
+    volumes = planes.reshape((*planes.shape[:2], depth, -1), order="F")
+    return volumes if np.size(volumes, 3) > 1 else volumes[..., 0]
 
 
 def _tiled(magnitude: np.ndarray) -> np.ndarray:
