@@ -141,36 +141,60 @@ def lattices() -> Rows:
         yield f"{side}³", order.best, measure(lambda ball=ball: jaxsct.lattice.build_lattice(ball), 1).best
 
 
-def coverage(fields: int = 100, side: int = 20) -> Rows:
-    """How often an HMRF's 95% intervals hold the true parameters, each field fitted from its own start."""
+def simulated_fields() -> dict[str, tuple[Mixture, Any]]:
+    levels = jaxsct.Gaussian([[0], [1], [2]], np.full((3, 1, 1), 0.4**2))
     covariances = [[[1, 0.5], [0.5, 1]], [[0.6, -0.2], [-0.2, 1.2]], [[1.5, 0], [0, 0.4]]]
-    emission = jaxsct.Gaussian([[-2, 0], [0, 2], [2, -0.5]], covariances)
-    truth = Mixture(emission, jaxsct.Potts([0, 0.3, -0.2], [0.45, 0.3, 0.5]))
-    lattice, upper = jaxsct.lattice.build_lattice(np.ones((side,) * 3, bool)), np.triu_indices(2)
+    pairs = jaxsct.Gaussian([[-2, 0], [0, 2], [2, -0.5]], covariances)
+    fields = {
+        "58², one channel": (levels, jaxsct.Potts([0, 0, 0], [0.7] * 3), (58, 58, 1)),
+        "20³, two channels": (pairs, jaxsct.Potts([0, 0.3, -0.2], [0.45, 0.3, 0.5]), (20, 20, 20)),
+    }
+    return {
+        name: (Mixture(emission, prior), jaxsct.lattice.build_lattice(np.ones(shape, bool)))
+        for name, (emission, prior, shape) in fields.items()
+    }
 
-    def numbers(model: Any) -> dict[str, np.ndarray]:
-        emission, prior = jax.device_get((model.emission, model.prior))
-        found = emission.means, emission.covariances[:, *upper], prior.trend[1:], prior.dependence
-        return dict(zip(("Means", "Covariances", "Trends", "Dependences"), found, strict=True))
 
-    scores = []
-    for seed in range(fields):
-        keys = jax.random.split(jax.random.key(seed), 4)
-        data = jaxsct.Voxels(truth.sample(keys[0], lattice)[0], None, lattice)
-        fitted: Any = jax.device_get(jaxsct.fit(jaxsct.hmrf(data, 3, key=keys[1]), data, key=keys[2]).value)
-        order = np.argsort(fitted.emission.means[:, 0])
-        fitted = jax.tree.map(lambda leaf, order=order: leaf[order] if len(leaf) == 3 else leaf, fitted)
-        fitted.prior.trend[:] -= fitted.prior.trend[0]
-        found, errors = numbers(fitted), numbers(jaxsct.standard_errors(fitted, data, key=keys[3]))
-        scores.append({name: (found[name] - true) / errors[name] for name, true in numbers(truth).items()})
-    for name in scores[0]:
-        each = np.array([score[name].ravel() for score in scores])
-        covered = 100 * (np.abs(each) < 1.96).mean(0)
-        yield name, covered.mean(), covered.min(), covered.max(), np.sqrt(np.mean(each**2))
+def field_numbers(model: Any) -> np.ndarray:
+    (emission, prior), upper = jax.device_get((model.emission, model.prior)), np.triu_indices(model.channels)
+    return np.r_[
+        emission.means.ravel(), emission.covariances[:, *upper].ravel(), prior.trend[1:], prior.dependence
+    ]
+
+
+def fitted_field(truth: Mixture, lattice: Any, seed: int) -> tuple[Mixture, jaxsct.Voxels]:
+    """A simulated field, fitted from its own start. The classes are put in the truth's order."""
+    keys = jax.random.split(jax.random.key(seed), 3)
+    data = jaxsct.Voxels(truth.sample(keys[0], lattice)[0], None, lattice)
+    fitted: Any = jax.device_get(jaxsct.fit(jaxsct.hmrf(data, 3, key=keys[1]), data, key=keys[2]).value)
+    order = np.argsort(fitted.emission.means[:, 0])
+    fitted = jax.tree.map(lambda leaf: leaf[order] if len(leaf) == 3 else leaf, fitted)
+    fitted.prior.trend[:] -= fitted.prior.trend[0]
+    return fitted, data
+
+
+def coverage(fields: int = 100) -> Rows:
+    """A Monte Carlo error of 4% hardly changes the coverage, and takes a seventh of the time."""
+    for name, (truth, lattice) in simulated_fields().items():
+        scores = []
+        for seed in range(fields):
+            fitted, data = fitted_field(truth, lattice, seed)
+            errors = jaxsct.standard_errors(fitted, data, key=jax.random.key(fields + seed), tol=0.04)
+            scores.append((field_numbers(fitted) - field_numbers(truth)) / field_numbers(errors))
+        covered = 100 * (np.abs(scores) < 1.96).mean(0)
+        yield name, covered.mean(), covered.min(), covered.max(), np.sqrt(np.mean(np.square(scores)))
+
+
+def over_keys(keys: int = 50) -> Rows:
+    for name, field in simulated_fields().items():
+        given = fitted_field(*field, 0)
+        errors = [field_numbers(jaxsct.standard_errors(*given, key=jax.random.key(i))) for i in range(keys)]
+        shares = 100 * np.divide(errors, np.mean(errors, 0))
+        yield name, shares.std(0, ddof=1).max(), np.ptp(shares, axis=0).max(), np.isnan(errors).sum()
 
 
 def main() -> None:
-    chosen = options(__doc__, ["gmm", "sweep", "whole", "spatial", "lattice", "coverage"]).sections
+    chosen = options(__doc__, ["gmm", "sweep", "whole", "spatial", "lattice", "coverage", "keys"]).sections
     warnings.filterwarnings("ignore", ".*did not converge")
     header = ["Voxels", "Channels", "Classes", "jaxsct", "scikit-learn", "gmmx", "Ratio", "Compile, s"]
     sizes = [(VOXELS, CHANNELS, CLASSES)] * ("gmm" in chosen)
@@ -186,14 +210,11 @@ def main() -> None:
         header = ["Step", "jaxsct", "Against", "Its speed", "Ratio", "Compile, s"]
         print_table("The other mixtures, million voxels a second", header, spatial())
     if "coverage" in chosen:
-        header = [
-            "Parameters",
-            "Covered, %",
-            "The least covered",
-            "The most",
-            "RMS of error / standard error",
-        ]
-        print_table("An HMRF's 95% intervals, on 100 fields of 20³ voxels", header, coverage())
+        header = ["Field", "Covered, %", "The least covered", "The most", "RMS of error / standard error"]
+        print_table("An HMRF's 95% intervals, on 100 simulated fields", header, coverage())
+    if "keys" in chosen:
+        header = ["Field", "Largest SD, %", "Largest range, %", "NaN"]
+        print_table("An HMRF's standard errors, over 50 keys", header, over_keys())
     if "lattice" in chosen:
         print_table(
             "A ball's voxels, seconds", ["Grid", "Hilbert order", "With chains and neighbours"], lattices()

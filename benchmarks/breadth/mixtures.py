@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxsct
 from benchmarks.breadth.features import Job, Table
+from benchmarks.mixtures import fitted_field, simulated_fields
 from benchmarks.voxels import head_shaped, simulate, simulate_rows
 from jaxsct import boosting
 
@@ -162,6 +163,14 @@ def regress(large: bool, _: Path) -> Job:
 def information(large: bool, _: Path) -> Job:
     size, data = voxels(large, 300_000)
     return Job(size, partial(jaxsct.standard_errors, steps_from(jaxsct.gmm, data)().value, data))
+
+
+@FEATURES.row("An HMRF's information and codings", "mixtures.field_information", "mixtures.coding_estimates")
+def field_information(large: bool, _: Path) -> Job:
+    truth, side = simulated_fields()["20³, two channels"][0], 40 if large else 20
+    given = fitted_field(truth, jaxsct.lattice.build_lattice(np.ones((side,) * 3, bool)), 0)
+    calls = jaxsct.mixtures.field_information, jaxsct.mixtures.coding_estimates
+    return Job(f"{side}³", lambda: [call(*given, key=key()) for call in calls])
 
 
 @FEATURES.row("`check_gradients` of a log-likelihood", "check_gradients")

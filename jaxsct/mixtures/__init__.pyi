@@ -9,6 +9,8 @@ from .emissions.base import Emission as Emission
 from .emissions.gaussian import Gaussian as Gaussian
 from .emissions.linear_gaussian import LinearGaussian as LinearGaussian
 from .emissions.skew_normal import SkewNormal as SkewNormal
+from .fisher import coding_estimates as coding_estimates
+from .fisher import field_information as field_information
 from .fisher import fisher_information as fisher_information
 from .fisher import standard_errors as standard_errors
 from .gated import GatedMixture as GatedMixture

@@ -46,8 +46,12 @@ class Mixture(eqx.Module):
         return _posterior(self, as_voxels(data, self.channels), key)
 
     def viterbi(self, data: Data) -> Int[Array, " voxels"]:
-        """The most probable labels of all the voxels together. A random field has no such method."""
+        """The most probable labels of all the voxels together. A random field's are found by annealing."""
         return _viterbi(self, as_voxels(data, self.channels))
+
+    def sample_labels(self, data: Data, *, key: PRNGKeyArray) -> Int[Array, " voxels"]:
+        """One draw of all the labels together, given the data. For several, `vmap` it over keys."""
+        return _sample_labels(self, as_voxels(data, self.channels), key)
 
     def marginal(self) -> Self:
         """The model of all channels but the first."""
@@ -75,10 +79,13 @@ class Mixture(eqx.Module):
         return _sample(self, key, where)
 
     def bic(self, data: Data) -> Float[Array, ""]:
-        """Schwarz's criterion, -2 log L + free parameters · log voxels; lower is better."""
-        count = jnp.sum(as_voxels(data).weights)
+        """Schwarz's criterion, -2 log L + free parameters · log voxels; lower is better.
+
+        For a random field, L is the product of each voxel's density given the values of all the others.
+        """
+        voxels = as_voxels(data, self.channels)
         free = ravel_pytree(self.emission.unconstrained())[0].size + self.prior.degrees_of_freedom()
-        return free * jnp.log(count) - 2 * self.log_likelihood(data)
+        return free * jnp.log(jnp.sum(voxels.weights)) - 2 * _goodness(self, voxels)
 
     def trainable(self) -> tuple[Any, Any]:
         """The free parameters of the emission and of the label prior, unconstrained, for an optimiser."""
@@ -122,6 +129,16 @@ def _posterior(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> Floa
 @eqx.filter_jit
 def _viterbi(model: Mixture, voxels: Voxels) -> Int[Array, " voxels"]:
     return model.prior.viterbi(model.density(voxels.missing), model.conform(voxels))
+
+
+@eqx.filter_jit
+def _sample_labels(model: Mixture, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
+    return model.prior.sample_labels(model.density(voxels.missing), model.conform(voxels), key)
+
+
+@eqx.filter_jit
+def _goodness(model: Mixture, voxels: Voxels) -> Float[Array, ""]:
+    return model.prior.goodness(model.density(voxels.missing), model.conform(voxels))
 
 
 @eqx.filter_jit

@@ -133,6 +133,25 @@ def hmrf_over_keys(values, key):
 
 
 @ROWS.row(
+    lambda rng, size: (*volume(rng, size), key(rng)),
+    *("mixtures.field_information", "mixtures.coding_estimates"),
+    differentiable=False,
+    random=True,
+    slack=10,
+    costly=True,
+)
+def a_fields_draws(values, means, scales, weights, key):
+    """Each of these draws labels."""
+    data, model = (
+        Voxels.from_volume(values),
+        Mixture(gaussian(means, scales), Potts(weights[0], weights[1] / 4)),
+    )
+    information = jaxsct.mixtures.field_information(model, data, key=key, tol=0, max_steps=1)
+    codings = jaxsct.mixtures.coding_estimates(model, data, key=key, steps=2)
+    return information, codings, model.viterbi(data), model.sample_labels(data, key=key), model.bic(data)
+
+
+@ROWS.row(
     lambda rng, size: (*mixture(rng, 50), key(rng)),
     *("fit_best", "standard_errors", "fisher_information"),
     differentiable=False,

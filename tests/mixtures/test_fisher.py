@@ -29,3 +29,10 @@ def test_the_information_agrees_with_finite_differences(kind, float64, gaussian,
     for u, v in 1e-4 * np.random.default_rng(0).normal(size=(3, 2, len(information))):
         curvature = (value(u + v) - value(u - v) - value(v - u) + value(-u - v)) / 4
         assert u @ information @ v == pytest.approx(-float(curvature), rel=1e-3)
+
+
+def test_errors_that_do_not_exist_are_announced():
+    data = np.random.default_rng(0).normal(size=(5000, 2))
+    far = Mixture(jaxsct.Gaussian([[9, 9]], np.eye(2)[None]), Independent([1]))
+    with pytest.warns(jaxsct.InputWarning, match="are NaN"):
+        jaxsct.standard_errors(far, data)

@@ -127,3 +127,10 @@ def test_a_class_that_is_never_visited_leaves_valid_rows(gaussian, key):
 def test_a_supplied_row_of_zeros_is_named():
     with pytest.raises(InputError, match="row 2 of the transition matrix"):
         Markov(INITIAL, TRANSITION * [[1], [1], [0]])
+
+
+@pytest.mark.parametrize("prior", [Markov([0.5, 0.3, 0.2], TRANSITION), jaxsct.Independent([0.5, 0.3, 0.2])])
+def test_draws_of_the_labels_have_the_posteriors_frequencies(prior, gaussian, key):
+    model, data = Mixture(gaussian(), prior), np.random.default_rng(0).normal([0, 0.8], 0.7, (6, 2))
+    draws = jax.vmap(lambda key: model.sample_labels(data, key=key))(jax.random.split(key, 4000))
+    np.testing.assert_allclose(np.eye(3)[draws].mean(0), model.posterior(data), atol=0.03)

@@ -4,17 +4,23 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from scipy.stats import multivariate_normal
 
 import jaxsct
-from jaxsct import InputError, Mixture, Potts, Voxels
+from benchmarks.mixtures import field_numbers, fitted_field, simulated_fields
+from jaxsct import InputError, InputWarning, Mixture, Potts, Voxels
+from jaxsct.mixtures import coding_estimates, field_information
 
 TREND, DEPENDENCE = np.array([0, 0.3, -0.2]), np.array([0.45, 0.3, 0.5])
 sample = eqx.filter_jit(Potts.sample)
 
 
-@pytest.mark.parametrize("neighbourhood", [6, 26])
-def test_marginals_agree_with_enumeration_on_a_masked_lattice(neighbourhood, gaussian, key):
+@pytest.mark.parametrize("neighbourhood", [6, pytest.param(26, marks=pytest.mark.long)])
+def test_marginals_draws_and_the_best_labels_agree_with_enumeration_on_a_masked_lattice(
+    neighbourhood, gaussian, key
+):
     mask = np.ones((2, 2, 3), bool)
     mask[0, 0, 1] = mask[1, 1, 0] = mask[0, 1, 2] = mask[1, 0, 2] = False
     volume = np.random.default_rng(0).normal([0, 0.8], 0.7, (*mask.shape, 2))
@@ -38,6 +44,21 @@ def test_marginals_agree_with_enumeration_on_a_masked_lattice(neighbourhood, gau
     )
     np.testing.assert_allclose(sampled[mask], exact, atol=0.02)
     assert np.abs(mean_field[mask] - exact).max() < np.abs(alone - exact).max() / 2
+
+    def in_order(found):
+        return np.asarray(data.to_volume(found, mask.shape))[mask]
+
+    np.testing.assert_array_equal(in_order(model.viterbi(data)), labels[weights.argmax()])
+    model = Mixture(emission, Potts(TREND, DEPENDENCE, posterior_sweeps=2))
+    draws = in_order(jax.vmap(lambda key: model.sample_labels(data, key=key))(jax.random.split(key, 2000)).T)
+    agreeing = weights @ (labels[:, first] == labels[:, second]) / weights.sum()
+    np.testing.assert_allclose((draws[first] == draws[second]).mean(1), agreeing, atol=0.04)
+
+    # A voxel's density given the others' values is a ratio of two sums over all labels.
+    own = (evidence - TREND)[np.arange(len(where)), labels]
+    given_the_rest = np.log(weights.sum() / (weights @ np.exp(-own))).sum()
+    bic = Mixture(emission, Potts(TREND, DEPENDENCE, posterior_sweeps=400)).bic(data)
+    assert bic == pytest.approx(20 * np.log(len(where)) - 2 * given_the_rest, abs=0.1)
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +106,7 @@ def test_a_bounded_field_fits_its_trend_to_the_bound(field, key):
     np.testing.assert_allclose(np.bincount(drawn) / len(drawn), seen, atol=0.03)
 
 
+@pytest.mark.long
 def test_standard_errors_match_the_spread_of_fits_to_simulated_fields(field, gaussian, key):
     """The benchmark `mixtures --only coverage` does this with 100 fields."""
     truth, scores = Mixture(gaussian(), Potts(TREND, DEPENDENCE)), []
@@ -94,7 +116,7 @@ def test_standard_errors_match_the_spread_of_fits_to_simulated_fields(field, gau
         data = Voxels(np.asarray(values), None, field.lattice)
         fitted = jaxsct.fit(truth, data, key=key).value
         if not scores:
-            errors = jaxsct.standard_errors(fitted, data, key=key)
+            errors = jaxsct.standard_errors(fitted, data, key=key, tol=0.1)
         found, true, sizes = (
             np.r_[np.ravel(model.emission.means), model.prior.trend[1:], model.prior.dependence]
             for model in jax.device_get((fitted, truth, errors))
@@ -105,3 +127,45 @@ def test_standard_errors_match_the_spread_of_fits_to_simulated_fields(field, gau
         jaxsct.standard_errors(fitted, data)
     with pytest.raises(InputError, match="no derivative"):
         jax.eval_shape(jax.grad(lambda start: jaxsct.fit(start, data, key=key).value.prior.trend[1]), truth)
+
+
+@pytest.fixture(scope="module")
+def overlapping():
+    return fitted_field(*simulated_fields()["58², one channel"], 0)
+
+
+@pytest.mark.long
+def test_standard_errors_vary_between_keys_as_little_as_is_reported(overlapping, key):
+    results = [field_information(*overlapping, key=each, tol=0.05) for each in jax.random.split(key, 6)]
+    errors = np.sqrt([np.diag(np.linalg.inv(result.value)) for result in results])
+    assert all(result.converged and result.history[-1] < 0.05 for result in results)
+    assert 0.01 < (errors.std(0, ddof=1) / errors.mean(0)).max() < 0.08
+    with pytest.warns(InputWarning, match="Monte Carlo error"):
+        errors = jaxsct.standard_errors(*overlapping, key=key, tol=1e-4, max_steps=2)
+    assert field_numbers(errors)[1] == pytest.approx(0.025, rel=0.25)  # the middle mean's, from replicates
+
+
+@pytest.mark.long
+def test_the_criterion_finds_the_number_of_classes(overlapping, key):
+    three, data = overlapping
+    two, four = (jaxsct.fit(jaxsct.hmrf(data, classes, key=key), data, key=key).value for classes in (2, 4))
+    assert three.bic(data) < min(two.bic(data), four.bic(data)) - 10
+
+
+def test_each_codings_estimate_maximises_its_own_pseudo_likelihood(field, key):
+    """The values show the labels, so SciPy can find that maximum."""
+    lattice, prior = field.lattice, Potts(TREND, DEPENDENCE)
+    labels = np.asarray(sample(prior, key, lattice, 30))
+    model = Mixture(jaxsct.Gaussian([[0], [1], [2]], np.full((3, 1, 1), 1e-3)), prior)
+    found = coding_estimates(model, Voxels(labels[:, None], None, lattice), key=key, steps=1)
+    counts = np.eye(4)[np.append(labels, 3)[lattice.neighbours]].sum(1)[:, :3]
+
+    def cost(free, own):
+        logits = np.r_[0, free[:2]] + free[2:] * counts[own]
+        return -np.take_along_axis(log_softmax(logits, 1), labels[own, None], 1).mean()
+
+    best = [
+        minimize(cost, np.r_[TREND[1:], DEPENDENCE], lattice.coding == each, tol=1e-7).x for each in (0, 1)
+    ]
+    assert np.abs(best[0] - best[1]).max() > 0.03
+    np.testing.assert_allclose([each.unconstrained() for each in found], best, atol=0.005)

@@ -76,6 +76,14 @@ class LabelPrior(eqx.Module):
         """The most probable labels of all the voxels together."""
         raise lacks(self, "viterbi")
 
+    def sample_labels(self, density: Density, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
+        """One draw of all the labels together, given the data."""
+        raise lacks(self, "sample_labels")
+
+    def goodness(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
+        """The log-likelihood, or what stands in for it in `bic`."""
+        return self.log_likelihood(density, voxels)
+
     def predict(
         self, emission: Emission, features: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "classes voxels"]:

@@ -66,6 +66,9 @@ class Gated(LabelPrior):
     def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
         return self.posterior(density, voxels, None).argmax(1)
 
+    def sample_labels(self, density: Density, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
+        return jax.random.categorical(key, jnp.log(self.posterior(density, voxels, None)))
+
     def unconstrained(self) -> Any:
         return eqx.filter(self.gate, eqx.is_inexact_array)
 

@@ -69,6 +69,9 @@ class Independent(LabelPrior):
     def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
         return self.posterior(density, voxels, None).argmax(1)
 
+    def sample_labels(self, density: Density, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
+        return jax.random.categorical(key, jnp.log(self.posterior(density, voxels, None)))
+
     def sample(self, key: PRNGKeyArray, where: int | Lattice) -> Int[Array, " voxels"]:
         count = len(where.sites) if isinstance(where, Lattice) else where
         return jax.random.choice(key, self.classes, (count,), p=self.weights)

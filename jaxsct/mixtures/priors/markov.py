@@ -26,7 +26,7 @@ from jaxsct.mixtures.chains.passes import (
     infer,
     smooth_backward,
 )
-from jaxsct.mixtures.chains.paths import best_path
+from jaxsct.mixtures.chains.paths import best_path, random_path
 from jaxsct.mixtures.emissions.base import Density
 from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_per_voxel
 from jaxsct.mixtures.probabilities import check_distributions, from_logits, halve, to_logits
@@ -137,6 +137,11 @@ class Markov(LabelPrior):
         blocks = self.arrange(voxels)
         path = best_path(*without_derivatives((self._chain(), blocks.log_likelihoods(density), blocks.links)))
         return from_lanes(path, len(voxels.values)).astype(jnp.int32)
+
+    def sample_labels(self, density: Density, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
+        blocks = self.arrange(voxels)
+        given = without_derivatives((self._chain(), blocks.log_likelihoods(density), blocks.links))
+        return from_lanes(random_path(*given, key), len(voxels.values)).astype(jnp.int32)
 
     def sample(self, key: PRNGKeyArray, where: int | Lattice) -> Int[Array, " voxels"]:
         starts, count = (where.starts, len(where.starts)) if isinstance(where, Lattice) else (None, where)

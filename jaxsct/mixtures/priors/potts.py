@@ -33,6 +33,8 @@ from jaxsct.mixtures.voxels import Voxels
 
 _CURVATURE_VOXELS = 2**15
 """The information only scales the step, so it is taken on about this many voxels."""
+_ANNEALING = 1, 10, 500
+"""The first and the last inverse temperature, and the sweeps."""
 STRONGEST_FIELD = 30.0
 """The bound on a logit. Without one, the estimate is infinite for a class that never borders another."""
 
@@ -171,6 +173,51 @@ class Potts(LabelPrior):
         settling_key, sweeping_key = jax.random.split(key)
         _, marginals = sweep(sweep(labels, settling_key, settling)[0], sweeping_key, self.posterior_sweeps)
         return from_blocks(marginals)[places]
+
+    def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
+        """By simulated annealing, which ends so cold that no single change makes the labels likelier."""
+        coldness = np.append(np.geomspace(*_ANNEALING), [1e6] * 8)
+        return self._cooled(density, voxels, jax.random.key(0), coldness)
+
+    def sample_labels(self, density: Density, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
+        return self._cooled(density, voxels, key, np.ones(10 * self.posterior_sweeps))
+
+    def _cooled(self, density: Density, voxels: Voxels, key: PRNGKeyArray, coldness: np.ndarray) -> Array:
+        """The labels after a sweep of the posterior raised to each of these powers."""
+        blocks, places = self.layout(voxels)
+        log_likelihoods = blocks.log_likelihoods(density)
+
+        def sweep(labels: Labels, given: tuple[Array, PRNGKeyArray]) -> tuple[Labels, None]:
+            field, evidence = jax.tree.map(lambda logits: given[0] * logits, (self.field, log_likelihoods))
+            return gibbs(field, evidence, blocks, labels, given[1], 1)[0], None
+
+        given = coldness.astype(log_likelihoods.dtype), jax.random.split(key, len(coldness))
+        labels, _ = jax.lax.scan(sweep, self.start(density, blocks), given)
+        return jnp.maximum(labels.reshape(-1)[places], 0).astype(jnp.int32)
+
+    def goodness(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
+        """Σ log p(a voxel's values | all the others'), the pseudo-likelihood of the data themselves.
+
+        Each factor is the harmonic mean, over the posterior, of the density given the neighbours' labels.
+        """
+        blocks, key, draws = self.arrange(voxels), jax.random.key(0), 10 * self.posterior_sweeps
+        log_likelihoods = blocks.log_likelihoods(density)
+        sweep = functools.partial(gibbs, self.field, log_likelihoods, blocks)
+
+        def add(index: Array, state: tuple[Labels, Array]) -> tuple[Labels, Array]:
+            labels = sweep(state[0], jax.random.fold_in(key, index), 1)[0]
+
+            def surprise(block: tuple[Array, Array]) -> Array:
+                logits = self.field.logits(self.field.counts(labels, block[0]))
+                return normalise(logits)[1] - normalise(logits + block[1])[1]
+
+            return labels, jnp.logaddexp(
+                state[1], jax.lax.map(surprise, (blocks.links.neighbours, log_likelihoods))
+            )
+
+        labels = sweep(self.start(density, blocks), key, self.posterior_sweeps)[0]
+        _, total = jax.lax.fori_loop(0, draws, add, (labels, jnp.full_like(blocks.weights, -jnp.inf)))
+        return jnp.sum(math.log(draws) - total, where=blocks.weights > 0)
 
     def sample(self, key: PRNGKeyArray, where: int | Lattice, sweeps: int = 200) -> Int[Array, " voxels"]:
         """The labels after so many Gibbs sweeps, from independent ones."""
