@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -73,6 +74,7 @@ def iterate(
     max_steps: int,
     tol: ScalarLike = 0,
     name: str = "the iteration",
+    checkpointed: bool = False,
 ) -> Result[State]:
     """Run `step` until it converges or has run `max_steps` times; with `tol=0`, only `done` ends it early.
 
@@ -81,8 +83,12 @@ def iterate(
 
     The loop is compiled once for each `step`, so pass a module-level function or an Equinox module,
     not a new closure on each call.
+
+    `grad` passes through the steps only if they are `checkpointed`. It then keeps about 2√max_steps states,
+    and takes each step three times.
     """
-    return finish(_advance(step, _begin(state, max_steps), data, *_limits(max_steps, tol)), name)
+    advance = _advance_checkpointed if checkpointed else _advance
+    return finish(advance(step, _begin(state, max_steps), data, *_limits(max_steps, tol)), name)
 
 
 def drive(
@@ -161,16 +167,40 @@ def _advance(
     return eqx.combine(jax.lax.while_loop(unfinished, take_step, arrays), static)
 
 
+@eqx.filter_jit
+def _advance_checkpointed(
+    step: Step[State], result: Result[State], data: Any, until: Int[Array, ""], tol: Float[Array, ""]
+) -> Result[State]:
+    """Only the last objective is carried, as a whole history in each checkpoint would outgrow the states."""
+    arrays, static = eqx.partition(dataclasses.replace(result, history=result.history[:1]), eqx.is_array)
+    nothing, length = result.history[0], math.isqrt(len(result.history))
+
+    def take_step(arrays: Result[State]) -> tuple[Result[State], Array]:
+        after = _take_step(step, eqx.combine(arrays, static), data, tol)
+        return eqx.filter(after, eqx.is_array), after.history[0]
+
+    def attempt(arrays: Result[State], _: None) -> tuple[Result[State], Array]:
+        unfinished = (arrays.status == Status.MAX_STEPS) & (arrays.steps < until)
+        return jax.lax.cond(unfinished, take_step, lambda arrays: (arrays, nothing), arrays)
+
+    def stretch(arrays: Result[State], _: None) -> tuple[Result[State], Array]:
+        return jax.lax.scan(eqx.filter_checkpoint(attempt), arrays, length=length)
+
+    stretches = -(-len(result.history) // length)
+    arrays, history = jax.lax.scan(eqx.filter_checkpoint(stretch), arrays, length=stretches)
+    return dataclasses.replace(eqx.combine(arrays, static), history=history.ravel()[: len(result.history)])
+
+
 def _take_step(step: Step[State], before: Result[State], data: Any, tol: Float[Array, ""]) -> Result[State]:
     state, info = step(before.value, data)
     objective, residual, done = Info(*info)
     if residual is None:
-        previous = jnp.where(before.steps > 0, before.history[before.steps - 1], jnp.inf)
+        previous = jnp.where(before.steps > 0, before.history.at[before.steps - 1].get(mode="clip"), jnp.inf)
         residual = jnp.abs(objective - previous) if done is None else jnp.inf
     converged = (residual < tol) | (False if done is None else done)
     status = jnp.where(converged, Status.CONVERGED, Status.MAX_STEPS)
     status = jnp.where(jnp.isfinite(objective) & ~jnp.isnan(residual), status, Status.NOT_FINITE)
-    history = before.history.at[before.steps].set(objective)
+    history = before.history.at[before.steps].set(objective, mode="clip")
     return Result(state, status.astype(jnp.int32), before.steps + 1, history)
 
 

@@ -35,7 +35,19 @@ def times(x: Array, factor: Array | float) -> Array:
 def ratio(top: Array | float, bottom: Array) -> Array:
     """top / bottom, but 0, with a finite derivative, where bottom is not positive."""
     positive = bottom > 0
-    return jnp.where(positive, top / jnp.where(positive, bottom, 1), 0)
+    return jnp.where(positive, _divide(top, jnp.where(positive, bottom, 1)), 0)
+
+
+@jax.custom_jvp
+def _divide(top: Array | float, bottom: Array) -> Array:
+    """JAX's own derivative squares the divisor, which underflows for the residuals of a settled iteration."""
+    return top / bottom
+
+
+_divide.defjvps(
+    lambda change, _, top, bottom: change / bottom,
+    lambda change, found, top, bottom: -found * change / bottom,
+)
 
 
 def root(x: Array) -> Array:

@@ -1,6 +1,5 @@
 """Expectation-maximisation for every mixture (thesis 6.1 and 6.2)."""
 
-import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.errors import InputError, warn
-from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
+from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, near_rounding, stepwise_only
 from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.emissions.gaussian import has_voxels
@@ -71,21 +70,26 @@ def fit(
 
     A random field needs a `key`; it stops when its gain is lost in the Monte Carlo noise.
 
-    The derivatives of the model, and of the last entry of the history, are those of EM's fixed point, by the
-    implicit function theorem. They are as exact as the fit has converged. A random field has none.
+    If it converged, the derivatives of the model and of the last entry of the history are those of EM's fixed
+    point. Otherwise, as with `tol=0`, they pass through the steps taken. A random field has none.
     """
     state, arranged = _begin(to_fit(model, data), *checked(model, data, key))
-    run = functools.partial(iterate, _step, max_steps=max_steps, tol=tol, name="EM")
-    if is_concrete(state, arranged):
-        return reported(run(state, arranged))
-    result = reported(run(*without_derivatives((state, arranged))))
-    last, precision = result.steps - 1, jnp.finfo(arranged.blocks.values.dtype)
+    # A field's fit is refused a derivative where the fixed point's is asked for.
+    return differentiable_run(_run, state, arranged, max_steps, tol, tol=None if model.prior.samples else tol)
+
+
+def _run(state: State, arranged: Arranged, max_steps: int, tol: float, stepwise: bool) -> Result[Mixture]:
+    given = stepwise_only((state, arranged), stepwise)
+    result = reported(iterate(_step, *given, max_steps=max_steps, tol=tol, name="EM", checkpointed=stepwise))
+    if stepwise or is_concrete(state, arranged):
+        return result
+    last, values = result.steps - 1, arranged.blocks.values
     model, objective = differentiable_fixed_point(
         _plain_step,
-        (result.value, result.history[last].astype(precision.dtype)),
+        (result.value, result.history[last].astype(values.dtype)),
         (state.model, arranged),
         max_steps=_MOST_TANGENT_STEPS,
-        tol=jnp.asarray(precision.eps ** (2 / 3)),
+        tol=jnp.asarray(near_rounding(values)),
     )
     return Result(model, result.status, result.steps, result.history.at[last].set(objective))
 

@@ -107,6 +107,12 @@ def splitting(matrix, y, weight):
     return lasso.value, inv.tikhonov(inv.Matrix(matrix), y, weight, **tight(y)).value
 
 
+@ROWS.row(regression, *names("admm Custom"), **SOLVER, costly=True)
+def unrolled(matrix, y, weight):
+    term = inv.Term(inv.Gradient(), inv.Custom(0.5, lambda m: jnp.hypot(m, weight), is_convex=True))
+    return inv.admm(inv.Matrix(matrix), y, term, start=y[:4], max_steps=3, tol=0).value
+
+
 @ROWS.row(regression, *names("fista"), **SOLVER)
 def proximal_gradient(matrix, y, weight):
     return inv.fista(inv.Matrix(matrix), y, inv.Term(inv.Gradient(), inv.Laplace(weight)), **tight(y)).value

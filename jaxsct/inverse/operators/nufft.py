@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import without_derivatives
 from jaxsct.inverse.arrays import by_rows, norm, power_iteration, ratio, root, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
@@ -70,7 +69,7 @@ class Nufft(Operator):
 
     def levelling(self) -> Float[Array, " *samples"]:
         """Factors for the samples that bring the singular values close to 1, and none above it."""
-        return without_derivatives(root(ratio(self.areas, self.areal_gain * self.weights)))
+        return root(ratio(self.areas, self.areal_gain * self.weights))
 
     def _images(self, x: Array) -> Array:
         if x.shape[-len(self.shape) :] != self.shape:
@@ -121,8 +120,8 @@ def _plan(
     points, weights = trajectory.reshape(-1, len(shape)), jnp.broadcast_to(weights, trajectory.shape[:-1])
     gridding, lagged = Gridding(points, shape, accuracy), _lagged(points, shape, accuracy)
     spread = lagged.adjoint(weights.reshape(1, -1) / math.prod(shape))[0]
-    areas = _areas(*without_derivatives((lagged, weights.ravel() > 0)), shape)
-    gain = _largest_gain(without_derivatives(gridding), areas / math.prod(shape), shape)
+    areas = _areas(lagged, weights.ravel() > 0, shape)
+    gain = _largest_gain(gridding, areas / math.prod(shape), shape)
     return gridding, weights, jnp.fft.fftn(jnp.fft.ifftshift(spread)).real, areas.reshape(weights.shape), gain
 
 

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.checks import check_range, inexact
 from jaxsct.core.implicit import without_derivatives
+from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.arrays import derivative_only, ratio, root, squared, times
 from jaxsct.inverse.operators.base import Operator
 
@@ -93,10 +95,41 @@ class Pointwise(Potential):
         return times(v, ratio(self.shrink(magnitude, self.weight * step), magnitude))
 
 
-class Custom(Pointwise):
-    """A potential from its profile alone: `Custom(0.1, lambda m: jnp.log1p(m))`."""
+class _Opened(eqx.Module):
+    """A function of each entry, with the arrays that it closes over as leaves, which have derivatives."""
 
     function: Callable[[Array], Array]
+    shape: tuple[int, ...] = eqx.field(static=True)
+    """That to which those arrays broadcast. The function is traced for it, and mapped over the other axes."""
+    dtype: Any = eqx.field(static=True)
+
+    def __call__(self, magnitude: Array) -> Array:
+        mapped = [
+            axis for axis in range(-magnitude.ndim, 0) if -axis > len(self.shape) or self.shape[axis] == 1
+        ]
+        moved = jnp.moveaxis(magnitude, mapped, range(len(mapped)))
+        found = jax.vmap(self.function)(moved.reshape(-1, *self.shape).astype(self.dtype))
+        return jnp.moveaxis(found.reshape(moved.shape), range(len(mapped)), mapped).astype(magnitude.dtype)
+
+
+def _opened(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """A function that closes over nothing traced stays as it is, so that it compiles only once."""
+    traced = jax.make_jaxpr(lambda magnitude: function(magnitude))(1.0)
+    if is_concrete(traced.consts):
+        return function
+    like = jnp.ones(traced.out_avals[0].shape, traced.out_avals[0].dtype)
+    return _Opened(
+        eqx.filter_closure_convert(lambda magnitude: function(magnitude), like), like.shape, like.dtype
+    )
+
+
+class Custom(Pointwise):
+    """A potential from its profile alone: `Custom(0.1, lambda m: jnp.log1p(m / scale))`.
+
+    It can be differentiated in whatever the function closes over.
+    """
+
+    function: Callable[[Array], Array] = eqx.field(converter=_opened)
     is_convex: bool = eqx.field(static=True, default=False, kw_only=True)
 
     def profile(self, magnitude: Array) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
+from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, stepwise_only
 from jaxsct.core.loop import Result, finish, iterate
 from jaxsct.core.tracing import branch
 from jaxsct.inverse.arrays import ratio
@@ -71,22 +71,25 @@ def admm(
     Without a `start`, non-convex terms are approached by continuation, and a lasso with a large matrix by
     FISTA, which mostly spares its SVD. Those steps are not counted.
     If a term has the operator `Identity`, the value is its split, so that zeros and constraints are exact.
-    The value can be differentiated with respect to y, the potentials and the operators.
+    The value can be differentiated: as a minimum if it converged, and otherwise through the steps taken.
     """
     if not 0 < relaxation < 2:
         raise InputError(f"relaxation must lie between 0 and 2, not {relaxation}")
     y, first, *numbers = as_arrays(y, start, tol, radius, penalty)
     settings = _Settings(AdmmStep(relaxation, balance, sweeps), update, inner_steps, max_steps, *numbers)
-    given = operator, y, as_terms(terms)
-    if all(each is None for each in (start, radius, penalty, update)) and _is_large_lasso(*given):
-        first, near = _approach(*without_derivatives(given), settings.tol)
-    else:
-        near = False
-    result = branch(
-        near, *(functools.partial(_solve, *given, first, settings, each) for each in (False, True))
-    )
-    result = finish(result, "ADMM")
+    result = finish(differentiable_run(_run, operator, y, as_terms(terms), first, settings, tol=tol), "ADMM")
     return AdmmResult(result.value[0], result.status, result.steps, result.history, result.value[1])
+
+
+def _run(
+    operator: Operator, y: Any, terms: tuple[Term, ...], start: Any, settings: _Settings, stepwise: bool
+) -> Result[tuple[Array, AdmmState]]:
+    given, near = (operator, y, terms), False
+    chosen = start, settings.radius, settings.penalty, settings.update
+    if all(each is None for each in chosen) and _is_large_lasso(*given):
+        start, near = _approach(*stepwise_only(given, stepwise), settings.tol, stepwise)
+    solve = functools.partial(_solve, *given, start, settings, stepwise)
+    return branch(near, lambda: solve(factorise=False), lambda: solve(factorise=True))
 
 
 def _is_large_lasso(operator: Operator, y: Any, terms: tuple[Term, ...]) -> bool:
@@ -101,11 +104,20 @@ def _is_large_lasso(operator: Operator, y: Any, terms: tuple[Term, ...]) -> bool
 
 
 @eqx.filter_jit
-def _approach(operator: Operator, y: Array, terms: tuple[Term, ...], tol: Array) -> tuple[AdmmState, Array]:
+def _approach(
+    operator: Operator, y: Array, terms: tuple[Term, ...], tol: Array, stepwise: bool
+) -> tuple[AdmmState, Array]:
     """A start by FISTA, in less time than the SVD would take, and whether it is near enough to need none."""
     assert isinstance(operator, Matrix)
     found = descend(
-        "FISTA", operator, y, terms[0], None, min(operator.matrix.shape), jnp.maximum(tol / 30, 1e-6)
+        "FISTA",
+        operator,
+        y,
+        terms[0],
+        None,
+        min(operator.matrix.shape),
+        jnp.maximum(tol / 30, 1e-6),
+        stepwise,
     )
     x, penalties = found.value, split(operator, y, terms, None, 0, factorise=False).penalties
     return AdmmState(
@@ -120,6 +132,7 @@ def _solve(
     terms: tuple[Term, ...],
     start: Array | AdmmState | None,
     settings: _Settings,
+    stepwise: bool,
     factorise: bool,
 ) -> Result[tuple[Array, AdmmState]]:
     like = operator.adjoint(y)
@@ -129,23 +142,29 @@ def _solve(
         problem = split(operator, y, terms, settings.update, settings.inner_steps, factorise=factorise)
     else:
         problem = split_all((Term(operator, Ball(settings.radius, y)), *terms), rough, settings.inner_steps)
-    frozen = without_derivatives(problem)
-    first = _first_state(frozen, *without_derivatives((rough, gain, start, settings.penalty)))
-    limits = {"max_steps": settings.max_steps, "tol": settings.tol}
-    result = iterate(settings.step, Carry.begin(first), frozen, **limits)
+    looped, limits = problem.for_loop(stepwise), {"max_steps": settings.max_steps, "tol": settings.tol}
+    first = _first_state(looped, *stepwise_only((rough, gain, start, settings.penalty), stepwise), stepwise)
+    result = iterate(settings.step, Carry.begin(first), looped, checkpointed=stepwise, **limits)
     last = result.value.state
 
     def mapping(moving: Any, given: tuple[Splitting, Array]) -> Any:
         return advance(AdmmState(*moving, penalties=given[1]), given[0], settings.step.relaxation)[:3]
 
-    x, splits, _ = differentiable_fixed_point(mapping, last[:3], (problem, last.penalties), **limits)
-    own = zip(terms, splits[-len(terms) :], strict=True)
+    if not stepwise:
+        settled = differentiable_fixed_point(mapping, last[:3], (problem, last.penalties), **limits)
+        last = AdmmState(*settled, penalties=last.penalties)
+    own = zip(terms, last.splits[-len(terms) :], strict=True)
     copies = [u for term, u in own if isinstance(term.operator, Identity)]
-    return result.with_value((copies[-1] if copies else x, last))
+    return result.with_value((copies[-1] if copies else last.x, last))
 
 
 def _first_state(
-    problem: Splitting, rough: Array, gain: Array, start: Array | AdmmState | None, penalty: Array | None
+    problem: Splitting,
+    rough: Array,
+    gain: Array,
+    start: Array | AdmmState | None,
+    penalty: Array | None,
+    stepwise: bool,
 ) -> AdmmState:
     """`rough` is the back-projection over the `gain` ‖A‖², which has about the size of the solution."""
     if isinstance(start, AdmmState):
@@ -157,7 +176,7 @@ def _first_state(
     state = AdmmState(x, splits, tuple(jnp.zeros_like(u) for u in splits), penalties.astype(x.real.dtype))
 
     def approached() -> AdmmState:
-        found = continuation(state, problem, rough, gain)
+        found = continuation(state, problem, rough, gain, stepwise)
         return found if penalty is None else found._replace(penalties=state.penalties)
 
     return branch(start is not None or problem.convex, lambda: state, approached)

@@ -9,13 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxsct.core.loop import Info
-from jaxsct.inverse.arrays import energy, norm, ratio, times
+from jaxsct.inverse.arrays import energy, norm, power, ratio, root, times
 from jaxsct.inverse.potentials.convex import Ball
 from jaxsct.inverse.solvers.misfit import Misfit
 from jaxsct.inverse.solvers.splitting import Splitting
 
 _PROGRESS, _GROWTH = 0.999, 1.3
 _MOST_GROWTH = 100
+_ROUNDING = 64
+"""A residual of so many rounding errors has not stalled: it can fall no further."""
 _SETTLING = 40
 """Sweeps for which the data's penalty stays put. Balancing would lower it while that still slows ADMM."""
 
@@ -80,7 +82,7 @@ class AdmmStep(eqx.Module):
 
     def __call__(self, carry: Carry, problem: Splitting) -> tuple[Carry, Info]:
         old, count, before = carry
-        new = advance(old, problem, self.relaxation, self.sweeps)
+        new = advance(old, problem.after(count * self.sweeps), self.relaxation, self.sweeps)
         norms = _norms(old, new, problem, self.sweeps)
         objective = problem.objective(new.x, new.splits, new.multipliers)
         convex = jnp.array([term.potential.convex for term in problem.terms])
@@ -91,15 +93,16 @@ class AdmmStep(eqx.Module):
         if self.balance:
             change = _rebalancing(norms, count, growth, problem)
             # A non-convex term cycles if its penalty is too low, which shows as a residual that stalls.
-            change = jnp.where(
-                convex, change, jnp.where(residual > _PROGRESS**self.sweeps * before, _GROWTH, 1)
+            stalled = residual > jnp.maximum(
+                _PROGRESS**self.sweeps * before, _ROUNDING * jnp.finfo(before.dtype).eps
             )
+            change = jnp.where(convex, change, jnp.where(stalled, _GROWTH, 1))
             if isinstance(problem.terms[0].potential, Misfit):
                 # Samples that no image can fit would drive up the penalty of a bounded term for ever.
                 held = (count * self.sweeps < _SETTLING) | (problem.bound is not None)
                 change = change.at[0].set(jnp.where(held, 1, change[0]))
             new = new._replace(penalties=new.penalties * change)
-        return Carry(new, count + 1, residual), Info(objective, residual)
+        return Carry(new, count + 1, jax.lax.stop_gradient(residual)), Info(objective, residual)
 
 
 def _norms(old: AdmmState, new: AdmmState, problem: Splitting, sweeps: int) -> _Norms:
@@ -153,14 +156,14 @@ def _rebalancing(
     limit = 1 + 1 / (1 + (count / 30) ** 2)
     # A split that stays at 0 asks for ever more, even when 0 is the answer.
     stuck = jnp.where(growth < 10, limit, 1)
-    change = jnp.clip(jnp.where(dual > 0, ratio(primal, dual) ** 0.125, stuck), 1 / limit, limit)
+    change = jnp.clip(jnp.where(dual > 0, power(ratio(primal, dual), 0.125), stuck), 1 / limit, limit)
     change = jnp.where(primal > 0, change, 1)
     balls = np.array([isinstance(term.potential, Ball) for term in problem.terms])
     if balls.any():
         # A ball's split hardly moves, so its dual residual says nothing. It acts as a quadratic of the weight
         # ‖α‖ / radius, and its penalty follows that, as far as rounding allows beside the other penalties.
         others = 1.0 if balls.all() or problem.data is not None else jnp.max(growth[~balls])
-        wanted = growth * jnp.where(norms.size > 0, jnp.sqrt(ratio(norms.force, norms.size)), jnp.inf)
+        wanted = jnp.where(norms.size > 0, growth * root(ratio(norms.force, norms.size)), jnp.inf)
         wanted = jnp.clip(wanted, others / 10, others * 1000)
         change = jnp.where(balls, jnp.clip(jnp.sqrt(wanted / growth), 1 / limit, limit), change)
     return change.astype(primal.dtype)

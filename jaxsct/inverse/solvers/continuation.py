@@ -29,7 +29,7 @@ class _Outline(NamedTuple):
     knee: Float[Array, " *shape"]
 
 
-def continuation(state: AdmmState, problem: Splitting, like: Array, gain: Array) -> AdmmState:
+def continuation(state: AdmmState, problem: Splitting, like: Array, gain: Array, stepwise: bool) -> AdmmState:
     """A start for ADMM on a problem with non-convex terms; `like` is a rough image and `gain` ‖A‖².
 
     Each such term is first Laplace's, with the same strongest pull. Its weights then become
@@ -40,7 +40,9 @@ def continuation(state: AdmmState, problem: Splitting, like: Array, gain: Array)
     state = state._replace(
         penalties=with_potentials(problem, first).penalties_near(like).astype(state.penalties.dtype)
     )
-    result = iterate(_stage, Carry.begin(state), (problem, outlines), max_steps=_MAX_STAGES)
+    result = iterate(
+        _stage, Carry.begin(state), (problem, outlines), max_steps=_MAX_STAGES, checkpointed=stepwise
+    )
     state = result.value.state
     # Below about this penalty, the prox jumps and ADMM cycles.
     least = jnp.array(

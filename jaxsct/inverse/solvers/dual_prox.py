@@ -29,7 +29,7 @@ class DualProx(eqx.Module):
             if form.exact
             else 1.1 * norm(power_iteration(operator.gram, chirp(like), _POWER_STEPS))
         )
-        self.term, self.gain = term, jax.lax.stop_gradient(gain)
+        self.term, self.gain = term, gain
 
     def __call__(self, v: Array, step: Array, slope: Array) -> tuple[Array, Array, Array]:
         """x, the new slope, and the coefficients at which Φ has that slope. These tend to Lx."""

@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
+from jaxsct.core.implicit import differentiable_fixed_point, stepwise_only
 from jaxsct.core.loop import Info, Result, iterate
-from jaxsct.inverse.arrays import chirp, inner, norm, power_iteration, ratio, select, squared, times
+from jaxsct.inverse.arrays import chirp, inner, norm, power_iteration, ratio, root, select, squared, times
 from jaxsct.inverse.operators.base import Identity, Operator
 from jaxsct.inverse.operators.wavelets import Wavelet
 from jaxsct.inverse.potentials.base import Pointwise, Potential, Term
@@ -68,7 +69,14 @@ class _State(NamedTuple):
 
 @eqx.filter_jit
 def descend(
-    name: str, operator: Operator, y: Any, term: Term, start: Array | None, max_steps: int, tol: Array
+    name: str,
+    operator: Operator,
+    y: Any,
+    term: Term,
+    start: Array | None,
+    max_steps: int,
+    tol: Array,
+    stepwise: bool,
 ) -> Result[Array]:
     """`name` is "ISTA", "FISTA" or "FWISTA"."""
     like = operator.adjoint(y)
@@ -83,22 +91,20 @@ def descend(
         synthesis, prior = Identity(), DualProx(terms_on_domain([term], like)[0], like)
         point, slope = x, jnp.zeros_like(point)
     data = Quadratic(operator @ synthesis, y)
-    shares = (
-        jnp.ones(()) if bands is None else 1 / _band_gains(without_derivatives(data.operator), point, bands)
-    )
-    problem = _Problem(data, prior, shares)
-    frozen, point = without_derivatives((problem, point))
-    here, one = _Point(point, frozen.data.gradient(point)), jnp.ones((), point.real.dtype)
-    objective = frozen.data.value(*here) + without_derivatives(term.value(x))
-    first = _State(here, here, slope, one, one * objective, frozen.step_size(point, _FIRST_POWER_STEPS))
-    result = iterate(
-        _Step(name != "ISTA", term.potential.convex), first, frozen, max_steps=max_steps, tol=tol
-    )
+    gains = 1.0 if bands is None else _band_gains(stepwise_only(data.operator, stepwise), point, bands)
+    problem = _Problem(data, prior, jnp.ones(()) / gains)
+    looped, point, cost = stepwise_only((problem, point, term.value(x)), stepwise)
+    here, one = _Point(point, looped.data.gradient(point)), jnp.ones((), point.real.dtype)
+    objective = looped.data.value(*here) + cost
+    first = _State(here, here, slope, one, one * objective, looped.step_size(point, _FIRST_POWER_STEPS))
+    step = _Step(name != "ISTA", term.potential.convex)
+    result = iterate(step, first, looped, max_steps=max_steps, tol=tol, checkpointed=stepwise)
     last = result.value
-    # Derivatives take steps of one size, which must be stable in every direction.
-    given = problem, jnp.minimum(frozen.step_size(point, _POWER_STEPS), last.step_size)
-    points = last.now.x, last.now.x, last.slope
-    point = differentiable_fixed_point(_steady_step, points, given, max_steps=max_steps, tol=tol)[0]
+    moved = ratio(norm(last.now.x - last.before.x), norm(last.now.x)) if stepwise else None
+    # The fixed point's derivatives take steps of one size, which must be stable in every direction.
+    given = problem, jax.lax.stop_gradient(jnp.minimum(looped.step_size(point, _POWER_STEPS), last.step_size))
+    points, limits = (last.now.x, last.now.x, last.slope), {"max_steps": max_steps, "tol": tol}
+    point = differentiable_fixed_point(_steady_step, points, given, residual=moved, **limits)[0]
     return result.with_value(synthesis(point))
 
 
@@ -124,7 +130,7 @@ class _Step(eqx.Module):
         opposed = inner(imbalance, x - state.now.x) < 0
         size = state.step_size * jnp.where(bolder, _BOLDER, 1)
         taken = _State(new, state.now, slope, jnp.where(opposed, 1, speed), misfit + prior, size)
-        undone = state._replace(step_size=state.step_size * jnp.minimum(1 / bend, _EASY_BEND))
+        undone = state._replace(step_size=state.step_size / jnp.maximum(bend, 1 / _EASY_BEND))
         state = select(bend > 1, undone, taken)
         # What rounding may hide must be small, and what can be seen far smaller.
         hidden, seen = (
@@ -152,7 +158,7 @@ def _band_gains(operator: Operator, like: Array, bands: Array) -> Array:
     """How much AᴴA can magnify each subband: a power iteration that normalises each band by itself."""
 
     def lengths(vector: Array) -> Array:
-        return jnp.sqrt(jnp.zeros(bands.size, like.real.dtype).at[bands].add(squared(vector)))[bands]
+        return root(jnp.zeros(bands.size, like.real.dtype).at[bands].add(squared(vector)))[bands]
 
     gains = lengths(power_iteration(operator.gram, chirp(like), _POWER_STEPS // 2, lengths))
     return jnp.maximum(gains, 1e-4 * jnp.max(gains))

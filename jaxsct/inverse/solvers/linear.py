@@ -1,5 +1,6 @@
 """The solvers for Gaussian priors: Tikhonov's and Wiener's."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
+from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, stepwise_only
 from jaxsct.core.loop import Info, Result, finish, iterate
 from jaxsct.inverse.arrays import inner, norm, ratio, times
 from jaxsct.inverse.operators.base import Identity, Operator
@@ -39,8 +40,8 @@ def tikhonov(
     """
     transform = Identity() if transform is None else transform
     y, first, limit = as_arrays(y, start, tol)
-    result = _solve(operator, y, Gaussian(weight).weight, transform, first, max_steps, limit)
-    return finish(result, "conjugate gradients")
+    given = operator, y, Gaussian(weight).weight, transform, first, max_steps, limit
+    return finish(differentiable_run(_solve, *given, tol=tol), "conjugate gradients")
 
 
 def wiener(
@@ -67,6 +68,7 @@ def _solve(
     start: Array | None,
     max_steps: int,
     tol: Array,
+    stepwise: bool,
 ) -> Result[Array]:
     data = Quadratic(operator, y)
     rhs = data.back_projection
@@ -77,27 +79,32 @@ def _solve(
     x = first_guess(start, rhs)
     if add_forms(forms, list(factors)).exact:
         x = system.preconditioner(rhs)
-        objective = without_derivatives(data.data_energy - inner(x, rhs)) / 2
+        objective = jax.lax.stop_gradient(data.data_energy - inner(x, rhs)) / 2
         solved = iterate(
             lambda _, __: (None, Info(objective, done=jnp.array(True))), None, None, max_steps=max_steps
         )
         return solved.with_value(x)
-    system, frozen = without_derivatives((system, data))
-    first = system.begin(x, frozen.back_projection - (0 if start is None else system(x)))
-    result = iterate(_step, first, (system, frozen), max_steps=max_steps, tol=tol)
+    system, looped, x = stepwise_only((system, data, x), stepwise)
+    first = system.begin(x, looped.back_projection - (0 if start is None else system(x)))
+    result = iterate(_step, first, (system, looped), max_steps=max_steps, tol=tol, checkpointed=stepwise)
+    residual = ratio(norm(result.value.residual), norm(rhs)) if stepwise else None
     given = IterativeSolve(operators, forms, _STEPS_FOR_DERIVATIVES), rhs, factors
-    return result.with_value(
-        differentiable_fixed_point(_refine, result.value.x, given, max_steps=max_steps, tol=tol)
+    x = differentiable_fixed_point(
+        _refine, result.value.x, given, max_steps=max_steps, tol=tol, residual=residual
     )
+    return result.with_value(x)
 
 
 def _step(state: Descent, given: tuple[NormalEquations, Quadratic]) -> tuple[Descent, Info]:
     system, data = given
-    state = system.descend(state)
+    size = norm(data.back_projection)
+    rounding = jnp.finfo(size.dtype).eps * size
+    # A residual that went on falling would underflow, and CG would then diverge.
+    going = norm(state.residual) > rounding / 100
+    state = system.descend(dataclasses.replace(state, alignment=going * state.alignment))
     objective = (data.data_energy - inner(state.x, data.back_projection + state.residual)) / 2
     pull = times(system.operators[1].gram(state.x), system.factors[1])
-    prior, size, imbalance = inner(state.x, pull) / 2, norm(data.back_projection), norm(state.residual)
-    rounding = jnp.finfo(size.dtype).eps * size
+    prior, imbalance = inner(state.x, pull) / 2, norm(state.residual)
     doubt = unsettled_share(prior, objective - prior, imbalance + rounding, norm(pull))
     # Where only a weak prior holds x, a residual that is small beside the data can still hide a large error.
     residual = ratio(imbalance, jnp.clip(100 * norm(pull), size / 30, size))

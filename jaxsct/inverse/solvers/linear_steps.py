@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxsct.inverse.arrays import derivative_only, inner, ratio, times
+from jaxsct.core.implicit import near_rounding
+from jaxsct.inverse.arrays import derivative_only, inner, norm, ratio, times
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.diagonal import Diagonal, add_forms, common_basis
 from jaxsct.inverse.operators.pointwise import Matrix
@@ -54,7 +55,7 @@ class MatrixSolve(eqx.Module):
 
     def __call__(self, rhs: Array, factors: Float[Array, " operators"], previous: Array) -> Array:
         x = self._solve(rhs, factors)
-        by_matrix = derivative_only(times(self.matrix.gram(jax.lax.stop_gradient(x)), factors[0]))
+        by_matrix = derivative_only(self.matrix.gram(jax.lax.stop_gradient(times(x, factors[0]))))
         return x - derivative_only(self._solve(by_matrix, factors))
 
     def _solve(self, rhs: Array, factors: Float[Array, " operators"]) -> Array:
@@ -73,19 +74,25 @@ class IterativeSolve(eqx.Module):
     operators: tuple[Operator, ...]
     forms: tuple[Diagonal, ...]
     steps: int | Array
+    stepwise: bool | Array = False
+    """Whether derivatives pass through steps of CG that fall short. Otherwise they solve the same system."""
 
     def __call__(self, rhs: Array, factors: Float[Array, " operators"], previous: Array) -> Array:
         system = NormalEquations(self.operators, self.forms, factors)
 
-        def solve(_: object, residual: Array) -> Array:
+        def descend(residual: Array) -> Descent:
             start = system.begin(jnp.zeros_like(residual), residual)
-            return jax.lax.fori_loop(0, self.steps, lambda _, state: system.descend(state), start).x
+            return jax.lax.fori_loop(0, self.steps, lambda _, state: system.descend(state), start)
 
-        def transposed(matvec: object, residual: Array) -> Array:
-            return jnp.conj(solve(matvec, jnp.conj(residual)))
-
-        # Derivatives then solve the same system, and do not pass through the steps of CG.
-        return previous + jax.lax.custom_linear_solve(system, rhs - system(previous), solve, transposed)
+        residual = rhs - system(previous)
+        change = jax.lax.custom_linear_solve(
+            system, residual, lambda _, each: descend(each).x, lambda _, each: descend(each.conj()).x.conj()
+        )
+        if self.stepwise is False:
+            return previous + change
+        last = descend(residual)
+        short = self.stepwise & (norm(last.residual) > near_rounding(rhs) * norm(rhs))
+        return previous + jax.lax.stop_gradient(last.x) + derivative_only(jnp.where(short, last.x, change))
 
 
 class Descent(eqx.Module):

@@ -42,4 +42,4 @@ def first_guess(start: ArrayLike | None, like: Array) -> Array:
         return jnp.zeros_like(like)
     if jnp.shape(start) != like.shape:
         raise InputError(f"start has the shape {jnp.shape(start)}, but the unknown has {like.shape}")
-    return jax.lax.stop_gradient(jnp.asarray(start, like.dtype))
+    return jnp.asarray(start, like.dtype)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxsct.core.errors import InputError
+from jaxsct.core.implicit import differentiable_run, stepwise_only
 from jaxsct.core.loop import Result, finish
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.potentials.base import Term
@@ -51,9 +52,23 @@ def _run(
     term, *others = as_terms(term)
     if others:
         raise InputError(f"{name} takes one Term; `admm` takes any number")
-    if start is None and term.potential.convex is not True:
-        start = jnp.where(
-            term.potential.convex, 0, admm(operator, y, term, max_steps=1).value
-        )  # its continuation
     y, first, limit = as_arrays(y, start, tol)
-    return finish(descend(name, operator, y, term, first, max_steps, limit), name)
+    return finish(
+        differentiable_run(_descend, name, operator, y, term, first, max_steps, limit, tol=tol), name
+    )
+
+
+def _descend(
+    name: str,
+    operator: Operator,
+    y: Any,
+    term: Term,
+    start: Array | None,
+    max_steps: int,
+    tol: Array,
+    stepwise: bool,
+) -> Result[Array]:
+    if start is None and term.potential.convex is not True:
+        continued = admm(*stepwise_only((operator, y, term), stepwise), max_steps=1, tol=0).value
+        start = jnp.where(term.potential.convex, 0, continued)
+    return descend(name, operator, y, term, start, max_steps, tol, stepwise)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import differentiable_fixed_point, without_derivatives
+from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, stepwise_only
 from jaxsct.core.loop import Info, Result, finish, iterate
 from jaxsct.inverse.arrays import norm, ratio, root
 from jaxsct.inverse.operators.base import Operator
@@ -48,7 +49,7 @@ def irls(
     if not all(_has_slope(term) for term in terms):
         raise InputError("IRLS needs potentials with a slope; `admm` takes constraints and SpikeSlab")
     y, first, limit = as_arrays(y, start, tol)
-    return finish(_irls(operator, y, terms, first, max_steps, limit), "IRLS")
+    return finish(differentiable_run(_irls, operator, y, terms, first, max_steps, limit, tol=tol), "IRLS")
 
 
 def irwl1(
@@ -68,9 +69,8 @@ def irwl1(
     terms = as_terms(terms)
     if not all(_has_slope(term) or term.potential.convex for term in terms):
         raise InputError("IRWL1 needs potentials with a slope; `admm` takes SpikeSlab")
-    y, limit = as_arrays(y, tol)
-    state = admm(operator, y, terms, start=start, max_steps=1).state
-    return finish(_irwl1(operator, y, terms, state, max_steps, limit), "IRWL1")
+    y, first, limit = as_arrays(y, start, tol)
+    return finish(differentiable_run(_irwl1, operator, y, terms, first, max_steps, limit, tol=tol), "IRWL1")
 
 
 def _has_slope(term: Term) -> bool:
@@ -85,60 +85,88 @@ class _Squares(NamedTuple):
 class _Reweighting(NamedTuple):
     x: Array
     smoothing: Float[Array, ""]
-    checking: Bool[Array, ""]
+    change: Float[Array, ""]
 
 
 @eqx.filter_jit
 def _irls(
-    operator: Operator, y: Any, terms: tuple[Term, ...], start: Array | None, max_steps: int, tol: Array
+    operator: Operator,
+    y: Any,
+    terms: tuple[Term, ...],
+    start: Array | None,
+    max_steps: int,
+    tol: Array,
+    stepwise: bool,
 ) -> Result[Array]:
     data = Quadratic(operator, y)
     like = data.back_projection
     problem = _Squares(data, terms_on_domain(terms, like))
     rough = ratio(like, jnp.max(operator.gram_form(like).values))
-    x = without_derivatives(first_guess(rough if start is None else start, like))
-    first = _Reweighting(x, jnp.ones(()), jnp.array(False))
-    result = iterate(_irls_step, first, without_derivatives((problem, tol)), max_steps=max_steps, tol=tol)
-    given = problem, result.value.smoothing, _INNER_STEPS
+    x, looped = stepwise_only((first_guess(rough if start is None else start, like), problem), stepwise)
+    first, limits = (
+        _Reweighting(x, jnp.ones(()), jnp.full((), jnp.inf, x.real.dtype)),
+        {"max_steps": max_steps, "tol": tol},
+    )
+    result = iterate(_irls_step, first, (looped, tol, stepwise), checkpointed=stepwise, **limits)
+    x, smoothing, change = result.value
+    given = problem, smoothing, _INNER_STEPS, False
     return result.with_value(
-        differentiable_fixed_point(_reweigh, result.value.x, given, max_steps=max_steps, tol=tol)
+        differentiable_fixed_point(_reweigh, x, given, residual=change if stepwise else None, **limits)
     )
 
 
-def _irls_step(state: _Reweighting, given: tuple[_Squares, Array]) -> tuple[_Reweighting, Info]:
+def _irls_step(state: _Reweighting, given: tuple[_Squares, Array, bool]) -> tuple[_Reweighting, Info]:
     """Large weights can stall the inner solve, so a step that hardly moves is checked by a far longer one."""
-    (old, smoothing, checking), (problem, tol) = state, given
-    x = _reweigh(old, (problem, smoothing, jnp.where(checking, _CHECKING_STEPS, _INNER_STEPS)))
+    (old, smoothing, before), (problem, tol, stepwise) = state, given
+    checking = before < tol
+
+    def solve(steps: int | Array) -> Array:
+        return _reweigh(old, (problem, smoothing, steps, stepwise))
+
+    if stepwise:  # `grad` needs loops of known length
+        x = jax.lax.cond(checking, lambda: solve(_CHECKING_STEPS), lambda: solve(_INNER_STEPS))
+    else:
+        x = solve(jnp.where(checking, _CHECKING_STEPS, _INNER_STEPS))
     objective = problem.data.value(x) + sum(term.value(x) for term in problem.terms)
     change = jnp.where(smoothing > _SMOOTHING, jnp.inf, ratio(norm(x - old), norm(x)))
-    state = _Reweighting(x, jnp.maximum(_SHRINKAGE * smoothing, _SMOOTHING), change < tol)
+    state = _Reweighting(x, jnp.maximum(_SHRINKAGE * smoothing, _SMOOTHING), jax.lax.stop_gradient(change))
     return state, Info(objective, jnp.where(checking, change, jnp.inf))
 
 
-def _reweigh(x: Array, given: tuple[_Squares, Float[Array, ""], int | Array]) -> Array:
-    (data, terms), smoothing, steps = given
+def _reweigh(x: Array, given: tuple[_Squares, Float[Array, ""], int | Array, bool]) -> Array:
+    (data, terms), smoothing, steps, stepwise = given
     operators = [data.operator]
     for term in terms:
         assert isinstance(term.potential, Pointwise)
         magnitude = term.potential.magnitude(term.operator(x))
-        size = root(magnitude**2 + (smoothing * without_derivatives(jnp.max(magnitude))) ** 2)
+        size = root(magnitude**2 + (smoothing * jnp.max(magnitude)) ** 2)
         weights = term.potential.weight * ratio(term.potential.slope(jnp.where(size > 0, size, 1)), size)
         operators.append(Mask(root(weights)) @ term.operator)
-    solve = IterativeSolve(tuple(operators), tuple(each.gram_form(x) for each in operators), steps)
+    solve = IterativeSolve(tuple(operators), tuple(each.gram_form(x) for each in operators), steps, stepwise)
     return solve(data.back_projection, jnp.ones(len(operators), x.real.dtype), x)
 
 
 @eqx.filter_jit
 def _irwl1(
-    operator: Operator, y: Any, terms: tuple[Term, ...], state: AdmmState, max_steps: int, tol: Array
+    operator: Operator,
+    y: Any,
+    terms: tuple[Term, ...],
+    start: Array | None,
+    max_steps: int,
+    tol: Array,
+    stepwise: bool,
 ) -> Result[Array]:
+    *given, start = stepwise_only((operator, y, terms, start), stepwise)
+    state = admm(*given, start=start, max_steps=1, tol=0).state
     problem = split(operator, y, terms_on_domain(terms, state.x), None, 4)
-    first, frozen = without_derivatives((Carry.begin(state), problem))
-    result = iterate(_irwl1_step, first, frozen, max_steps=max_steps, tol=tol)
+    first, looped = Carry.begin(state), problem.for_loop(stepwise)
+    result = iterate(_irwl1_step, first, looped, max_steps=max_steps, tol=tol, checkpointed=stepwise)
     last = result.value.state
-    given = problem, last.penalties
+    if stepwise:
+        return result.with_value(last.x)
+    limits = {"max_steps": _INNER_STEPS * max_steps, "tol": tol}
     return result.with_value(
-        differentiable_fixed_point(_sweep, last[:3], given, max_steps=_INNER_STEPS * max_steps, tol=tol)[0]
+        differentiable_fixed_point(_sweep, last[:3], (problem, last.penalties), **limits)[0]
     )
 
 
@@ -158,6 +186,6 @@ def _bounded(problem: Splitting, splits: Sequence[Array]) -> Splitting:
     for index, (potential, u) in enumerate(zip(potentials, splits, strict=True)):
         if isinstance(potential, Pointwise) and potential.convex is not True:
             magnitude = potential.magnitude(u)
-            size = magnitude + _SMOOTHING * without_derivatives(jnp.max(magnitude)) + 1e-18
+            size = magnitude + _SMOOTHING * jnp.max(magnitude) + 1e-18
             potentials[index] = as_laplace(potential, potential.weight * potential.slope(size))
     return with_potentials(problem, potentials)

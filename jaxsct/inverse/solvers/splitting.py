@@ -1,5 +1,6 @@
 """Choosing what ADMM splits off, so that as many of its steps as possible are closed form."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from operator import and_
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxsct.core.implicit import without_derivatives
 from jaxsct.inverse.arrays import energy, ratio, times
 from jaxsct.inverse.operators.base import Operator, Product
 from jaxsct.inverse.operators.diagonal import Diagonal, add_forms
@@ -21,6 +23,7 @@ from jaxsct.inverse.solvers.misfit import Misfit, Quadratic
 
 _SHARE = 0.3
 _SAMPLES_SHARE = 0.1
+_ORDERLY_SWEEPS = 48
 
 Update = Callable[[Array, Float[Array, " terms"], Array], Array]
 """`update(rhs, penalties, previous x)` solves (AᴴA + Σ penaltyᵢ LᵢᴴLᵢ) x = rhs."""
@@ -43,6 +46,23 @@ class Splitting(eqx.Module):
     @property
     def convex(self) -> bool | Array:
         return functools.reduce(and_, (term.potential.convex for term in self.terms))
+
+    def for_loop(self, stepwise: bool) -> "Splitting":
+        """Without derivatives, or with those of every step, down to the steps of CG."""
+        return self._with_cg(lambda _: True) if stepwise else without_derivatives(self)
+
+    def after(self, sweeps: Array) -> "Splitting":
+        """Later on, CG's step lengths depend chaotically on the data, though they hardly matter any more."""
+        return self._with_cg(lambda stepwise: stepwise and sweeps < _ORDERLY_SWEEPS)
+
+    def _with_cg(self, stepwise: Callable[[Any], Any]) -> "Splitting":
+        def is_cg(node: Any) -> bool:
+            return isinstance(node, IterativeSolve)
+
+        def changed(node: Any) -> Any:
+            return dataclasses.replace(node, stepwise=stepwise(node.stepwise)) if is_cg(node) else node
+
+        return jax.tree.map(changed, self, is_leaf=is_cg)
 
     def penalties_near(self, x: Array) -> Float[Array, " terms"]:
         """For a convex prior, about its slope over the mean size of Lx, where balancing would end."""
@@ -158,7 +178,7 @@ def _split_data(
         if outer_form.exact and DiagonalSolve.suits(all_forms):
             data = Term(rest, Misfit(Quadratic(outer, y), outer_form))
             penalties = _first_penalties(all_forms) * jnp.mean(outer_form.values)
-            penalties = jax.lax.stop_gradient(penalties.at[0].set(_SHARE * jnp.max(outer_form.values)))
+            penalties = penalties.at[0].set(_SHARE * jnp.max(outer_form.values))
             return Splitting((data, *terms), DiagonalSolve(all_forms), penalties)
     return None
 
@@ -174,7 +194,7 @@ def _split_samples(
     sampling, rest = Product(operator.factors).cut(1)
     if not (isinstance(sampling, Nufft) and (inner := rest.gram_form(like)).exact):
         return None
-    levelling, bound = sampling.levelling(), jax.lax.stop_gradient(jnp.max(inner.values))
+    levelling, bound = sampling.levelling(), jnp.max(inner.values)
     if not DiagonalSolve.suits(all_forms := (Diagonal(bound), *forms)):
         return None
     back = Mask(ratio(1.0, levelling))
@@ -186,4 +206,4 @@ def _split_samples(
 def _first_penalties(forms: Sequence[Diagonal]) -> Float[Array, " terms"]:
     """Each operator starts with a set share of the first one's gain, whatever its units."""
     gains = jnp.array([jnp.mean(form.values) for form in forms])
-    return jax.lax.stop_gradient(_SHARE * jnp.where(gains[0] * gains > 0, ratio(gains[0], gains), 1))
+    return _SHARE * jnp.where(gains[0] * gains > 0, ratio(gains[0], gains), 1)
