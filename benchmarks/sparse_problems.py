@@ -75,10 +75,10 @@ def enumerated_optimum(
     return best + gamma[gamma < 0].sum()
 
 
-def enumerated_inclusion(
+def enumerated_posterior(
     matrix: np.ndarray, y: np.ndarray, sigma: float, lam: float, kappa: float
-) -> np.ndarray:
-    """Each coefficient's posterior probability, over every support, also those larger than y.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each coefficient's inclusion, mean and SD, over every support, also those larger than y.
 
     A Laplace variable is a normal one of exponential variance, so a support's evidence is the mean of a
     normal density over the variances. Supports that matter after a few draws of those get many more.
@@ -88,20 +88,24 @@ def enumerated_inclusion(
     spreads = 2 * sigma / lam * np.sqrt(-2 * np.log(uniform))  # over σ
     gram, back = matrix.T @ matrix, matrix.T @ y / sigma
 
-    def log_posterior(support: np.ndarray, draws: int) -> float:
-        (used,) = support.nonzero()
+    def summary(support: np.ndarray, draws: int) -> np.ndarray:
+        """The support's log posterior, and the first two moments given it."""
+        (used,), moments = support.nonzero(), np.zeros((2, len(support)))
         sds = spreads[:draws, used]
         precision = np.eye(len(used)) + sds[:, :, None] * gram[np.ix_(used, used)] * sds[:, None]
-        pull = sds * back[used]
-        explained = (pull * np.linalg.solve(precision, pull[..., None])[..., 0]).sum(1)
-        logs = (explained - np.linalg.slogdet(precision)[1]) / 2
-        return np.logaddexp.reduce(logs) - np.log(draws) + len(used) * special.logit(kappa)
+        covariance = sds[:, :, None] * np.linalg.inv(precision) * sds[:, None]
+        means = covariance @ back[used]
+        logs = (means @ back[used] - np.linalg.slogdet(precision)[1]) / 2
+        moments[:, used] = special.softmax(logs) @ [means, means**2 + covariance.diagonal(0, 1, 2)]
+        return np.append(np.logaddexp.reduce(logs) - np.log(draws) + len(used) * special.logit(kappa), moments)
 
-    logs = np.array([log_posterior(support, 16) for support in supports])
+    found = np.array([summary(support, 16) for support in supports])
     for least, draws in (1e-5, 256), (1e-3, 4096):
-        for index in np.flatnonzero(special.softmax(logs) > least):
-            logs[index] = log_posterior(supports[index], draws)
-    return special.softmax(logs) @ supports
+        for index in np.flatnonzero(special.softmax(found[:, 0]) > least):
+            found[index] = summary(supports[index], draws)
+    chances = special.softmax(found[:, 0])
+    mean, square = np.split(chances @ found[:, 1:], 2)
+    return chances @ supports, sigma * mean, sigma * np.sqrt(square - mean**2)
 
 
 def uncertain_problem(seed: int, rows: int, correlation: float, sigma: float) -> Batch:

@@ -10,19 +10,22 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn.linear_model import OrthogonalMatchingPursuitCV, lars_path, orthogonal_mp
+from sklearn import datasets
+from sklearn.metrics import r2_score
+from sklearn.preprocessing import PolynomialFeatures, scale
+from sklearn.linear_model import LassoCV, OrthogonalMatchingPursuitCV, lars_path, orthogonal_mp
 
 from benchmarks.sparse_problems import (
     Batch,
     batch,
-    enumerated_inclusion,
     enumerated_optimum,
+    enumerated_posterior,
     objective,
     small_problem,
     uncertain_problem,
 )
 from benchmarks.timing import measure, measure_command, options, print_table
-from jaxsct.inverse import aadmm, icr, inclusion_probabilities, thesis_gamma
+from jaxsct.inverse import aadmm, icr, inclusion_probabilities, spike_slab_posterior, thesis_gamma
 
 Rows = Iterator[list[object]]
 
@@ -176,8 +179,50 @@ def inclusion() -> Rows:
         for seed in range(100, 104):
             matrix, _, y, model = uncertain_problem(seed, *setting)
             found = inclusion_probabilities(matrix, y, aadmm(matrix, y, **model), key=jax.random.key(0))
-            errors.append(np.abs(found - enumerated_inclusion(matrix, y, **model)).max())
+            errors.append(np.abs(found - enumerated_posterior(matrix, y, **model)[0]).max())
         yield [*setting, float(max(errors))]
+
+
+def regression_tables() -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """scikit-learn's. The wine's alcohol and the tumour's texture are predicted from the other columns."""
+
+    def with_products(columns: np.ndarray) -> np.ndarray:
+        return scale(PolynomialFeatures(interaction_only=True, include_bias=False).fit_transform(scale(columns)))
+
+    diabetes, wine, cancer = (
+        each(return_X_y=True) for each in (datasets.load_diabetes, datasets.load_wine, datasets.load_breast_cancer)
+    )
+    return {
+        "diabetes, with products": (with_products(diabetes[0]), diabetes[1]),
+        "wine, with products": (with_products(wine[0][:, 1:]), wine[0][:, 0]),
+        "breast cancer": (scale(np.delete(cancer[0], 1, 1)), cancer[0][:, 1]),
+    }
+
+
+def prediction() -> Rows:
+    for name, (matrix, y) in regression_tables().items():
+        folds = np.random.default_rng(1).permutation(len(y))[: len(y) // 5 * 5].reshape(5, -1)
+        predicted = []
+        for index, test in enumerate(folds):
+            train = np.delete(folds, index, 0).ravel()
+            fit, lasso = aadmm(matrix[train], y[train]), LassoCV(max_iter=5000).fit(matrix[train], y[train])
+            found = spike_slab_posterior(matrix[train], y[train], fit, key=jax.random.key(0), steps=10_000)
+            models = (found.mean, found.intercept), (fit.value, fit.intercept), (lasso.coef_, lasso.intercept_)
+            predicted.append([matrix[test] @ x + intercept for x, intercept in models])
+        yield name, " × ".join(map(str, matrix.shape)), *(f"{r2_score(y[folds.ravel()], each):.3f}" for each in np.hstack(predicted))
+
+
+def failures() -> Rows:
+    """A recovery has failed if its error is over a third of the signal, and succeeded if it is under a tenth."""
+    problems = [batch(11, 32, 100, 300, count) for count in range(10, 80, 10)]
+    for name, told in ("given", True), ("estimated", False):
+        errors, claimed = [], []
+        for matrix, x, y, model in problems:
+            found = aadmm(matrix, y, **(model if told else {}))
+            errors += list(np.linalg.norm(found.value - x, axis=0) / np.linalg.norm(x, axis=0))
+            claimed += list(np.asarray(found.converged))
+        kinds = np.less(errors, 0.1), np.abs(np.subtract(errors, 13 / 60)) <= 7 / 60, np.greater(errors, 1 / 3)
+        yield name, *(f"{np.sum(claimed, where=kind)} of {kind.sum()}" for kind in kinds)
 
 
 def untold() -> Rows:
@@ -215,6 +260,8 @@ def command() -> Rows:
 RACE = ["signals", "AADMM ms", "OMP ms", "ICR ms", "AADMM MSE", "OMP MSE", "ICR MSE", "objective ≤ ICR's"]
 SECTIONS = {
     enumeration: ("Share of 200 optima found, 8 × 12", ["correlation", *SEARCHES]),
+    prediction: ("R² of five folds", ["table", "size", "posterior mean", "AADMM", "LassoCV"]),
+    failures: ("Converged, by the error of x", ["parameters", "under a tenth", "between", "over a third"]),
     inclusion: ("Inclusion probabilities of 12 columns", ["rows", "correlation", "σ", "largest error"]),
     exact: (
         "Optima found and mean gap to el0ps, 50 × 100",

@@ -28,6 +28,8 @@ class Status(enum.IntEnum):
     NOT_FINITE = 2
     OVER_CAPACITY = 3
     """A state of fixed size, such as a support, was too small; the method itself reports this."""
+    AMBIGUOUS = 4
+    """A search ended on a support that fits little better than many wrong ones would by chance."""
 
 
 class Info(NamedTuple):

@@ -70,8 +70,10 @@ from .solvers.proximal_gradient import fwista as fwista
 from .solvers.proximal_gradient import ista as ista
 from .solvers.reweighted import irls as irls
 from .solvers.reweighted import irwl1 as irwl1
-from .spike_slab.inclusion import inclusion_probabilities as inclusion_probabilities
 from .spike_slab.interface import aadmm as aadmm
 from .spike_slab.interface import icr as icr
 from .spike_slab.parameters import thesis_gamma as thesis_gamma
+from .spike_slab.posterior import SpikeSlabPosterior as SpikeSlabPosterior
+from .spike_slab.posterior import inclusion_probabilities as inclusion_probabilities
+from .spike_slab.posterior import spike_slab_posterior as spike_slab_posterior
 from .spike_slab.recovery import Recovery as Recovery

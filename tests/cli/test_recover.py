@@ -49,12 +49,14 @@ def test_the_output_is_laid_out_as_the_input_was(cli):
     np.testing.assert_allclose(np.load("x.npy"), SIGNALS[:, 0], atol=1e-4)
 
 
-def test_an_offset_is_reported_and_probabilities_are_written(cli):
+def test_an_offset_is_reported_and_the_posterior_is_written(cli):
     np.save("y.npy", VECTORS + np.array([0, 7, -0.5]))
-    assert cli("recover", "A.npy", "y.npy", "--probabilities", "--out", "x.npy").status == 0
+    assert cli("recover", "A.npy", "y.npy", "--posterior", "--out", "x.npy").status == 0
     assert [float(line["intercept"]) for line in summary()] == pytest.approx([0, 7, -0.5], abs=1e-4)
     np.testing.assert_allclose(np.load("x.npy"), SIGNALS, atol=1e-4)
     np.testing.assert_allclose(np.load("x_probability.npy"), SIGNALS != 0, atol=0.05)
+    np.testing.assert_allclose(np.load("x_mean.npy"), SIGNALS, atol=1e-4)
+    assert 0 < np.load("x_sd.npy").max() < 1e-4
 
 
 def test_a_zero_column_is_named_and_its_coefficient_is_zero(cli):

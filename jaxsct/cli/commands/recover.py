@@ -44,6 +44,9 @@ def recover(
     probabilities: Annotated[
         bool, typer.Option(help="Also write each coefficient's posterior probability of not being zero.")
     ] = False,
+    posterior: Annotated[
+        bool, typer.Option(help="Also write those probabilities, and the posterior mean and SD.")
+    ] = False,
     method: Annotated[
         Literal["aadmm", "exact", "paper", "bulk", "icr"],
         typer.Option(
@@ -59,10 +62,10 @@ def recover(
     """Recover sparse signals with a spike-and-slab prior. Parameters that you leave out are estimated."""
     lines = terminal.run(workflows.recover_signals, **locals())
 
-    from jaxsct.io.tables.measurements import recovery_files
+    from jaxsct.io.tables.measurements import recovery_files, recovery_tables
 
-    outputs = recovery_files(out, probabilities)
+    outputs = recovery_files(out, recovery_tables(probabilities, posterior))
     terminal.table(list(lines[0]), [list(line.values()) for line in lines[:_ROWS_SHOWN]])
     if unfinished := sum(line["status"] != "converged" for line in lines):
-        terminal.warn(f"{unfinished} of {len(lines)} signals did not converge; see {outputs[-1]}")
+        terminal.warn(f"{unfinished} of {len(lines)} signals did not converge, or are ambiguous; see {outputs[-1]}")
     terminal.say(f"Wrote {', '.join(map(str, outputs))}")

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Inexact, Int
 
-from jaxsct.core.loop import Result, finish
+from jaxsct.core.loop import Result, Status, finish
 from jaxsct.inverse.arrays import squared
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.wavelets import Wavelet
@@ -78,7 +78,9 @@ def _image(
         return found.with_value(analysis.adjoint(found.value))
 
     each = jax.lax.map(search, (shifts, analysed[:-1]))
-    return Result(each.value.mean(0), each.status.max(), each.steps[0], each.history[0])
+    # An image is only nearly sparse, so no one support of it is meant to stand out.
+    status = jnp.where(each.status == Status.AMBIGUOUS, Status.CONVERGED, each.status).max()
+    return Result(each.value.mean(0), status, each.steps[0], each.history[0])
 
 
 def _band_norms(

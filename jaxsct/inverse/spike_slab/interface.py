@@ -18,11 +18,12 @@ from jaxsct.inverse.spike_slab.algorithms import Algorithm, BulkMoves, Refinemen
 from jaxsct.inverse.spike_slab.batches import across_cores
 from jaxsct.inverse.spike_slab.checks import check_problem
 from jaxsct.inverse.spike_slab.intercept import with_intercept, with_intercept_if_needed
+from jaxsct.inverse.spike_slab.parameters import FEW_COEFFICIENTS
 from jaxsct.inverse.spike_slab.recovery import Given, Recovery, recover
 
 Rule = Literal["exact", "paper", "bulk"]
 
-_SMALL_PROBLEM, _RESTARTS = 64, 60
+_RESTARTS = 60
 _LARGE_MATRIX = 2**22
 
 
@@ -64,6 +65,8 @@ def aadmm(
     Single moves keep the support in `capacity` slots. If they are too few, the status is `OVER_CAPACITY`;
     outside `jit`, the default capacity grows and a given one raises. `restarts` further descents begin
     near the best support: by default 60 for up to 64 coefficients, and otherwise none.
+
+    If the signal is not sparse enough for its measurements, the status is `AMBIGUOUS`.
     """
     given = Given._make(
         [*as_arrays(lam, gamma, sigma, kappa, column_norms, start), nonnegative, scale_columns]
@@ -83,7 +86,7 @@ def aadmm(
     if rule not in ("exact", "paper") or not isinstance(operator, Matrix):
         raise InputError(f"rule must be 'bulk' or, for a matrix, 'exact' or 'paper', not {rule!r}")
     if restarts is None:
-        restarts = _RESTARTS if rule == "exact" and operator.matrix.shape[1] <= _SMALL_PROBLEM else 0
+        restarts = _RESTARTS if rule == "exact" and operator.matrix.shape[1] <= FEW_COEFFICIENTS else 0
     for slots in _capacities(operator, y, given) if capacity is None else [capacity]:
         steps = (restarts + 1) * (10 * slots + 20) if max_steps is None else max_steps
         result = _recover(operator, y, given, SingleMoves(slots, steps, rule == "exact", restarts), intercept)

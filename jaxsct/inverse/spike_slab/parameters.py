@@ -5,11 +5,17 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Inexact, Int
+from jax.scipy.special import gammaln
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int
 
 from jaxsct.inverse.arrays import chirp, energy
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.spike_slab.objective import Penalty, resolution
+
+FEW_COEFFICIENTS = 64
+"""Among so few, a search with restarts all but always finds the best support."""
+_UNEXPLAINED, _EVIDENCE = 0.1, 25
+"""A fit whose estimated noise is over this share of y needs so many more nats of evidence."""
 
 
 def thesis_gamma(sigma: ArrayLike, lam: ArrayLike, kappa: ArrayLike) -> Float[Array, " *shape"]:
@@ -72,6 +78,24 @@ class Prior(eqx.Module):
         spikes = -2 * x.size * jnp.mean(jnp.log1p(-kappa))
         fit = self.penalty(parameters, x).objective(x, residual) / sigma**2
         return fit + noise + spikes + real_parts(x) * log_determinant
+
+    def is_ambiguous(self, x: Array, residual: Any, penalty: Penalty, estimated: bool) -> Bool[Array, ""]:
+        """Whether a fit to a y of length 1 stands out too little from chance to be taken for the signal.
+
+        With fewer measurements than unknowns, some support always fits. The `evidence` is minus the log of
+        how many supports of this size would fit a random y as well; each one's share of it has a beta law.
+        A search that failed ends with little evidence for each non-zero, or calls what it missed noise.
+        """
+        parts, misfit = real_parts(x), jnp.clip(energy(residual), resolution(x) ** 2, 1 - resolution(x))
+        count = jnp.sum((x != 0) & (penalty.gamma > 0))
+        used, left = parts * count / 2, jnp.maximum(self.measured - parts * jnp.count_nonzero(x), 0) / 2
+        supports = gammaln(x.size + 1) - gammaln(count + 1) - gammaln(x.size - count + 1)
+        chance = left * jnp.log(misfit) + used * jnp.log1p(-misfit)
+        chance += gammaln(left + used) - gammaln(left + 1) - gammaln(used)
+        evidence = jnp.where(count > 0, -supports - chance, 0)
+        weak = estimated & (misfit > _UNEXPLAINED) & (evidence < 2 * count + _EVIDENCE)
+        searched = jnp.sum(penalty.gamma > 0) > FEW_COEFFICIENTS
+        return searched & (self.measured < parts * x.size) & ((evidence < count) | weak)
 
 
 def count_measured(operator: Operator, y: Any) -> Int[Array, ""]:

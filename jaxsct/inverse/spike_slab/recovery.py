@@ -128,6 +128,9 @@ def _recover(
     if isinstance(operator, Matrix):
         settled = problem.is_settled(result.value, algorithm.slack)
         status = jnp.where(result.converged & ~settled, Status.MAX_STEPS, status)
+    estimated = given.gamma is None and given.sigma is None
+    ambiguous = prior.is_ambiguous(result.value, problem.residual(result.value), penalty, estimated)
+    status = jnp.where((status == Status.CONVERGED) & ambiguous, Status.AMBIGUOUS, status)
     objective = result.history[result.steps - 1] + derivative_only(penalty.objective(x, problem.residual(x)))
     return Recovery(
         value=times(x, ratio(length, norms)),

@@ -65,23 +65,26 @@ def read_per_coefficient(option: str, text: str, count: int) -> np.ndarray:
     return values
 
 
-def recovery_files(out: Path, probabilities: bool = False) -> list[Path]:
-    """Those of the signals, of their supports, perhaps of their probabilities, and of a line about each."""
+def recovery_tables(probabilities: bool, posterior: bool) -> list[str]:
+    """What is written beside the signals."""
+    return ["support", *["probability"] * (probabilities or posterior), *["mean", "sd"] * posterior]
+
+
+def recovery_files(out: Path, tables: Sequence[str]) -> list[Path]:
+    """Those of the signals, of the other tables, and of a line about each signal."""
     check_suffix(out, SUFFIXES)
-    endings = ("", "_support", "_probability")[: 2 + probabilities]
-    return [*(out.with_stem(out.stem + each) for each in endings), out.with_name(f"{out.stem}_summary.csv")]
+    return [out, *(out.with_stem(f"{out.stem}_{name}") for name in tables), out.with_name(f"{out.stem}_summary.csv")]
 
 
 def write_recovery(
     out: Path,
-    signals: Inexact[np.ndarray, "coefficients signals"],
+    tables: Mapping[str, Inexact[np.ndarray, "coefficients signals"]],
     layout: Layout | None,
     lines: Sequence[Mapping[str, str]],
-    probabilities: np.ndarray | None = None,
 ) -> None:
-    *files, summary_file = recovery_files(out, probabilities is not None)
-    tables = {"x": signals, "support": signals != 0, "probability": probabilities}
-    for file, (name, table) in zip(files, tables.items(), strict=False):
+    """The first of the `tables` is the signals."""
+    *files, summary_file = recovery_files(out, list(tables)[1:])
+    for file, (name, table) in zip(files, tables.items(), strict=True):
         write_matrix(file, table[:, 0] if layout is None else table.T if layout == "rows" else table, name)
     with atomic_path(summary_file) as partial, partial.open("w", newline="") as stream:
         csv.writer(stream).writerows([lines[0], *(line.values() for line in lines)])

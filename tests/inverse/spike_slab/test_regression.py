@@ -6,9 +6,9 @@ import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import Lasso, LinearRegression
 
-from benchmarks.sparse_problems import enumerated_inclusion, uncertain_problem
-from jaxsct import InputError
-from jaxsct.inverse import Identity, aadmm, inclusion_probabilities
+from benchmarks.sparse_problems import batch, enumerated_posterior, uncertain_problem
+from jaxsct import InputError, Status
+from jaxsct.inverse import Identity, aadmm, inclusion_probabilities, spike_slab_posterior
 
 KEY = jax.random.key(0)
 
@@ -47,12 +47,37 @@ def test_without_gamma_it_is_the_lasso_on_standardised_columns():
 
 
 @pytest.mark.parametrize(("rows", "correlation", "sigma"), [(24, 0.0, 0.3), (8, 0.9, 0.03)])
-def test_inclusion_probabilities_are_those_of_enumeration(rows, correlation, sigma):
+def test_the_posterior_is_that_of_enumeration(rows, correlation, sigma):
     matrix, _, y, model = uncertain_problem(1, rows, correlation, sigma)
-    expected = enumerated_inclusion(matrix, y, **model)
-    assert np.sum((expected > 0.1) & (expected < 0.9)) >= 3
-    found = inclusion_probabilities(matrix, y, aadmm(matrix, y, restarts=0, **model), key=KEY, steps=30_000)
-    np.testing.assert_allclose(found, expected, atol=0.04)
+    inclusion, mean, sd = enumerated_posterior(matrix, y, **model)
+    assert np.sum((inclusion > 0.1) & (inclusion < 0.9)) >= 3
+    found = spike_slab_posterior(matrix, y, aadmm(matrix, y, restarts=0, **model), key=KEY, steps=30_000)
+    np.testing.assert_allclose(found.inclusion, inclusion, atol=0.04)
+    for ours in (found.mean, found.sd), (found.draws.mean(0), found.draws.std(0)):
+        np.testing.assert_allclose(ours, [mean, sd], atol=0.12 * sd.max())
+
+
+@pytest.mark.long
+def test_a_clear_complex_signal_has_the_posterior_of_least_squares():
+    random = np.random.default_rng(0)
+    matrix, noise = random.normal(size=(40, 6, 2)) @ [1, 1j], random.normal(size=(40, 2)) @ [1, 1j]
+    y = matrix[:, :2] @ [300, 200j] + 0.1 * noise
+    found = spike_slab_posterior(matrix, y, aadmm(matrix, y, sigma=0.1, restarts=0), key=KEY, steps=1000)
+    covariance = np.linalg.inv(matrix[:, :2].conj().T @ matrix[:, :2])
+    np.testing.assert_allclose(found.mean[:2], covariance @ matrix[:, :2].conj().T @ y, atol=3e-3)
+    for sd in found.sd, found.draws.std(0):
+        np.testing.assert_allclose(sd[:2], 0.1 * np.sqrt(2 * covariance.diagonal().real), rtol=0.1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("told", [True, False])
+def test_a_recovery_that_failed_does_not_say_that_it_converged(told):
+    for count, status in (12, Status.CONVERGED), (70, Status.AMBIGUOUS):
+        matrix, x, y, model = batch(3, 4, 64, 256, count)
+        found = aadmm(matrix, y, **(model if told else {}))
+        failed = np.linalg.norm(found.value - x, axis=0) > np.linalg.norm(x, axis=0) / 3
+        assert failed.tolist() == [status == Status.AMBIGUOUS] * 4
+        assert found.status.tolist() == [status] * 4
 
 
 def test_what_has_no_meaning_is_refused():
