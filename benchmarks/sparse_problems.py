@@ -97,7 +97,9 @@ def enumerated_posterior(
         means = covariance @ back[used]
         logs = (means @ back[used] - np.linalg.slogdet(precision)[1]) / 2
         moments[:, used] = special.softmax(logs) @ [means, means**2 + covariance.diagonal(0, 1, 2)]
-        return np.append(np.logaddexp.reduce(logs) - np.log(draws) + len(used) * special.logit(kappa), moments)
+        return np.append(
+            np.logaddexp.reduce(logs) - np.log(draws) + len(used) * special.logit(kappa), moments
+        )
 
     found = np.array([summary(support, 16) for support in supports])
     for least, draws in (1e-5, 256), (1e-3, 4096):

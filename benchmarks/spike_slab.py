@@ -11,9 +11,9 @@ from typing import Any
 import jax
 import numpy as np
 from sklearn import datasets
+from sklearn.linear_model import LassoCV, OrthogonalMatchingPursuitCV, lars_path, orthogonal_mp
 from sklearn.metrics import r2_score
 from sklearn.preprocessing import PolynomialFeatures, scale
-from sklearn.linear_model import LassoCV, OrthogonalMatchingPursuitCV, lars_path, orthogonal_mp
 
 from benchmarks.sparse_problems import (
     Batch,
@@ -187,10 +187,13 @@ def regression_tables() -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """scikit-learn's. The wine's alcohol and the tumour's texture are predicted from the other columns."""
 
     def with_products(columns: np.ndarray) -> np.ndarray:
-        return scale(PolynomialFeatures(interaction_only=True, include_bias=False).fit_transform(scale(columns)))
+        return scale(
+            PolynomialFeatures(interaction_only=True, include_bias=False).fit_transform(scale(columns))
+        )
 
     diabetes, wine, cancer = (
-        each(return_X_y=True) for each in (datasets.load_diabetes, datasets.load_wine, datasets.load_breast_cancer)
+        each(return_X_y=True)
+        for each in (datasets.load_diabetes, datasets.load_wine, datasets.load_breast_cancer)
     )
     return {
         "diabetes, with products": (with_products(diabetes[0]), diabetes[1]),
@@ -207,13 +210,21 @@ def prediction() -> Rows:
             train = np.delete(folds, index, 0).ravel()
             fit, lasso = aadmm(matrix[train], y[train]), LassoCV(max_iter=5000).fit(matrix[train], y[train])
             found = spike_slab_posterior(matrix[train], y[train], fit, key=jax.random.key(0), steps=10_000)
-            models = (found.mean, found.intercept), (fit.value, fit.intercept), (lasso.coef_, lasso.intercept_)
+            models = (
+                (found.mean, found.intercept),
+                (fit.value, fit.intercept),
+                (lasso.coef_, lasso.intercept_),
+            )
             predicted.append([matrix[test] @ x + intercept for x, intercept in models])
-        yield name, " × ".join(map(str, matrix.shape)), *(f"{r2_score(y[folds.ravel()], each):.3f}" for each in np.hstack(predicted))
+        yield (
+            name,
+            " × ".join(map(str, matrix.shape)),
+            *(f"{r2_score(y[folds.ravel()], each):.3f}" for each in np.hstack(predicted)),
+        )
 
 
 def failures() -> Rows:
-    """A recovery has failed if its error is over a third of the signal, and succeeded if it is under a tenth."""
+    """How many results say that they converged, by their error over the length of the signal."""
     problems = [batch(11, 32, 100, 300, count) for count in range(10, 80, 10)]
     for name, told in ("given", True), ("estimated", False):
         errors, claimed = [], []
@@ -221,7 +232,11 @@ def failures() -> Rows:
             found = aadmm(matrix, y, **(model if told else {}))
             errors += list(np.linalg.norm(found.value - x, axis=0) / np.linalg.norm(x, axis=0))
             claimed += list(np.asarray(found.converged))
-        kinds = np.less(errors, 0.1), np.abs(np.subtract(errors, 13 / 60)) <= 7 / 60, np.greater(errors, 1 / 3)
+        kinds = (
+            np.less(errors, 0.1),
+            np.abs(np.subtract(errors, 13 / 60)) <= 7 / 60,
+            np.greater(errors, 1 / 3),
+        )
         yield name, *(f"{np.sum(claimed, where=kind)} of {kind.sum()}" for kind in kinds)
 
 

@@ -76,11 +76,12 @@ def main() -> None:
     parser.add_argument("--cohort", type=Path)
     parser.add_argument("--paper", nargs="+", choices=PAPERS, default=list(PAPERS))
     parser.add_argument("--classes", type=int, default=8)
+    parser.add_argument("--size", type=int, default=80, help="of the simulated heads")
     parser.add_argument("--out", type=Path, default=Path("figures"))
     parser.add_argument("--quick", action="store_true", help="two small heads and two methods")
     options = parser.parse_args()
 
-    count, size = (2, 32) if options.quick else (4, 80)
+    count, size = (2, 32) if options.quick else (4, options.size)
     cohort = read_cohort(options.cohort) if options.cohort else simulate_cohort(count, size=size)
     papers = (
         {"II": ("gmm", "partitioned-gmm")}

@@ -61,7 +61,12 @@ def aadmm_estimated(large: bool, _: Path) -> Job:
     return Job(size, lambda: inverse.aadmm(problem.matrix, problem.y), lambda: cross_validated_omp(problem))
 
 
-@FEATURES.row("`spike_slab_posterior`", "inverse.spike_slab_posterior", "inverse.SpikeSlabPosterior", "inverse.inclusion_probabilities")
+@FEATURES.row(
+    "`spike_slab_posterior`",
+    "inverse.spike_slab_posterior",
+    "inverse.SpikeSlabPosterior",
+    "inverse.inclusion_probabilities",
+)
 def inclusion(large: bool, _: Path) -> Job:
     matrix, _x, y, model = batch(7, 1, *((128, 512, 30) if large else (24, 12, 4)))
     fit = inverse.aadmm(matrix, y, **model)

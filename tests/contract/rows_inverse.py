@@ -150,7 +150,12 @@ def sampling(matrix, y, weight, key):
     fit = inv.icr(matrix, y, sigma=0.2, lam=weight / 20, kappa=0.4)
     term = inv.Term(inv.Identity(), inv.Laplace(weight))
     image = inv.sample_posterior(inv.Identity(), y, term, 0.2, start=y, key=key, samples=10)
-    return fit.value, inv.spike_slab_posterior(matrix, y, fit, key=key, steps=10, draws=2), image.mean, image.sd
+    return (
+        fit.value,
+        inv.spike_slab_posterior(matrix, y, fit, key=key, steps=10, draws=2),
+        image.mean,
+        image.sd,
+    )
 
 
 @ROWS.row(lambda rng, _: (waves(rng, 2, 1) * waves(rng, 1, 8),), *names("espirit"), differentiable=False)

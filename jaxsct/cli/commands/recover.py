@@ -67,5 +67,7 @@ def recover(
     outputs = recovery_files(out, recovery_tables(probabilities, posterior))
     terminal.table(list(lines[0]), [list(line.values()) for line in lines[:_ROWS_SHOWN]])
     if unfinished := sum(line["status"] != "converged" for line in lines):
-        terminal.warn(f"{unfinished} of {len(lines)} signals did not converge, or are ambiguous; see {outputs[-1]}")
+        terminal.warn(
+            f"{unfinished} of {len(lines)} signals did not converge, or are ambiguous; see {outputs[-1]}"
+        )
     terminal.say(f"Wrote {', '.join(map(str, outputs))}")

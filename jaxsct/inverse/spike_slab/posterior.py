@@ -114,7 +114,9 @@ def _posterior(
         with jax.default_matmul_precision("highest"):
             model, first, units = _begin(matrix, y, fit, slots)
             (inclusion, shift, square), states = _sample(model, first, chain_key, steps, draws)
-            values = jax.lax.map(lambda each: _values(model, *each), (*states, _normal(value_key, states[1], model.back)))
+            values = jax.lax.map(
+                lambda each: _values(model, *each), (*states, _normal(value_key, states[1], model.back))
+            )
             mean, sd = times(model.guess + shift, units), root(square - squared(shift)) * units
             intercept = (fit.intercept != 0) * (y.mean() - matrix.mean(0) @ mean)
             return SpikeSlabPosterior(mean, sd, inclusion, times(values, units), intercept)
@@ -165,7 +167,7 @@ def _likelihoods(chain: _Chain, model: _Model) -> tuple[Array, Array]:
 
 
 def _sample(model: _Model, first: _Chain, key: PRNGKeyArray, steps: int, draws: int) -> tuple[Any, Any]:
-    """Each coefficient's inclusion and two moments about the guess; and the members and variances of draws."""
+    """The inclusion and two moments about the guess; and the members and variances of each draw."""
     parts = real_parts(model.back)
 
     def step(carry: tuple[_Chain, RunningSum], drawn: tuple[Array, Array]) -> tuple[tuple, tuple]:

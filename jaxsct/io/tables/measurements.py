@@ -73,7 +73,11 @@ def recovery_tables(probabilities: bool, posterior: bool) -> list[str]:
 def recovery_files(out: Path, tables: Sequence[str]) -> list[Path]:
     """Those of the signals, of the other tables, and of a line about each signal."""
     check_suffix(out, SUFFIXES)
-    return [out, *(out.with_stem(f"{out.stem}_{name}") for name in tables), out.with_name(f"{out.stem}_summary.csv")]
+    return [
+        out,
+        *(out.with_stem(f"{out.stem}_{name}") for name in tables),
+        out.with_name(f"{out.stem}_summary.csv"),
+    ]
 
 
 def write_recovery(
