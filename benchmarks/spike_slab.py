@@ -225,7 +225,7 @@ def prediction() -> Rows:
 
 def failures() -> Rows:
     """How many results say that they converged, by their error over the length of the signal."""
-    problems = [batch(11, 32, 100, 300, count) for count in range(10, 80, 10)]
+    problems = [batch(12, 32, 100, 300, count) for count in range(10, 80, 10)]
     for name, told in ("given", True), ("estimated", False):
         errors, claimed = [], []
         for matrix, x, y, model in problems:

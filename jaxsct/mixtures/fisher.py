@@ -47,6 +47,7 @@ def field_information(
     A step is 80 to 400 Gibbs sweeps. By default there are up to 250, or down to 20 for a million voxels.
     """
     voxels = _of_a_field(model, data, key)
+    assert key is not None
     steps = min(max(20_000_000 // len(voxels.values), 20), 250) if max_steps is None else max_steps
     result = sample_information(model, voxels, key, parameter("tol", tol, ends="[)"), steps)
     return finish(result, "sampling the field's information")

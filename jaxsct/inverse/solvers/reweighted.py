@@ -156,7 +156,7 @@ def _irwl1(
     tol: Array,
     stepwise: bool,
 ) -> Result[Array]:
-    *given, start = stepwise_only((operator, y, terms, start), stepwise)
+    given, start = stepwise_only(((operator, y, terms), start), stepwise)
     state = admm(*given, start=start, max_steps=1, tol=0).state
     problem = split(operator, y, terms_on_domain(terms, state.x), None, 4)
     first, looped = Carry.begin(state), problem.for_loop(stepwise)

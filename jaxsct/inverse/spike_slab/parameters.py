@@ -14,7 +14,7 @@ from jaxsct.inverse.spike_slab.objective import Penalty, resolution
 
 FEW_COEFFICIENTS = 64
 """Among so few, a search with restarts all but always finds the best support."""
-_UNEXPLAINED, _EVIDENCE = 0.1, 25
+_UNEXPLAINED, _EVIDENCE = 0.03, 25
 """A fit whose estimated noise is over this share of y needs so many more nats of evidence."""
 
 

@@ -191,7 +191,7 @@ class Potts(LabelPrior):
             field, evidence = jax.tree.map(lambda logits: given[0] * logits, (self.field, log_likelihoods))
             return gibbs(field, evidence, blocks, labels, given[1], 1)[0], None
 
-        given = coldness.astype(log_likelihoods.dtype), jax.random.split(key, len(coldness))
+        given = jnp.asarray(coldness, log_likelihoods.dtype), jax.random.split(key, len(coldness))
         labels, _ = jax.lax.scan(sweep, self.start(density, blocks), given)
         return jnp.maximum(labels.reshape(-1)[places], 0).astype(jnp.int32)
 
