@@ -84,5 +84,4 @@ def test_real_pairs_are_sound_and_strangers_are_not(data_dir, name, least_caught
         for each, other in zip(patients, [*patients[1:], patients[0]], strict=True)
     )
     caught = [bool(judged(each, ct)) for each, ct in zip(patients, stretched, strict=True)]
-    print(name, sum(caught), "of", len(caught))
     assert np.mean(caught) >= least_caught

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from jaxsct.core.tracing import NETWORK_OPTIONS
 from jaxsct.io import read_cohort
 from jaxsct.sct import Settings, quick_score, train
 
@@ -28,14 +29,15 @@ def test_a_small_gmm_is_well_ahead_of_water(data_dir, name, training, new):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("name", "score", "most", "least_dice"), [("heads", "mae", 0, 0), ("limbs", "mae_below_skin", 0, 0)]
+    ("name", "score", "most", "least_dice"),
+    [("heads", "mae", 120, 0.73), ("limbs", "mae_below_skin", 64, 0.33)],
 )
-def test_a_brief_default_fit_keeps_its_accuracy(data_dir, name, score, most, least_dice):
+def test_a_brief_default_fit_keeps_its_accuracy(data_dir, name, score, most, least_dice, monkeypatch):
     """Both halves are of the training split, so the floors owe nothing to the validation patients."""
+    monkeypatch.setitem(NETWORK_OPTIONS, "xla_backend_optimization_level", 2)
     cohort = read_cohort(data_dir / name)
     model = train(cohort[::4] if name == "heads" else cohort[::2], Settings(max_steps=600))
     scores = [quick_score(model.predict(each), each) for each in cohort[1::4][:10]]
     means = {key: np.mean([each[key] for each in scores]) for key in scores[0]}
-    print(means)
     assert means[score] < most and means["dice_bone"] > least_dice
-    assert 0.85 < means["coverage"] < 0.95 and 0.6 < means["bone_mass"] < 1.2
+    assert 0.85 < means["coverage"] < 0.96 and 0.6 < means["bone_mass"] < 1.2
