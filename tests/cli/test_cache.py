@@ -13,7 +13,6 @@ def test_a_damaged_compilation_cache_heals_in_silence(tmp_path):
             "jaxsct",
             "simulate",
             "process",
-            "brownian",
             "--out",
             tmp_path / "a.npy",
         ]
