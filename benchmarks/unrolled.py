@@ -77,10 +77,17 @@ def gradient(name: str, steps: int, tol: float = 0) -> Any:
     return jax.jit(jax.value_and_grad(loss)).lower(np.zeros(4)).compile()
 
 
-def error(program: Any, step: float = 1e-6) -> float:
-    """The largest difference from finite differences, over the largest of these."""
-    expected = np.array([program(each)[0] - program(-each)[0] for each in step * np.eye(4)]) / (2 * step)
-    return float(np.abs(program(np.zeros(4))[1] - expected).max() / np.abs(expected).max())
+def error(program: Any) -> float:
+    """The largest difference from finite differences over the largest of these, at the best of three steps.
+
+    A long step can cross a restart of the momentum, and a short one drowns in the rounding errors of CG.
+    """
+
+    def at(step: float) -> float:
+        expected = np.array([program(each)[0] - program(-each)[0] for each in step * np.eye(4)]) / (2 * step)
+        return float(np.abs(program(np.zeros(4))[1] - expected).max() / np.abs(expected).max())
+
+    return min(map(at, (1e-8, 1e-6, 1e-3)))
 
 
 def errors() -> Iterator[tuple[object, ...]]:

@@ -21,7 +21,10 @@ from jaxsct.inverse.solvers.problem import first_guess, terms_on_domain
 _FIRST_POWER_STEPS, _POWER_STEPS = 3, 20
 _EASY_BEND, _BOLDER, _SETTLING = 0.7, 1.15, 1e-4
 """A step grows by _BOLDER while it meets less than _EASY_BEND of the curvature that it can take."""
-_MOMENTUM_FOR_DERIVATIVES = 0.9
+_MOMENTUM_FOR_DERIVATIVES, _LEAST_TANGENT_STEPS = 0.9, 2000
+"""The derivatives' steps are more cautious, so they can need far more than the run did."""
+_SHORT_RUN = 50
+"""The derivatives of so few steps cannot have grown unstable."""
 
 
 class _Problem(NamedTuple):
@@ -100,10 +103,15 @@ def descend(
     step = _Step(name != "ISTA", term.potential.convex)
     result = iterate(step, first, looped, max_steps=max_steps, tol=tol, checkpointed=stepwise)
     last = result.value
+    if stepwise and max_steps <= _SHORT_RUN:
+        return result.with_value(synthesis(last.now.x))
     moved = ratio(norm(last.now.x - last.before.x), norm(last.now.x)) if stepwise else None
     # The fixed point's derivatives take steps of one size, which must be stable in every direction.
     given = problem, jax.lax.stop_gradient(jnp.minimum(looped.step_size(point, _POWER_STEPS), last.step_size))
-    points, limits = (last.now.x, last.now.x, last.slope), {"max_steps": max_steps, "tol": tol}
+    points, limits = (
+        (last.now.x, last.now.x, last.slope),
+        {"max_steps": max(max_steps, _LEAST_TANGENT_STEPS), "tol": tol},
+    )
     point = differentiable_fixed_point(_steady_step, points, given, residual=moved, **limits)[0]
     return result.with_value(synthesis(point))
 
