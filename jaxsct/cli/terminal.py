@@ -29,16 +29,20 @@ def say(message: str) -> None:
 
 
 def news(message: str) -> None:
-    """With the time, and with nothing in it that a terminal would obey."""
-    say(f"{time.strftime('%H:%M:%S')} {''.join(each if each.isprintable() else ' ' for each in message)}")
+    say(f"{time.strftime('%H:%M:%S')} {_one_line(message)}")
 
 
 def warn(message: str, label: str = "warning") -> None:
-    _err.print(f"{label}: {' '.join(message.split())}", style="yellow", soft_wrap=True)
+    _err.print(f"{label}: {_one_line(message)}", style="yellow", soft_wrap=True)
 
 
 def error(message: str) -> None:
-    _err.print(f"error: {' '.join(message.split())}", style="red", soft_wrap=True)
+    _err.print(f"error: {_one_line(message)}", style="red", soft_wrap=True)
+
+
+def _one_line(message: str) -> str:
+    """With nothing in it that a terminal would obey."""
+    return " ".join("".join(each if each.isprintable() else " " for each in message).split())
 
 
 def conclude(findings: Sequence[str], failures: Mapping[str, str] | None = None, undone: str = "") -> None:

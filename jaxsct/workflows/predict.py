@@ -23,6 +23,7 @@ from jaxsct.io.formats.dicom.files import dicom_files
 from jaxsct.io.formats.dicom.structures import drawn_on, read_structures
 from jaxsct.io.log import append_log, stamp
 from jaxsct.io.models import model_digest, read_model
+from jaxsct.io.outputs import is_finished
 from jaxsct.io.predictions import CHECK_PAGE, SERIES, Format, finished_flags, prediction_output, write_maps
 from jaxsct.report.check import Heading, write_check
 from jaxsct.sct.model import Model
@@ -102,6 +103,8 @@ class Predictor:
     dicom: bool = False
     accept_flags: bool | str = False
     overwrite: bool = False
+    supersede: bool = False
+    """Replace this model's unedited sCT of another series, where a name is known to stand for one study."""
 
     def __post_init__(self) -> None:
         self._files = [] if isinstance(self.source, Model) else [Path(self.source)]
@@ -143,9 +146,8 @@ class Predictor:
             return flags
         origin = self._made_by | {"mr": digest(mr.data, mr.affine), "scans": textures(mr)}
         origin["run"] = digest(origin, patient.mask, self.format)
-        with prediction_output(
-            home, run, self.overwrite, [*self._files, *(each.path for each in sources)]
-        ) as staged:
+        overwrite = self.overwrite or (self.supersede and is_finished(home, "predict", self._made_by))
+        with prediction_output(home, run, overwrite, self._files + [each.path for each in sources]) as staged:
             synthetic = self.model.predict(patient, **self.options)
             warn_of(own := [each.about(patient.name) for each in header_flags(one.path for one in sources)])
             synthetic = replace(synthetic, flags=(*own, *synthetic.flags))

@@ -10,6 +10,7 @@ from pathlib import Path
 from jaxsct.core.errors import InputError
 from jaxsct.io.cohort.examinations import has_protocol
 from jaxsct.io.cohort.layout import PatientFiles
+from jaxsct.io.formats.dicom.datasets import opened
 from jaxsct.io.formats.dicom.frames import forget_frames
 from jaxsct.io.log import append_log
 from jaxsct.io.node.inbox import Inbox
@@ -50,7 +51,7 @@ def serve_model(
         raise InputError("--trust goes with --certificate or --send-tls")
     out, callers = Path(out), [parse_peer(each) for each in allow or ()]
     keys = Path(certificate) if certificate else None, Path(trust) if trust else None
-    predictor = Predictor(model, out, dicom=True, accept_flags=accept_flags)
+    predictor = Predictor(model, out, dicom=True, accept_flags=accept_flags, supersede=True)
     destination = parse_peer(send_to, destination=True) if send_to else None
     tls, sending_tls = (
         keys[0] and tls_context(*keys, server=True),
@@ -91,13 +92,15 @@ class _Node:
 
     def predict(self, study: str, last_arrival: float, *, queue: bool) -> None:
         files = PatientFiles(study, (), loose=tuple(sorted((self.inbox.folder / study).glob("*.dcm"))))
+        whose = "a patient"
         try:
+            with opened(files.loose[0]) as image:
+                whose = f"patient {image.get('PatientID')}"
             if not has_protocol(files.loose, self.predictor.wanted):
                 raise InputError("it has no series of the model's protocol")
             scanned = self.predictor.read(files)
             _check_whole(scanned, self.predictor)
-            flags, whose = self.predictor.predict(scanned), f"patient {scanned.sources[0].tags['patient_id']}"
-            held = flags and not self.predictor.accept_flags
+            held = self.predictor.predict(scanned) and not self.predictor.accept_flags
             self.say(f"held {study}: {whose} is flagged" if held else f"predicted {study}: {whose}")
             if queue:
                 with self._queueing:
@@ -107,7 +110,8 @@ class _Node:
             self.tell("postponed", str(error), study)
             self.inbox.postpone(study, _FULL_DISK_SECONDS)
         except Exception as error:  # whatever is wrong with one study, the others must go on
-            self.tell("not predicted", str(error) if isinstance(error, InputError) else repr(error), study)
+            cause = str(error) if isinstance(error, InputError) else repr(error)
+            self.tell("not predicted", f"{whose}: {cause.removeprefix(f'patient {study}: ')}", study)
         self.inbox.finish(study, last_arrival)
         self._wake.set()
         forget_frames()

@@ -100,6 +100,19 @@ def test_a_folder_for_each_series_is_sorted_too_and_no_id_makes_a_path(predict, 
     assert [path.parent.name[:2] for path in tmp_path.glob("**/sct.json")] == ["a-", "a-"]
 
 
+def test_a_name_never_stands_in_for_a_blank_id(predict, tmp_path):
+    for seed in 1, 2:
+        scan(tmp_path / "flat", seed, PatientID="")
+    assert predict().status == 0 and len(list(tmp_path.glob("out/patient-*"))) == 2
+    assert "ller" not in (tmp_path / "out/log.jsonl").read_text()
+
+
+def test_a_named_series_is_not_passed_over_in_silence(predict, tmp_path):
+    scan(tmp_path / "flat", 1)
+    scan(tmp_path / "flat", 1, 2, T2, SeriesDescription="T2\x1b[2J")
+    assert "series 2 'T2 [2J' is not taken" in predict("--series", 2).err
+
+
 def test_the_model_knows_its_protocol_and_no_text_of_the_scanner(cli, clinic_model):
     shown = " ".join(cli("info", clinic_model).out.split())
     for words in "gradient echo", "echo time 2.5 ms", "repetition time 6 to 7 ms", "3 T", "correction 3D":
@@ -197,7 +210,7 @@ def test_the_clinicians_contours_reach_the_page_and_the_series_point_for_point(p
         scan(tmp_path / "flat", seed)
     assert predict("--dicom").status == 0
     first = dcmread("out/P1/dicom/sCT0001.dcm").SOPInstanceUID
-    source = dcmread(draw(tmp_path / "flat/RS", 1, box(1)))
+    source = dcmread(draw(tmp_path / "flat/RS", 1, box(1), StudyInstanceUID="1.9"))
     assert predict("--dicom").status == 0 and not list(tmp_path.glob("out/P2/dicom/contours*"))
     assert "Gás" in (tmp_path / "out/P1/check.html").read_text("utf-8")
     images = {each.SOPInstanceUID: each for each in map(dcmread, tmp_path.glob("out/P1/dicom/sCT*"))}
@@ -235,13 +248,14 @@ def test_an_export_sets_the_hu_within_a_structure_and_records_that(cli, predict,
     scan(tmp_path / "flat", 1)
     scan(tmp_path / "flat", 1, 0, T2)
     draw(tmp_path / "flat/RS", 1, box(1))
+    scan(tmp_path / "flat", 3)
     assert predict().status == 0
-    export = "export", "dicom", "--accept-flags", "out/flat", "--mr", "flat", "--out", "series"
+    export = "export", "dicom", "--accept-flags", "out/P1", "--mr", "flat", "--out", "series"
     assert "the MR's are Gás" in cli(*export, "--set-hu", "Gas=0").err
     assert cli(*export, "--set-hu", "Gás").status == 2
     assert "not drawn in the frame" in cli(*export, "--contours", draw(tmp_path / "other", 2, box(2))).err
     assert cli(*export, "--set-hu", "Gás=-123").status == 0
-    expected = np.rint(read_volume("out/flat/sct.nii.gz").data)
+    expected = np.rint(read_volume("out/P1/sct.nii.gz").data)
     expected[8:14, 8:14, 8:14] = -123
     np.testing.assert_array_equal(read_volume("series").data, expected)
     image = dcmread("series/sCT0001.dcm")

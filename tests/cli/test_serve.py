@@ -19,9 +19,11 @@ from pathlib import Path
 import pytest
 from pydicom import dcmread, uid
 from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pynetdicom.dimse import DIMSEServiceProvider
 
 from jaxsct import InputError
 from jaxsct.io import read_model
+from jaxsct.io.node import peers, sending
 from jaxsct.workflows import serve_model
 from tests.cli.clinic import T2, check_series, scan
 from tests.cli.test_daily_use import box, draw
@@ -118,7 +120,8 @@ def test_a_flagged_patient_waits_to_be_accepted_and_late_contours_follow_alone(c
         store(port, scan(tmp_path / "mr", 3, 2, T2) + scan(tmp_path / "mr", 4)[::9])
         store(port, scan(tmp_path / "mr", 2))
         until(lambda: logged(out, "sent"))
-        assert {each.PatientID for each in received} == {"P2"} and len(logged(out, "not predicted")) == 2
+        assert {each.PatientID for each in received} == {"P2"}
+        assert [each["message"][:10] for each in logged(out, "not predicted")] == ["patient P3", "patient P4"]
         store(port, [draw(tmp_path / "RS", 2, box(2)), *scan(tmp_path / "mr", 2)[:1]])
         until(lambda: len(logged(out, "sent")) == 2)
         assert [each.Modality for each in received] == ["CT"] * 24 + ["RTSTRUCT"]
@@ -129,6 +132,41 @@ def test_a_flagged_patient_waits_to_be_accepted_and_late_contours_follow_alone(c
         assert cli("predict", clinic_model, study, "--out", out, "--dicom", "--accept-flags=seen").status == 3
         until(lambda: len(logged(out, "sent")) == 3)
         assert [each.PatientID for each in received[25:]] == ["P1"] * 24
+
+
+def test_a_better_series_that_comes_later_supersedes_an_sct_that_nobody_edited(clinic_model, tmp_path):
+    out = tmp_path / "out"
+    with node(clinic_model, out) as port:
+        for seed in 1, 2:
+            store(port, scan(tmp_path / "mr", seed, 2, EchoTime=4.6))
+        until(lambda: len(logged(out, "held")) == 2)
+        first, second = (out / each["patient"] for each in logged(out, "held"))
+        (second / "sct.json").write_text("edited")
+        for seed in 1, 2:
+            store(port, scan(tmp_path / "mr", seed))
+        until(lambda: logged(out, "not predicted"))
+    check_series(first / "dicom", 1, read_model(clinic_model))
+    assert (second / "sct.json").read_text() == "edited"
+
+
+def test_polling_for_requests_never_takes_the_answer_to_an_image(tmp_path, monkeypatch):
+    send = DIMSEServiceProvider.send_msg
+
+    def send_and_poll(self, *message):
+        """As pynetdicom's own thread does, if it is slow to pause."""
+        send(self, *message)
+        if self.assoc.is_requestor:
+            until(self.msg_queue.qsize)
+            self.get_msg(block=False)
+
+    monkeypatch.setattr(DIMSEServiceProvider, "send_msg", send_and_poll)
+    monkeypatch.setattr(sending, "TIMEOUT_SECONDS", 5)
+    scan(tmp_path, 1)[0].rename(tmp_path / "image.dcm")
+    with planning() as (to, _):
+        assert (
+            sending.send_folder(tmp_path, tmp_path / "sent", peers.parse_peer(to, destination=True), None)
+            == 1
+        )
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
@@ -167,7 +205,28 @@ def running(log, *command):
 
 
 def test_twenty_patients_reach_orthanc_once_though_both_nodes_go_down(clinic_model, tmp_path):
-    storescu, orthanc, out, seeds = program("storescu"), program("Orthanc"), tmp_path / "out", range(1, 21)
+    """Orthanc listens on every interface and has no setting for that, so it gets a network of its own."""
+    private = program("unshare"), "-rn", "sh", "-c", '"$0" link set lo up && exec "$@"', program("ip")
+    if subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("needs a private network namespace")
+    script = (
+        "import sys, tests.cli.test_serve as tests; tests.twenty_patients(*map(tests.Path, sys.argv[1:]))"
+    )
+    command = (
+        *private,
+        sys.executable,
+        "-c",
+        script,
+        clinic_model,
+        tmp_path,
+        program("storescu"),
+        program("Orthanc"),
+    )
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+
+
+def twenty_patients(clinic_model, tmp_path, storescu, orthanc):
+    out, seeds = tmp_path / "out", range(1, 21)
     with socket.create_server((HERE, 0)) as free:
         orthanc_port = free.getsockname()[1]
     settings = {"StorageDirectory": str(tmp_path / "orthanc"), "IndexDirectory": str(tmp_path / "index")}

@@ -69,11 +69,13 @@ def sort_examinations(patients: Sequence[PatientFiles], wanted: Wanted) -> list[
     scanned = {
         study: files for study, files in pooled.items() if any(_broken(files)) or series_among(files, "mr")
     }
-    names = {study: _safe(study[0] or study[1]) for study in scanned}
+    names = {study: _safe(study[0]) if study[0] else f"patient-{digest(study)[:6]}" for study in scanned}
     taken = Counter(name.casefold() for name in (*names.values(), *(each.name for each in found)))
     for study, name in names.items():
         unique = name if taken[name.casefold()] == 1 else f"{name}-{digest(study)[:6]}"
-        found.append(PatientFiles(unique, (), loose=tuple(pooled[study])))
+        # Some planning systems save their contours in a study of their own.
+        drawn = (pooled[each] for each in pooled if each[:3] == study[:3] and each not in scanned)
+        found.append(PatientFiles(unique, (), loose=tuple(itertools.chain(pooled[study], *drawn))))
     return found or list(patients)
 
 
@@ -171,6 +173,9 @@ def _by_protocol(patient: str, candidates: list[_Candidate], wanted: Wanted) -> 
             both = " and ".join(_label(candidates[each].frame.path) for each in sorted((column, rival)))
             advice = "choose one by its number with --series"
             raise InputError(f"patient {patient}: {both} fit {wanted.channels[row]} equally; {advice}")
+    passed_over = [each for each in candidates if _is_preferred(each.frame, wanted)]
+    if passed_over and not any(candidates[column] in passed_over for column in columns):
+        warn(f"patient {patient}: {_label(passed_over[0].frame.path)} is not taken, as another fits better")
     return [candidates[column].channel for column in columns]
 
 

@@ -114,14 +114,19 @@ def relate(image: Dataset, sources: Iterable[Path]) -> None:
 
 
 def matching_file(path: Path, ct: Volume | None, uids: Collection[str] = ()) -> Path:
-    """One of the MR series at `path` that `ct` was made from, or of any if that is None. `uids` go first."""
+    """One of the MR series at `path` that `ct` was made from, or of any if that is None.
+
+    If any series has one of the `uids`, the others are ignored, and may be other patients'.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    series = sort_series(path, list(dicom_files(path)) if path.is_dir() else [path], "mr")
+    files = list(dicom_files(path)) if path.is_dir() else [path]
+    own = {frame.path: None for frame in read_frames(files) if frame.series.uid in uids}
+    series = sort_series(path, list(own) or files, "mr")
     if not series:
         raise InputError(f"{path} holds no DICOM MR series to take the patient and study from")
     problems, among = [], Among(path if path.is_dir() else None)
-    for _, file in sorted(series, key=lambda each: read_frames([each[1]])[0].series.uid not in uids):
+    for _, file in series:
         try:
             stack = read_stack(file, among)
         except InputError as error:
