@@ -73,9 +73,7 @@ def report_doses(
         "evaluated grid": second.volume.grid,
     } | {f"flag {number}": each.line for number, each in enumerate(comparison.findings, 1)}
     title = f"Dose: {Path(evaluated).resolve().name} against {Path(reference).resolve().name}"
-    with output_folder(
-        Path(out), "compare-dose", dose_files(Path(out)), run, overwrite=overwrite, inputs=inputs
-    ) as staged:
+    with output_folder(Path(out), "compare-dose", dose_files(Path(out)), run, overwrite, inputs) as staged:
         write_dose_report(staged, comparison, title=title, unit=unit, settings=settings)
     append_log(Path(out), "compared", overwrite=overwrite)
     return comparison

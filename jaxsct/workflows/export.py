@@ -43,17 +43,7 @@ from jaxsct.volumes.registration import BODY_HU
 
 File = str | os.PathLike[str]
 _LOGGED = "map", "flags", "accepted", "edited", "overrides", "doubts"
-_NOT_EXPORTED = (
-    "kvp",
-    "frame",
-    "settings",
-    "extras",
-    "doubts",
-    "findings",
-    "voxels",
-    "source",
-    "planning_series",
-)
+_NOT_EXPORTED = ("kvp", "frame", "settings", "doubts", "findings", "voxels", "source", "planning_series")
 _BONE_GAIN = 3
 _LEAST_COVERED = 0.98
 _MOST_ACTIVITY_OUTSIDE = 0.05
@@ -201,9 +191,8 @@ def export_attenuation(
         check_writable(Path(out))
     sct = _load(source, accept_flags)
     ct = sct.volume
-    if kvp is None:
-        kvp = ct.kvp
-    elif ct.kvp not in (None, kvp):
+    kvp = ct.kvp if kvp is None else kvp
+    if ct.kvp not in (None, kvp):
         warn(f"using {kvp:g} kVp, although {source} records {ct.kvp:g} kVp")
     if kvp is None:
         raise InputError(f"{source} does not record the tube voltage of the training CTs; give it as --kvp")
@@ -298,8 +287,8 @@ def _load(source: File, accept_flags: bool | str) -> Estimate:
     check_unflagged(source, estimate.flags, accept_flags)
     for flag in estimate.flags:
         warn(f"{estimate.name}: {flag}")
-    ct, dropped = estimate.volume, _NOT_EXPORTED
-    kept = {key: value for key, value in ct.provenance.items() if key not in dropped}
+    ct = estimate.volume
+    kept = {key: value for key, value in ct.provenance.items() if key not in _NOT_EXPORTED}
     if ct.provenance.get("voxels") not in (None, digest(ct.data)):
         warn(f"the synthetic CT of {estimate.name} was edited after it was predicted, as the export records")
         kept["edited"] = True
