@@ -7,11 +7,14 @@ from typing import NamedTuple
 import jax
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from jaxsct.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
+# Hypothesis would also draw the constants of whichever modules a worker has loaded, which differ between runs.
+providers._get_local_constants = providers.Constants
 
 SLOWEST_FIRST = (
     "contract",

@@ -86,7 +86,11 @@ def _run_commands(code, cli):
             yield run.out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "page",
+    [PAGES[0], *(pytest.param(page, marks=pytest.mark.long) for page in PAGES[1:])],
+    ids=lambda path: path.stem,
+)
 def test_page(page, tmp_path, monkeypatch, cli, capsys):
     monkeypatch.chdir(tmp_path)
     if (inputs := ROOT / "tests" / "manual" / f"{page.stem.lower()}.py").exists():

@@ -133,7 +133,7 @@ def _planes(
         untried &= ~patch
         normal = their_areas[patch & (their_areas @ their_areas[patch.argmax()] >= 0)].sum(0)
         normal /= np.linalg.norm(normal)
-        for voxels in 3, 2, 1.5, 1, 1, 0.6, 0.6:
+        for voxels in 3, 2, 1.5, 1, 1, 1, 0.8, 0.6, 0.6:
             if (own := some[free[sample] & near(some, their_areas, voxels)]).size:
                 centre = own.mean(0)
                 flattest = basis @ np.linalg.svd((own - centre) @ basis, full_matrices=False)[2][-1]

@@ -35,8 +35,6 @@ class Row:
     """Multiplies the tolerances, for a result that is only as exact as its stopping rule."""
     step: float = 1e-6
     """Of the finite differences, relative to each argument."""
-    costly: bool = False
-    """Whether it compiles for so long that only the whole check runs it."""
 
 
 class Table(dict):

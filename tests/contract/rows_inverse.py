@@ -107,7 +107,7 @@ def splitting(matrix, y, weight):
     return lasso.value, inv.tikhonov(inv.Matrix(matrix), y, weight, **tight(y)).value
 
 
-@ROWS.row(regression, *names("admm Custom"), **SOLVER, costly=True)
+@ROWS.row(regression, *names("admm Custom"), **SOLVER)
 def unrolled(matrix, y, weight):
     term = inv.Term(inv.Gradient(), inv.Custom(0.5, lambda m: jnp.hypot(m, weight), is_convex=True))
     return inv.admm(inv.Matrix(matrix), y, term, start=y[:4], max_steps=3, tol=0).value
@@ -118,13 +118,13 @@ def proximal_gradient(matrix, y, weight):
     return inv.fista(inv.Matrix(matrix), y, inv.Term(inv.Gradient(), inv.Laplace(weight)), **tight(y)).value
 
 
-@ROWS.row(regression, *names("ista fwista"), **SOLVER, costly=True)
+@ROWS.row(regression, *names("ista fwista"), **SOLVER)
 def other_step_sizes(matrix, y, weight):
     term = inv.Term(inv.Wavelet("haar", 1), inv.Laplace(weight))
     return [solve(inv.Matrix(matrix), y, term, **tight(y)).value for solve in (inv.ista, inv.fwista)]
 
 
-@ROWS.row(regression, *names("irls irwl1 wiener"), **SOLVER, costly=True)
+@ROWS.row(regression, *names("irls irwl1 wiener"), **SOLVER)
 def reweighting(matrix, y, weight):
     term = inv.Term(inv.Identity(), inv.Laplace(weight / 10))
     found = [solve(inv.Identity(), y, term, **tight(y)).value for solve in (inv.irls, inv.irwl1)]
@@ -143,7 +143,6 @@ def spike_and_slab(matrix, y, weight):
     differentiable=False,
     random=True,
     slack=10,
-    costly=True,
 )
 def sampling(matrix, y, weight, key):
     """A chain's draws have no derivative. That of `icr` is the one of `aadmm`."""

@@ -86,7 +86,6 @@ def distributions(weights, numbers):
     *names("compound_poisson_process mondrian_process self_similar_field"),
     differentiable=False,
     random=True,
-    costly=True,
 )
 def draws(numbers, key):
     """The number of impulses jumps with the rate."""
@@ -96,14 +95,14 @@ def draws(numbers, key):
     ]
 
 
-@ROWS.row(signal, *names("lmmse mmse"), step=1e-3, slack=100, costly=True)
+@ROWS.row(signal, *names("lmmse mmse"), step=1e-3, slack=100)
 def smoothers(y, numbers):
     noise, observed = levy.Gaussian(numbers[0]), np.arange(12) != 5
     estimate = levy.mmse(noise, y, numbers[1], points=32)
     return levy.lmmse(noise, y, numbers[1], observed=observed), estimate.mean, estimate.log_likelihood
 
 
-@ROWS.row(signal, *names("lmmse mmse"), step=1e-3, slack=300, costly=True)
+@ROWS.row(signal, *names("lmmse mmse"), step=1e-3, slack=300)
 def filters(y, numbers):
     process = levy.Process(levy.Gaussian(numbers[0]), levy.Differential(0, -0.5))
     options = {"observed": np.arange(12) != 5, "forward": [0.2, 0.7, 0.1]}
@@ -117,7 +116,7 @@ def splines(coefficients, x):
     return basis.evaluate(coefficients, x), sampling.gram(coefficients)
 
 
-@ROWS.row(signal, *names("map_estimate NoisePotential"), step=1e-4, slack=10, costly=True)
+@ROWS.row(signal, *names("map_estimate NoisePotential"), step=1e-4, slack=10)
 def most_probable(y, numbers):
     return levy.map_estimate(levy.Laplace(numbers[0]), y, numbers[1], **tight(y)).value
 
@@ -132,7 +131,6 @@ def fits(increments, numbers):
     *names("fit_process"),
     step=1e-3,
     slack=100,
-    costly=True,
 )
 def learning(y):
     fit = levy.fit_process(levy.Gaussian(), y, points=32, tol=1e-7).value

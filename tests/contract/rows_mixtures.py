@@ -138,7 +138,6 @@ def hmrf_over_keys(values, key):
     differentiable=False,
     random=True,
     slack=10,
-    costly=True,
 )
 def a_fields_draws(values, means, scales, weights, key):
     """Each of these draws labels."""
@@ -159,7 +158,7 @@ def a_fields_draws(values, means, scales, weights, key):
     slack=3,
 )
 def best_fit_and_its_errors(values, means, scales, weights, key):
-    """The next row, which is costly, has the derivatives."""
+    """The next row has the derivatives."""
 
     def start(data, classes, key):
         return Mixture(
@@ -176,7 +175,6 @@ def best_fit_and_its_errors(values, means, scales, weights, key):
     *("gmm", "fit_best", "standard_errors"),
     random=True,
     slack=3,
-    costly=True,
 )
 def from_the_data_alone(values, key):
     """The start counts as a constant, which is right once the fit has converged."""

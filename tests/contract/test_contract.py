@@ -1,8 +1,8 @@
 """JAX's promises, for every public name that takes arrays.
 
 `jit` gives what a plain call gives, `vmap` what a loop gives, and `grad` and `jvp` what finite differences
-give, in float32 and float64. The rows are in the `rows_*.py` beside this file. `make test` checks two hot
-loops, and `make test-all` every row, which it also lowers for CUDA and TPU.
+give, in float32 and float64. The rows are in the `rows_*.py` beside this file. `make test` checks one hot
+loop, and `make test-all` every row, which it also lowers for CUDA and TPU.
 A row that is not `differentiable` says why.
 """
 
@@ -40,9 +40,8 @@ def cases(is_quick):
     ]
 
 
-@pytest.mark.parametrize("row", HOT_LOOPS[1:])
-def test_a_hot_loop_with_its_checks_combined(row, as_a_user):
-    as_a_user(harness.check, {row: table for table, row in ROWS}[row], row, False)
+def test_a_hot_loop_with_its_checks_combined(as_a_user):
+    as_a_user(harness.check, "rows_mixtures", "forward_backward-601", False)
 
 
 @pytest.mark.parametrize(("table", "row"), cases(lambda _: False))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jaxsct.volumes.cuts import find_cuts
@@ -36,6 +36,7 @@ def disc_cm2(distance):
     st.sampled_from([(2.5, 2.5, 2.5), (2, 2, 4)]),
     st.sampled_from([0, 3]),
 )
+@example((-0.6315378, -0.3420424, 0.6958211), 34.8203125, (2.5, 2.5, 2.5), 0)  # its plane settles slowly
 def test_a_cut_behind_zeros_has_its_area_and_place_at_any_slant(normal, distance, spacing, noise):
     image, positions, affine = ball(spacing, noise)
     normal = np.divide(normal, np.linalg.norm(normal))

@@ -5,6 +5,7 @@ kind of anatomy with other details, so they show how well a stranger's CT would 
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -36,7 +37,9 @@ def mismatch(pair: Pair) -> str:
     axes, spacing = np.flatnonzero(np.array(region.shape) > 2), mr.grid.spacing
     if len(axes) < 2 or not region.any():
         return ""
-    mirrors = [each for count in range(len(axes) + 1) for each in itertools.combinations(axes, count)]
+    mirrors = [
+        each for count in range(len(axes) + 1) for each in itertools.combinations(axes.tolist(), count)
+    ]
     reach = np.isin(range(3), axes) * np.ceil(_REACH_MM / spacing).astype(int)
     size = [scipy.fft.next_fast_len(int(side), True) for side in region.shape + reach]
 
@@ -69,6 +72,6 @@ def _edges(
         a * a - square / len(axes) if a is b else 2**0.5 * a * b
         for a, b in itertools.combinations_with_replacement(slopes, 2)
     ] * (region / (square + np.median(square[region]) + 1e-12))
-    side = 2 * np.maximum(np.rint(1.5 * _DETAIL_MM / spacing), 1).astype(int)[axes] + 1
+    side: Any = 2 * np.maximum(np.rint(1.5 * _DETAIL_MM / spacing), 1).astype(int)[axes] + 1
     detail = (terms - ndimage.uniform_filter(terms, side, axes=axes + 1)) * region
     return detail / (np.linalg.norm(detail) + 1e-12)
