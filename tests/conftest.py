@@ -13,7 +13,7 @@ from jaxsct.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
-# Hypothesis would also draw the constants of whichever modules a worker has loaded, which differ between runs.
+# Hypothesis would also draw the constants of whichever modules a worker has loaded, and those vary.
 providers._get_local_constants = providers.Constants
 
 SLOWEST_FIRST = (
