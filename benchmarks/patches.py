@@ -86,7 +86,9 @@ def decibels(image: np.ndarray, reference: np.ndarray) -> str:
 def both(line: str, score: Callable[[np.ndarray], str]) -> list[str]:
     scores = []
     for prior in ("laplace", "patches"):
-        measure_command("jaxsct", "reconstruct", *line.split(), "--prior", prior, "--out", f"{prior}.cfl")
+        measure_command(
+            "jaxsct", "reconstruct", *line.split(), "--prior", prior, "--out", f"{prior}.cfl", "--overwrite"
+        )
         scores.append(score(load(prior)))
         for file in Path().glob(f"{prior}.*"):
             file.unlink()

@@ -268,7 +268,10 @@ def command() -> Rows:
             files = [folder / f"{stem}{suffix}" for stem in "Ayx"]
             for file, array in zip(files, (problem.matrix, problem.y), strict=False):
                 np.save(file, array) if suffix == ".npy" else np.savetxt(file, array, delimiter=",")
-            runs = [measure_command("jaxsct", "recover", *files[:2], "--out", files[2]) for _ in range(2)]
+            runs = [
+                measure_command("jaxsct", "recover", *files[:2], "--out", files[2], "--overwrite")
+                for _ in range(2)
+            ]
             yield [suffix, len(problem.y.T), runs[0].seconds, runs[1].seconds, runs[1].peak_gb]
 
 

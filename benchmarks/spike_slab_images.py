@@ -57,7 +57,15 @@ def times(_: Path | None) -> Iterator[list[object]]:
             os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{name}/cache"
             np.save(f"{name}/k.npy", kspace)
             prior = "--prior", solver.prior.potential, "--transform", "wavelet"
-            words = "jaxsct", "reconstruct", f"{name}/k.npy", *prior, "--out", f"{name}/image.npy"
+            words = (
+                "jaxsct",
+                "reconstruct",
+                f"{name}/k.npy",
+                *prior,
+                "--out",
+                f"{name}/image.npy",
+                "--overwrite",
+            )
             runs = [measure_command(*words).seconds for _ in range(2)]
         call = measure(lambda solver=solver: restore(mri_problem(kspace[None]), solver).image, 1)
         yield [solver.prior.potential, call.best, *runs[::-1]]

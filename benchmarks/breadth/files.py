@@ -80,7 +80,7 @@ def metaimage(large: bool, folder: Path) -> Job:
 @FEATURES.row("Read a DICOM series", "io.read_volume", peer="SimpleITK")
 def dicom_in(large: bool, folder: Path) -> Job:
     (size, ct), path = _ct(large), folder / "series"
-    io.write_ct_series(path, ct, position="HFS")
+    io.write_ct_series(path, ct, position="HFS", overwrite=True)
     return Job(size, lambda: first_read(path), lambda: peer_read(path))
 
 
@@ -134,7 +134,7 @@ def predictions(large: bool, folder: Path) -> Job:
     size, synthetic, patient = _pair(large, folder)
 
     def round_trip() -> object:
-        io.write_prediction(folder / "again", synthetic)
+        io.write_prediction(folder / "again", synthetic, overwrite=True)
         return io.prediction_files(folder / "again", _NAME), io.read_prediction(folder / "again", patient).sd
 
     return Job(f"{size}, 4 maps", round_trip)

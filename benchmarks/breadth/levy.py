@@ -96,7 +96,7 @@ def recover(large: bool, folder: Path) -> Job:
     problem, files = batch(7, 2000 if large else 10, 100, 300, 20), [folder / f"{n}.csv" for n in "Ayx"]
     for file, array in zip(files, (problem.matrix, problem.y), strict=False):
         np.savetxt(file, array, delimiter=",")
-    ours = Command(["jaxsct", "recover", *files[:2], "--out", files[2]])
+    ours = Command(["jaxsct", "recover", *files[:2], "--out", files[2], "--overwrite"])
     return Job(
         f"{len(problem.y.T):,} of 100 × 300", ours, Command([sys.executable, "-c", _OMP_SCRIPT, *files])
     )

@@ -71,7 +71,9 @@ def predict_from_draws(large: bool, folder: Path) -> Job:
 def adapt(large: bool, folder: Path) -> Job:
     size, path = cohort(large, folder)
     options = "--start", fitted("gated", large, folder), "--max-steps", 40, "--overwrite"
-    return Job(size, Command(["jaxsct", "fit", path, "--out", folder / "adapted.safetensors", *options]))
+    return Job(
+        size, Command(["jaxsct", "fit", path, "--out", folder / f"adapted-{large}.safetensors", *options])
+    )
 
 
 @FEATURES.row(
