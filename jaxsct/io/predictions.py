@@ -20,6 +20,7 @@ from jaxsct.io.cohort.images import check_map, read_scalar, why_not_hu
 from jaxsct.io.cohort.patients import count_invalid, to_grid
 from jaxsct.io.digests import digest, is_from_another
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
+from jaxsct.io.formats.nifti import read_stack, write_stack
 from jaxsct.io.formats.volumes import read_header, volume_stem, write_volume
 from jaxsct.io.limits import reading
 from jaxsct.io.log import stamp
@@ -133,8 +134,6 @@ def write_maps(
 
 def _write_samples(folder: Path, synthetic: SyntheticCT, kvp: float | None, known: dict[str, Any]) -> None:
     """Always as NIfTI, and in whole HU, which halves their size."""
-    from jaxsct.io.formats.nifti import write_stack
-
     blank, provenance = np.zeros(synthetic.estimate.shape, np.int16, "F"), {"map": "samples", **known}
     like = Volume(blank, synthetic.affine, kvp, synthetic.frame, provenance)
     whole = (np.rint(each).astype(np.int16) for each in synthetic.samples)
@@ -142,8 +141,6 @@ def _write_samples(folder: Path, synthetic: SyntheticCT, kvp: float | None, know
 
 
 def _read_samples(path: Path, grid: Grid, run: str | None) -> Samples:
-    from jaxsct.io.formats.nifti import read_stack
-
     header = read_header(path)
     if header.provenance.get("run", run) != run:
         raise InputError(f"{path} does not belong to the synthetic CT beside it")

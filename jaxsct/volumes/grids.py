@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Shaped
 
 from jaxsct.core.errors import InputError
@@ -126,11 +127,9 @@ def resample(
 
 def nearest(volume: Volume, grid: Grid, *, outside: float) -> Shaped[np.ndarray, "i j k"]:
     """A 3-D volume's value at the voxel nearest to each of `grid`."""
-    from scipy import ndimage
-
     to_source = np.linalg.solve(volume.affine, grid.affine)
     return np.asarray(
-        ndimage.affine_transform(
+        scipy.ndimage.affine_transform(
             volume.data, to_source, output_shape=grid.shape, order=0, mode="grid-constant", cval=outside
         )
     )

@@ -34,6 +34,7 @@ from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
 from jaxsct.volumes.grids import Volume
 from jaxsct.workflows.pet_uptake import simulate_uptake, write_uptakes
+from jaxsct.workflows.planned_dose import PlannedDoses
 
 
 class Outcome(NamedTuple):
@@ -95,8 +96,6 @@ def report_predictions(
 
     with output_folder(out, "evaluate", files, run, overwrite, inputs) as staged:
         if dose:
-            from jaxsct.workflows.planned_dose import PlannedDoses
-
             doses = PlannedDoses(dose, staged, progress)
         for done, (name, reading) in enumerate(zip(found, one_ahead(read, found), strict=True)):
             progress("Scoring", done, len(found))

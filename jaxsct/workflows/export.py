@@ -18,9 +18,15 @@ import numpy as np
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.findings import Finding, warn_of
 from jaxsct.io.cohort.images import read_ct
+from jaxsct.io.cohort.lazy import read_cohort
 from jaxsct.io.cohort.patients import to_grid
 from jaxsct.io.cohort.prepared import read_record
 from jaxsct.io.digests import digest, is_from_another
+from jaxsct.io.formats.dicom.attenuation import write_attenuation_series
+from jaxsct.io.formats.dicom.datasets import files_of
+from jaxsct.io.formats.dicom.export import series_output, write_ct_series
+from jaxsct.io.formats.dicom.files import dicom_files
+from jaxsct.io.formats.dicom.structures import drawn_on, read_contours, write_structure_set
 from jaxsct.io.formats.header import KEY
 from jaxsct.io.formats.volumes import (
     Volume,
@@ -33,8 +39,11 @@ from jaxsct.io.formats.volumes import (
 from jaxsct.io.log import LOG, append_log, stamp
 from jaxsct.io.outputs import check_unflagged, output_file
 from jaxsct.io.predictions import Estimate, read_estimate, read_notes
+from jaxsct.io.tables.calibration import read_calibration
 from jaxsct.sct.patient import AIR_HU, BONE_HU
 from jaxsct.sct.physics.bilinear import Bilinear
+from jaxsct.sct.physics.pet import at_pet_resolution
+from jaxsct.sct.radiograph import radiograph
 from jaxsct.sct.synthetic import UNSURE_SD_HU
 from jaxsct.volumes.grids import resample
 from jaxsct.volumes.outline import fill_slices
@@ -70,8 +79,6 @@ def export_dicom(
     `contours` is the clinician's RTSTRUCT or its folder, by default any that lies in `mr`. It is carried on
     to the series, and `set_hu` gives the HU to set within some of its structures.
     """
-    from jaxsct.io.formats.dicom.export import write_ct_series
-
     sct = _load(source, accept_flags)
     options["contours"] = _structure_sets(contours, mr, sct.volume)
     options["true_ct"] = truth = _true_ct(Path(true_ct), sct) if true_ct else None
@@ -87,10 +94,6 @@ def export_dicom(
 
 
 def _structure_sets(given: File | None, mr: File | None, ct: Volume) -> list[Path]:
-    from jaxsct.io.formats.dicom.datasets import files_of
-    from jaxsct.io.formats.dicom.files import dicom_files
-    from jaxsct.io.formats.dicom.structures import drawn_on
-
     if given is None:
         return drawn_on(dicom_files(Path(mr)), ct.frame) if mr and ct.frame and Path(mr).is_dir() else []
     if mr is None:
@@ -101,8 +104,6 @@ def _structure_sets(given: File | None, mr: File | None, ct: Volume) -> list[Pat
 
 
 def _overridden(ct: Volume, sets: list[Path], set_hu: Mapping[str, float]) -> Volume:
-    from jaxsct.io.formats.dicom.structures import read_contours
-
     drawn, data = [each for path in sets for each in read_contours(path, ct).items()], ct.data.copy()
     for name, hu in set_hu.items():
         if len(found := [structure for each, structure in drawn if each == name]) != 1:
@@ -124,8 +125,6 @@ def _log(sct: Estimate, out: File, written: Volume) -> None:
 
 
 def _write_structures(sct: Estimate, folder: Path, image: Any, axial: Volume, instances: list[str]) -> None:
-    from jaxsct.io.formats.dicom.structures import write_structure_set
-
     masks = {"Body": fill_slices(axial.data > BODY_HU), "Bone": axial.data > BONE_HU}
     for path in sct.files:
         if read_notes(path).get("map") == "sd":
@@ -137,8 +136,6 @@ def _write_structures(sct: Estimate, folder: Path, image: Any, axial: Volume, in
 
 def _true_ct(path: Path, sct: Estimate) -> Volume:
     """On the synthetic CT's grid, once it is known to be the same patient's and registered."""
-    from jaxsct.io.cohort.lazy import read_cohort
-
     synthetic, covered, doubts = sct.volume, 1.0, []
     if path.is_dir() and any(path.glob("[mM][rR]*")):
         cohort = read_cohort(path)
@@ -200,9 +197,6 @@ def export_attenuation(
     if like is not None:
         attenuation = _like_pet(attenuation, Path(like), fwhm, any_pet)
     if as_dicom and like and (first := read_header(Path(like)).first):
-        from jaxsct.io.formats.dicom.attenuation import write_attenuation_series
-        from jaxsct.io.formats.dicom.export import series_output
-
         with series_output(Path(out).resolve(), _run(attenuation), overwrite) as staged:
             write_attenuation_series(staged, attenuation, first.path)
     else:
@@ -212,8 +206,6 @@ def export_attenuation(
 
 
 def _like_pet(attenuation: Volume, path: Path, fwhm: float, any_pet: bool) -> Volume:
-    from jaxsct.sct.physics.pet import at_pet_resolution
-
     if not 0 <= fwhm <= 100:
         raise InputError(f"the PET's resolution must be from 0 to 100 mm, not {fwhm:g}")
     pet = read_volume(path)
@@ -237,8 +229,6 @@ def export_density(
     source: File, out: File, calibration: File, *, accept_flags: bool | str = False, overwrite: bool = False
 ) -> Volume:
     """Write and return the electron density relative to water, from a CT scanner's calibration table."""
-    from jaxsct.io.tables.calibration import read_calibration
-
     table = read_calibration(calibration)
     ct = (sct := _load(source, accept_flags)).volume
     highest, densest = table[-1]
@@ -265,8 +255,6 @@ def export_radiograph(
 
     The options are those of `jaxsct.sct.radiograph.radiograph`.
     """
-    from jaxsct.sct.radiograph import radiograph
-
     is_picture = Path(out).suffix.lower() == ".png"
     if not is_picture:
         check_writable(Path(out))

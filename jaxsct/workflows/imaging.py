@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from jaxsct.core.errors import InputError, about, warn
 from jaxsct.core.findings import Finding, warn_of
 from jaxsct.core.progress import Progress, silently
 from jaxsct.inverse.imaging.deconvolution import deconvolution_problem
+from jaxsct.inverse.imaging.posterior import ErrorBars, error_bars
 from jaxsct.inverse.imaging.priors import Solver
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.imaging.restore import Restored, restore_series
@@ -28,9 +29,6 @@ from jaxsct.io.mri.psf import read_psf
 from jaxsct.io.mri.scans import read_scan
 from jaxsct.io.outputs import output_file
 
-if TYPE_CHECKING:
-    from jaxsct.inverse.imaging.posterior import ErrorBars
-
 File = str | os.PathLike[str]
 
 
@@ -42,7 +40,7 @@ class Restoration(NamedTuple):
     independent_samples: float | None
     """What the sampler's steps were worth on the worst frame, if there was any sampling."""
     temporal_ratio: float | None = None
-    posteriors: "Sequence[ErrorBars]" = ()
+    posteriors: Sequence[ErrorBars] = ()
     findings: Sequence[Finding] = ()
     draws: Sequence[np.ndarray] = ()
     """Of a scan: magnitudes from the posterior, each laid out as the NIfTI file is."""
@@ -205,9 +203,7 @@ def _restore(
     return Restoration(frames, typical, worth, None, posteriors, findings), images, sds
 
 
-def _sampled(problem: Problem, settings: ImagingSettings, index: int) -> "ErrorBars":
-    from jaxsct.inverse.imaging.posterior import error_bars
-
+def _sampled(problem: Problem, settings: ImagingSettings, index: int) -> ErrorBars:
     key = jax.random.fold_in(jax.random.key(settings.seed), index)
     counts = {name: getattr(settings, name) for name in ("samples", "chains", "draws")}
     known = settings.noise_sd is not None

@@ -19,6 +19,7 @@ from jaxsct.io.cohort.prepared import RECORD, pair_findings, read_record, write_
 from jaxsct.io.cohort.sources import header_flags
 from jaxsct.io.digests import textures
 from jaxsct.io.formats.dicom.files import is_dicom
+from jaxsct.io.formats.transforms import read_transform
 from jaxsct.io.outputs import output_folder
 from jaxsct.report.figure import write_overlay
 from jaxsct.sct.patient import Patient
@@ -165,8 +166,6 @@ def _carried_pet(
 def _prepare_as_given(
     patient: Patient, ct: Volume, ct_mask: Volume | None, path: Path, invert: bool, settings: dict[str, Any]
 ) -> tuple[Patient, Alignment, list[str]]:
-    from jaxsct.io.formats.transforms import read_transform
-
     mr = Volume(patient.mr[..., 0], patient.affine, frame=patient.frame)
     transform = read_transform(path, mr, ct, invert=invert)
     moved, mask = (each and transform.moved(each, mr.grid) for each in (ct, ct_mask))

@@ -12,6 +12,7 @@ from jaxsct.core.workers import in_threads
 from jaxsct.io.atomic import writing
 from jaxsct.io.formats.volumes import write_volume
 from jaxsct.io.outputs import output_folder
+from jaxsct.io.simulated_dicom import write_scans
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.phantom import simulate_cohort
 from jaxsct.volumes.grids import Volume
@@ -54,8 +55,6 @@ def write_simulated_cohort(
         for index, patient in enumerate(cohort):
             progress("Simulating", index, patients)
             if dicom or flat:
-                from jaxsct.io.simulated_dicom import write_scans
-
                 write_scans(staged, patient, np.random.default_rng([seed, index, 1]), flat)
             else:
                 _write_patient(staged, patient)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.cohort.channels import Channel, choose_channels, list_channels
@@ -151,8 +152,6 @@ def _by_name(files: PatientFiles, wanted: Wanted) -> list[Channel]:
 
 
 def _by_protocol(patient: str, candidates: list[_Candidate], wanted: Wanted) -> list[Channel]:
-    from scipy.optimize import linear_sum_assignment
-
     if len(candidates) < len(wanted.channels):
         raise InputError(f"patient {patient} has {len(candidates)} of the {len(wanted.channels)} MR channels")
     misfits, nearness = np.zeros((2, len(wanted.channels), len(candidates)))
@@ -167,7 +166,7 @@ def _by_protocol(patient: str, candidates: list[_Candidate], wanted: Wanted) -> 
         misfits[row, column] -= _is_preferred(each.frame, wanted) / 32
         distance = sum(math.log(factor_beyond(value, usual)) for value, usual in numbers if value and usual)
         nearness[row, column] = distance + renamed / 1000
-    rows, columns = linear_sum_assignment(misfits + 1e-4 * nearness)
+    rows, columns = scipy.optimize.linear_sum_assignment(misfits + 1e-4 * nearness)
     for row, column in zip(rows, columns, strict=True):
         for rival in set(np.flatnonzero(misfits[row] == misfits[row, column]).tolist()) - set(columns):
             both = " and ".join(_label(candidates[each].frame.path) for each in sorted((column, rival)))

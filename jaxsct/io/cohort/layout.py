@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.formats.dicom.files import dicom_files, is_dicom
+from jaxsct.io.formats.dicom.roles import same_patient, sort_series
 from jaxsct.io.formats.header import Among
 from jaxsct.io.formats.volumes import volume_stem
 
@@ -51,8 +52,6 @@ class PatientFiles:
             return named
         known = {path for role, path in self.volumes if role != "pet"}  # which may hold a whole PET/CT
         if loose := list(dicom_files(self.folder, skip=known)):
-            from jaxsct.io.formats.dicom.roles import sort_series
-
             return sort_series(self.folder, loose, prefix)
         return ()
 
@@ -111,8 +110,6 @@ def _is_one_patient(folder: Path, named: Roles) -> bool:
     children = _subfolders(folder)
     if any(_named_volumes(child) for child in children) or not any(dicom_files(folder)):
         return False
-    from jaxsct.io.formats.dicom.roles import same_patient
-
     return (bool(named) or len(children) > 1) and same_patient(children)
 
 

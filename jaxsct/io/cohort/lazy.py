@@ -13,10 +13,12 @@ from jaxsct.core.errors import InputError
 from jaxsct.core.findings import Finding, warn_of
 from jaxsct.io.cohort.channels import choose_channels, list_channels
 from jaxsct.io.cohort.layout import PatientFiles, find_patients
+from jaxsct.io.cohort.manifest import read_manifest
 from jaxsct.io.cohort.patients import check_one_patient, load_patient
 from jaxsct.io.cohort.prepared import pair_findings, read_record
 from jaxsct.io.digests import digest, input_digest
 from jaxsct.io.formats.dicom.files import is_dicom
+from jaxsct.io.formats.dicom.gathering import series_frames
 from jaxsct.io.formats.volumes import is_series, read_header, volume_stem
 from jaxsct.sct.patient import Patient
 
@@ -109,8 +111,6 @@ def read_cohort(
 
 def list_patients(path: Path) -> list[PatientFiles]:
     if path.is_file() and not volume_stem(path) and not is_dicom(path):
-        from jaxsct.io.cohort.manifest import read_manifest
-
         return read_manifest(path)
     return find_patients(path)
 
@@ -130,8 +130,6 @@ def patient_digest(files: PatientFiles) -> str:
 
 def _files_of(path: Path, files: PatientFiles) -> list[Path]:
     if is_series(path):
-        from jaxsct.io.formats.dicom.gathering import series_frames
-
         with contextlib.suppress(InputError):  # a structure set or a registration has no slices
             return [frame.path for frame in series_frames(path, files.among)]
     return [path]

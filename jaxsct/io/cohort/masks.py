@@ -7,7 +7,9 @@ import numpy as np
 from jaxsct.core.errors import InputError
 from jaxsct.io.cohort.images import read_scalar
 from jaxsct.io.cohort.layout import PatientFiles
+from jaxsct.io.formats.dicom.datasets import modality
 from jaxsct.io.formats.dicom.files import dicom_files
+from jaxsct.io.formats.dicom.structures import read_body
 from jaxsct.io.formats.volumes import is_series
 from jaxsct.volumes.grids import Volume
 
@@ -18,8 +20,6 @@ _MOST_TEXTURE = 0.1
 def is_structure_set(path: Path) -> bool:
     if not is_series(path):
         return False
-    from jaxsct.io.formats.dicom.datasets import modality
-
     first = next(dicom_files(path), None) if path.is_dir() else path
     return first is not None and modality(first) == "RTSTRUCT"
 
@@ -30,8 +30,6 @@ def read_mask(files: PatientFiles, path: Path, *images: Volume | None) -> Volume
     A structure set gives its body contour, on the first of the `images` in whose frame it was drawn.
     """
     if is_structure_set(path):
-        from jaxsct.io.formats.dicom.structures import read_body
-
         return read_body(path, [each for each in images if each])
     mask = read_scalar(path, files.among)
     if _is_image(mask.data):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 
 from jaxsct.core.errors import InputError, about, warn
 from jaxsct.core.workers import in_threads
@@ -154,16 +155,14 @@ def fill_invalid(mr: np.ndarray) -> np.ndarray:
     A stray voxel takes the mean of its neighbours, so that it leaves no mark on their features. A region
     becomes zero, as the background that it usually is.
     """
-    from scipy.ndimage import uniform_filter
-
     unknown = np.zeros(mr.shape[:3], bool)
     for channel in np.moveaxis(mr, -1, 0):
         invalid = ~np.isfinite(channel)
         channel[invalid] = 0
-        share = uniform_filter((~invalid).astype(np.float32), 3)
+        share = scipy.ndimage.uniform_filter((~invalid).astype(np.float32), 3)
         stray = invalid & (share > 0.7)
         if stray.any():
-            channel[stray] = uniform_filter(channel, 3)[stray] / share[stray]
+            channel[stray] = scipy.ndimage.uniform_filter(channel, 3)[stray] / share[stray]
         unknown |= invalid & ~stray
     return unknown
 

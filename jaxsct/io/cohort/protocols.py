@@ -5,16 +5,16 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxsct.io.cohort.channels import Channel
+from jaxsct.io.formats.dicom.datasets import opened
+from jaxsct.io.formats.dicom.frames import Frame
+from jaxsct.io.formats.dicom.series import read_stack
 from jaxsct.io.formats.header import Among
 from jaxsct.io.formats.volumes import is_series, read_header, volume_stem
 from jaxsct.io.limits import reading
 from jaxsct.sct.protocol import Protocol
-
-if TYPE_CHECKING:
-    from jaxsct.io.formats.dicom.frames import Frame
 
 _IMAGE_TYPES = {
     "computed map": {"ADC", "SUB", "SUBTRACTION", "MIP", "PROJECTION", "MAP"},
@@ -29,8 +29,6 @@ _NO_AGENT = {"NO", "NONE", "N", "0", "NA"}
 
 def read_protocol(channel: Channel, among: Among) -> Protocol:
     if is_series(channel.path):
-        from jaxsct.io.formats.dicom.series import read_stack
-
         return frame_protocol(read_stack(channel.path, among).slices[0][channel.echo or 0])
     with reading(channel.path):
         if noted := read_header(channel.path).provenance.get("protocol"):
@@ -46,9 +44,7 @@ def read_sidecar(volume: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
-def frame_protocol(frame: "Frame") -> Protocol:
-    from jaxsct.io.formats.dicom.datasets import opened
-
+def frame_protocol(frame: Frame) -> Protocol:
     with opened(frame.path) as image:
         shared = (image.get("SharedFunctionalGroupsSequence") or [None])[0]
         tags = {each.keyword: each.value for each in shared.iterall()} if shared else {}

@@ -3,13 +3,11 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jaxsct.io.formats import KEY
+from jaxsct.io.formats.dicom.frames import Frame
 from jaxsct.volumes.grids import Volume
-
-if TYPE_CHECKING:
-    from jaxsct.io.formats.dicom.frames import Frame
 
 _MM = {"m": 1e3, "dm": 100, "cm": 10, "mm": 1, "nm": 1e-6, "å": 1e-7, "pm": 1e-9, "in": 25.4, "inch": 25.4}
 _MM |= {"centim": 10, "millim": 1, "nanom": 1e-6}
@@ -19,7 +17,7 @@ _MM |= dict.fromkeys(["um", "µm", "μm", "micron", "microm", r"\u00b5m", r"\u03
 class Header(NamedTuple):
     shape: tuple[int, ...]
     provenance: dict[str, Any]
-    first: "Frame | None" = None
+    first: Frame | None = None
     """Of a DICOM series."""
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
 from jaxsct.io.formats.arrays import read_array, write_array
+from jaxsct.io.formats.volumes import Volume, read_volume, write_volume
 from jaxsct.io.limits import check_file, check_size, reading
 
 _FORMATS = {
@@ -84,10 +85,12 @@ class Picture:
 
 
 def read_picture(path: Path) -> Picture:
+    from jaxsct.io.formats import tiff  # which imports `Picture`
+
     kind = _format(path)
     check_file(path)
     with reading(path):
-        picture = {"png": _read_png, "tiff": _read_tiff, "nifti": _read_nifti, "npy": _read_npy}[kind](path)
+        picture = {"png": _read_png, "tiff": tiff.read, "nifti": _read_nifti, "npy": _read_npy}[kind](path)
     data = picture.data
     if data.dtype.kind == "c" or not np.isfinite(data).all():
         raise InputError(f"{path} must hold real and finite values")
@@ -148,12 +151,6 @@ def _read_png(path: Path) -> Picture:
     return Picture(data, "YXS"[: data.ndim]).with_alpha_apart()
 
 
-def _read_tiff(path: Path) -> Picture:
-    from jaxsct.io.formats import tiff
-
-    return tiff.read(path)
-
-
 def _write_tiff(path: Path, picture: Picture) -> None:
     from jaxsct.io.formats import tiff
 
@@ -167,8 +164,6 @@ def _write_tiff(path: Path, picture: Picture) -> None:
 
 def _write_nifti(path: Path, picture: Picture) -> None:
     """Rows, columns and depth come first, unless the picture was a volume."""
-    from jaxsct.io.formats.volumes import Volume, write_volume
-
     data, affine = picture.with_alpha, picture.affine
     if not picture.from_volume:
         space = [picture.axes.rindex(letter) for letter in "YX" + picture.depth]
@@ -180,8 +175,6 @@ def _write_nifti(path: Path, picture: Picture) -> None:
 
 
 def _read_nifti(path: Path) -> Picture:
-    from jaxsct.io.formats.volumes import read_volume
-
     volume = read_volume(path)
     # A single slice may lie along any axis.
     thin = next((axis for axis in (2, 1, 0) if volume.data.shape[axis] == 1), 2)

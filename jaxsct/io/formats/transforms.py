@@ -11,6 +11,7 @@ import SimpleITK as sitk
 from jaxsct.core.errors import InputError
 from jaxsct.io.formats import itk
 from jaxsct.io.formats.dicom.files import is_dicom
+from jaxsct.io.formats.dicom.registration import read_registration
 from jaxsct.io.formats.volumes import read_header, read_volume, volume_stem
 from jaxsct.io.limits import reading
 from jaxsct.volumes.grids import RAS_TO_LPS, Grid, Volume
@@ -29,8 +30,6 @@ def read_transform(path: Path, mr: Volume, ct: Volume, *, invert: bool = False) 
     """
     with reading(path):
         if is_dicom(path):
-            from jaxsct.io.formats.dicom.registration import read_registration
-
             transform, invert = read_registration(path, mr.frame, ct.frame)
         elif volume_stem(path):
             transform, forwards = _read_field(path)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
+from jaxsct.io.formats.dicom import series
 from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.io.formats.header import Among, Header
 from jaxsct.io.limits import check_suffix, reading
@@ -39,7 +40,7 @@ def read_volume(path: str | os.PathLike[str]) -> Volume:
 def read_among(path: Path, among: Among) -> Volume:
     """`read_volume` of one of a patient's files."""
     with reading(path):
-        volume = _format(path).read(path, *_hints(path, among))
+        volume = series.read(path, among) if is_series(path) else _format(path).read(path)
     data = volume.data
     if data.dtype.kind not in "buifc":
         raise InputError(f"{path} holds colours, not one number for each voxel")
@@ -63,14 +64,9 @@ def check_writable(path: Path) -> None:
     check_suffix(path, _WRITABLE)
 
 
-def read_header(path: Path, among: Among | None = None) -> Header:
+def read_header(path: Path, among: Among = Among()) -> Header:  # noqa: B008
     with reading(path):
-        return _format(path).read_header(path, *_hints(path, among or Among()))
-
-
-def _hints(path: Path, among: Among) -> tuple[Among, ...]:
-    """Only a DICOM volume can reach beyond its own files."""
-    return (among,) if is_series(path) else ()
+        return series.read_header(path, among) if is_series(path) else _format(path).read_header(path)
 
 
 def is_series(path: Path) -> bool:
@@ -90,11 +86,7 @@ def _suffix(path: Path) -> str:
 def _format(path: Path) -> ModuleType:
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    if is_series(path):
-        return importlib.import_module("jaxsct.io.formats.dicom.series")
-    for suffix, module in _DATA_FILES.items():
+    for suffix, module in (_FORMATS | _DATA_FILES).items():
         if path.name.lower().endswith(suffix):
             return importlib.import_module(f"jaxsct.io.formats.{module}")
-    if not _suffix(path):
-        raise InputError(f"{path} is not DICOM, and its name ends in none of {', '.join(_FORMATS)}")
-    return importlib.import_module(f"jaxsct.io.formats.{_FORMATS[_suffix(path)]}")
+    raise InputError(f"{path} is not DICOM, and its name ends in none of {', '.join(_FORMATS)}")

@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxsct.core.errors import about
 from jaxsct.io.formats.arrays import array_files, write_array
+from jaxsct.io.formats.pictures import write_png
+from jaxsct.io.formats.volumes import Volume, write_volume
 from jaxsct.io.limits import check_suffix
 from jaxsct.io.mri.layout import DIMENSIONS
 from jaxsct.io.mri.scans import Scan
@@ -31,12 +33,8 @@ def nifti_affine(path: Path, scan: Scan) -> np.ndarray | None:
 def write_images(path: Path, scan: Scan, whole: np.ndarray) -> None:
     """Complex for `.cfl` and `.npy`. NIfTI and PNG hold the magnitude; a PNG tiles all planes."""
     if (affine := nifti_affine(path, scan)) is not None:
-        from jaxsct.io.formats.volumes import Volume, write_volume
-
         write_volume(path, Volume(as_volumes(scan, whole), affine, oriented=scan.raw.placement.oriented))
     elif path.suffix.lower() == ".png":
-        from jaxsct.io.formats.pictures import write_png
-
         write_png(path, _tiled(np.abs(whole)))
     else:
         used = max(scan.stored_axes, *(axis + 1 for axis, size in enumerate(whole.shape) if size > 1), 1)

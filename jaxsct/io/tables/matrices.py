@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 
 from jaxsct.core.errors import InputError
 from jaxsct.io.atomic import atomic_path
@@ -61,8 +62,6 @@ def write_matrix(path: Path, array: np.ndarray, name: str) -> None:
         return write_array(path, array)
     with atomic_path(path) as partial:
         if path.suffix.lower() == ".mat":
-            import scipy.io
-
             scipy.io.savemat(partial, {name: array}, appendmat=False, oned_as="column")
         else:
             form = "%.15g%+.15gj" if array.dtype.kind == "c" else "%.15g"
@@ -71,8 +70,6 @@ def write_matrix(path: Path, array: np.ndarray, name: str) -> None:
 
 def _read_matlab(path: Path, variable: str | None, usual_name: str | None) -> np.ndarray:
     import h5py
-    import scipy.io
-    import scipy.sparse
 
     if not h5py.is_hdf5(path):
         shapes = {name: shape for name, shape, kind in scipy.io.whosmat(path) if _NUMBERS.fullmatch(kind)}

@@ -1,13 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from jaxsct import levy, workflows
 from jaxsct.cli import options, terminal
 from jaxsct.core.errors import InputError
-
-if TYPE_CHECKING:
-    from jaxsct.levy import Noise, Process
 
 EXAMPLES = (
     "jaxsct simulate process levy --noise stable --alpha 1.2 --out flight.csv",
@@ -79,20 +77,17 @@ def process(
     shape = (size or _SIZES[ndim],) * ndim
 
     from jaxsct.core.checks import check_range
-    from jaxsct.workflows import write_simulated_process
 
     check_range("--step", step, 1e-12, 1e12, "[]")
     check_range("--scale", scale, 1e-18, 1e18, "[]")
     rate = _IMPULSES / (shape[0] * step) ** ndim if rate is None else rate
     white = _noise(noise, scale, rate, alpha, degrees)
     model = _model(kind, white, 0.75 if hurst is None else hurst, pole or [], ndim, periodic)
-    write_simulated_process(out, model, shape, step=step, seed=seed, overwrite=overwrite)
+    workflows.write_simulated_process(out, model, shape, step=step, seed=seed, overwrite=overwrite)
     terminal.say(f"Wrote {out}: {' x '.join(map(str, shape))} samples, {kind} with {noise} noise")
 
 
-def _noise(name: str, scale: float, rate: float, alpha: float | None, degrees: float | None) -> "Noise":
-    from jaxsct import levy
-
+def _noise(name: str, scale: float, rate: float, alpha: float | None, degrees: float | None) -> "levy.Noise":
     match name:
         case "poisson":
             return levy.CompoundPoisson(rate, levy.Gaussian(scale))
@@ -103,9 +98,9 @@ def _noise(name: str, scale: float, rate: float, alpha: float | None, degrees: f
     return {"gaussian": levy.Gaussian, "laplace": levy.Laplace, "cauchy": levy.Cauchy}[name](scale)
 
 
-def _model(kind: str, noise: "Noise", hurst: float, poles: list[str], ndim: int, periodic: bool) -> "Process":
-    from jaxsct import levy
-
+def _model(
+    kind: str, noise: "levy.Noise", hurst: float, poles: list[str], ndim: int, periodic: bool
+) -> "levy.Process":
     match kind:
         case "fractional" if isinstance(noise, levy.Gaussian) and hurst < 1:
             return levy.FractionalBrownianMotion(hurst, noise.sd)
