@@ -10,7 +10,15 @@ from hypothesis import strategies as st
 from pydicom import dcmread
 
 from jaxsct import InputError, InputWarning
-from jaxsct.io import Volume, read_cohort, read_structures, read_volume, write_prediction, write_volume
+from jaxsct.io import (
+    Volume,
+    read_cohort,
+    read_structures,
+    read_volume,
+    write_ct_series,
+    write_prediction,
+    write_volume,
+)
 from jaxsct.io.formats.dicom.frames import frame_digest
 from jaxsct.io.formats.dicom.structures import read_contours
 from jaxsct.sct import SyntheticCT, resample, simulate_patient
@@ -242,3 +250,27 @@ def test_real_structures_are_their_authors_masks(data_dir, patient, image):
         resample(read_volume(folder / "masks" / f"{patient}_{image}.nii.gz"), volume.grid, outside=0) > 0.5
     )
     assert 2 * (mask & truth).sum() / (mask.sum() + truth.sum()) > 0.995
+
+
+def carried(folder, drawn):
+    """The set as it lies beside a series of `image(12, 1)`."""
+    source = save_structures(folder / "RS", drawn)
+    write_ct_series(folder / "series", image(12, 1), position="HFS", contours=[source])
+    return [each.ContourSequence for each in dcmread(folder / "series/contours1.dcm").ROIContourSequence]
+
+
+@pytest.mark.filterwarnings("ignore:.*parallel planes")
+def test_structures_of_one_name_keep_their_own_contours_when_they_are_cut_anew(tmp_path):
+    crossed = [box(2, 6, 3.3), np.roll(box(2, 6, 3.3), 1, axis=1)]
+    between_slices = [box(12, 20, z) for z in (3.3, 4.3, 5.3)]
+    drawn = {"PTV": crossed, "PTV ": between_slices}
+    first, second = carried(
+        tmp_path, {key: [(each, "CLOSED_PLANAR", {}) for each in drawn[key]] for key in drawn}
+    )
+    assert [each.ContourData for each in first] == [np.ravel(each).tolist() for each in crossed]
+    assert [each.ContourData[2] for each in second] == [3, 4, 5]
+
+
+def test_a_set_of_markers_alone_is_carried_on(tmp_path):
+    ((marker,),) = carried(tmp_path, {"Isocentre": [([5, 6, 3.3], "POINT", {})]})
+    assert marker.ContourData == [5, 6, 3.3]

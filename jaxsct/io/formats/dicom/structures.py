@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +39,7 @@ _SHARED = (
 
 
 class _Region(NamedTuple):
+    number: int
     name: str
     drawing: Drawing
     frame: str | None
@@ -123,7 +123,8 @@ def carry_structure_set(
     Contours that lie on its slices keep every point. Other structures are cut anew along the slices.
     """
     written, images = _empty_set(image, instances, file_digest(source))
-    to_slice, structures, seen = np.linalg.inv(axial.affine)[2], read_contours(source, axial), Counter()
+    structures = {region.number: each for region, each in _read(source, axial, may_be_empty=True).values()}
+    to_slice = np.linalg.inv(axial.affine)[2]
     with opened(source) as drawn:
         for sequence in "StructureSetROISequence", "RTROIObservationsSequence":
             for item in drawn.get(sequence, ()):
@@ -135,25 +136,19 @@ def carry_structure_set(
         }
         written.StructureSetROISequence = list(regions.values())
         for keyword in "ROIContourSequence", "RTROIObservationsSequence":
-            setattr(
-                written,
-                keyword,
-                [each for each in drawn.get(keyword, ()) if each.ReferencedROINumber in regions],
-            )
+            kept = [each for each in drawn.get(keyword, ()) if each.ReferencedROINumber in regions]
+            setattr(written, keyword, kept)
         drawings = {each.ReferencedROINumber: each for each in written.ROIContourSequence}
         for number, region in regions.items():
             region.ReferencedFrameOfReferenceUID = written.FrameOfReferenceUID
             contours, recut = drawings.get(number, Dataset()).get("ContourSequence", ()), False
-            closed = [each for each in contours if "OPEN" not in each.ContourGeometricType != "POINT"]
             for contour in contours:
                 text = (contour.get_item(_POINTS).value or b"").strip(b" \0").split(b"\\")
                 places = np.array(text, float).reshape(-1, 3) * _TO_LPS @ to_slice[:3] + to_slice[3]
                 index = int(np.clip(np.rint(places.mean()), 0, len(images) - 1))
                 contour.ContourImageSequence = [images[index]]
-                recut |= bool(closed) and np.abs(places - index).max() * axial.grid.spacing[2] > _ON_SLICE_MM
-            name = str(region.get("ROIName") or f"ROI {number}").strip()
-            seen[name] += bool(closed)
-            if recut and (structure := structures.get(name if seen[name] < 2 else f"{name} ({seen[name]})")):
+                recut |= np.abs(places - index).max() * axial.grid.spacing[2] > _ON_SLICE_MM
+            if recut and (structure := structures.get(number)):
                 traced = trace_contours(Volume(structure.on(axial.grid), axial.affine))
                 drawings[number].ContourSequence = [
                     _contour(points, images[index]) for index, points in traced
@@ -209,9 +204,9 @@ def _contour(points: Contour, image: Dataset) -> Dataset:
     return item
 
 
-def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
+def _read(path: Path, volume: Volume, may_be_empty: bool = False) -> dict[str, tuple[_Region, Structure]]:
     sets = [_regions(file) for file in files_of(path, "RTSTRUCT")]
-    if not any(sets):
+    if not any(sets) and not may_be_empty:
         raise InputError(f"{path} holds no structure with closed contours")
     frames = {None, volume.frame} if volume.frame else {each.frame for drawn in sets for each in drawn}
     if len(frames - {None}) > 1:
@@ -226,7 +221,7 @@ def _read(path: Path, volume: Volume) -> dict[str, tuple[_Region, Structure]]:
         for region, structure in zip(regions, structures, strict=True):
             names = region.name, *(f"{region.name} ({count + 2})" for count in range(len(found)))
             found[next(name for name in names if name not in found)] = region, structure
-    if not found:
+    if any(sets) and not found:
         raise InputError(
             f"{path} was drawn in another DICOM frame of reference than the image's, so it belongs to "
             "another patient or to an examination that is not registered to this one"
@@ -260,7 +255,9 @@ def _regions(path: Path) -> list[_Region]:
             # Some programs list only the images that have contours, which shows no gap.
             places = {} if used.issuperset(own) else {image: place for place, image in enumerate(own)}
             if drawing := _drawing(drawn.get(number, []), places, f"{path}: {name}"):
-                regions.append(_Region(name, drawing, frame_digest(frame), number in external, len(own)))
+                regions.append(
+                    _Region(number, name, drawing, frame_digest(frame), number in external, len(own))
+                )
         return regions
 
 
