@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxsct.core.progress import Progress
 from jaxsct.report.page import Report
-from jaxsct.report.scores import cells, labels
+from jaxsct.report.scores import cells, labels, score_table
 from jaxsct.report.tables import Table, write_csv
 from jaxsct.sct.crossval import Comparison
 from jaxsct.sct.metrics import summarise
@@ -19,15 +19,6 @@ _NO_BONE = 0.1
 
 def comparison_files(folder: Path) -> list[Path]:
     return [folder / "scores.csv", folder / "differences.csv", *Report.files(folder)]
-
-
-def comparison_table(comparison: Comparison) -> Table:
-    shown = [name for name in (*_SHOWN, "optimistic_mae") if name in comparison.scores[0][0]]
-    rows = [
-        [settings.label, *cells(summarise(scores)[0], shown)]
-        for settings, scores in zip(comparison.candidates, comparison.scores, strict=True)
-    ]
-    return Table("Methods on left-out patients", ["Method", *labels(shown)], rows)
 
 
 def _others(comparison: Comparison) -> dict[str, int]:
@@ -101,7 +92,10 @@ def write_comparison(
     header = ["method", "classes", "best_method", "best_classes", "score", "difference"]
     write_csv(differences_path, [*header, "lower_95", "upper_95"], differences)
 
-    report, table = Report(len(cohort)), comparison_table(comparison)
+    tried = zip(comparison.candidates, comparison.scores, strict=True)
+    means = [(settings.label, summarise(each)[0]) for settings, each in tried]
+    table = score_table("Methods on left-out patients", "Method", means, (*_SHOWN, "optimistic_mae"))
+    report = Report(len(cohort))
     for index in range(len(cohort)):
         patient = cohort[index]
         report.add(comparison.predict(best, index, patient, estimate), patient)

@@ -9,7 +9,7 @@ from jaxsct.report.charts import Chart, Curve
 from jaxsct.report.planes import Outline, Style, Views
 from jaxsct.report.rendering import write_page
 from jaxsct.report.slices import encode_slices
-from jaxsct.report.tables import Table, format_cell, write_csv
+from jaxsct.report.tables import Table, format_cell, write_csv, write_records
 from jaxsct.sct.physics.dose_comparison import (
     DVH_FIGURES,
     VOLUME_PERCENT,
@@ -112,9 +112,7 @@ def write_dose_report(
         charts=[_histograms(each, bracketed) for each in charts],
         settings=settings,
     )
-    write_csv(
-        figures, ["structure", *regions[0].figures], [[each.name, *each.figures.values()] for each in regions]
-    )
+    write_records(figures, [{"structure": each.name, **each.figures} for each in regions])
     points = ([each.name, *row] for each in regions for row in zip(VOLUME_PERCENT, *each.dvh, strict=True))
     write_csv(curves, ["structure", "volume_percent", "reference", "evaluated"], points)
     return page

@@ -12,11 +12,11 @@ from jaxsct.core.errors import InputError
 from jaxsct.report import charts
 from jaxsct.report.planes import Views
 from jaxsct.report.rendering import write_page
-from jaxsct.report.scores import ANATOMY, ERRORS, OTHERS, aligned_table, cells, conclusions, labels
+from jaxsct.report.scores import ANATOMY, ERRORS, OTHERS, conclusions, score_table
 from jaxsct.report.slices import encode_slices
 from jaxsct.report.tables import Table, format_cell, write_csv
 from jaxsct.sct.metrics import TISSUES, add_up, ceiling_hu, evaluate, summarise
-from jaxsct.sct.metrics.aligned import aligned_scores
+from jaxsct.sct.metrics.aligned import OPTIMISTIC, aligned_scores
 from jaxsct.sct.metrics.scores import baseline_scores
 from jaxsct.sct.metrics.similarity import FLOOR_HU
 from jaxsct.sct.metrics.voxel_sums import HU_EDGES, Errors, Spread
@@ -115,8 +115,14 @@ class Report:
 
     def aligned_tables(self) -> list[Table]:
         """The table of the optimistic scores, if any were asked for."""
-        rows = {entry.name: entry.scores for entry in self._entries if "moved_mm" in entry.scores}
-        return [aligned_table("Patient", rows | {"Mean of the patients": self._summary()[0]})] if rows else []
+        if not (rows := [(each.name, each.scores) for each in self._entries if "moved_mm" in each.scores]):
+            return []
+        note = (
+            "These scores are optimistic. Each true CT was bent on to the sCT, which removes the error of "
+            "its registration and also some of the model's."
+        )
+        rows.append(("Mean of the patients", self._summary()[0]))
+        return [score_table("Against the bent CT", "Patient", rows, OPTIMISTIC, note)]
 
     def conclusions(self) -> list[str]:
         """What the scores say, in a few sentences: how large the errors are, and if the intervals hold."""
@@ -172,10 +178,8 @@ class Report:
 
     def _table(self, title: str, wanted: Sequence[str], note: str = "") -> Table:
         means, sds = self._summary()
-        shown = [name for name in wanted if any(name in entry.scores for entry in self._entries)]
         named = [(each.name + " (trained on)" * each.trained_on, each.scores) for each in self._worst_first()]
-        rows = [[name, *cells(scores, shown)] for name, scores in [*named, ("mean", means), ("SD", sds)]]
-        return Table(title, ["Patient", *labels(shown)], rows, note)
+        return score_table(title, "Patient", [*named, ("mean", means), ("SD", sds)], wanted, note)
 
     def _worst_first(self) -> list[_Entry]:
         return sorted(self._entries, key=lambda entry: -entry.scores["mae"])
@@ -232,14 +236,12 @@ class Report:
             "Bone is invented or lost where the other image has none within 12 mm. Stripes are the root mean "
             "square of the second difference across the slices, far from bone, in HU."
         )
-        compared = {"sCT": self._summary()[0], **self._baselines()}
-        baselines = Table(
-            "Against water and bulk density",
-            ["Image", *labels(_AGAINST_BASELINES)],
-            [[name, *cells(scores, _AGAINST_BASELINES)] for name, scores in compared.items()],
+        bulk = (
             "Bulk density gives the true CT's air, soft tissue and bone their own mean HU in each patient. "
-            "That flatters it, since a real one has to find the tissues in the MR.",
+            "That flatters it, since a real one has to find the tissues in the MR."
         )
+        compared = [("sCT", self._summary()[0]), *self._baselines().items()]
+        baselines = score_table("Against water and bulk density", "Image", compared, _AGAINST_BASELINES, bulk)
         write_page(
             path,
             "report.html",

@@ -1,11 +1,11 @@
 """The one name and rounding of each score in all tables, and what the scores say in words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from jaxsct.report.tables import Table, format_cell
-from jaxsct.sct.metrics.aligned import OPTIMISTIC
 
+Rows = Collection[tuple[str, Mapping[str, float]]]
 _COLUMNS = {
     "mae": ("MAE", 1),
     "mae_below_skin": ("MAE below skin", 1),
@@ -50,13 +50,10 @@ def cells(scores: Mapping[str, float], names: Sequence[str]) -> list[str]:
     return [format_cell(scores.get(name, math.nan), _COLUMNS[name][1]) for name in names]
 
 
-def aligned_table(first: str, rows: Mapping[str, Mapping[str, float]]) -> Table:
-    note = (
-        "These scores are optimistic. Each true CT was bent on to the sCT, which removes the error of its "
-        "registration and also some of the model's."
-    )
-    shown = [[name, *cells(scores, OPTIMISTIC)] for name, scores in rows.items()]
-    return Table("Against the bent CT", [first, *labels(OPTIMISTIC)], shown, note)
+def score_table(title: str, first: str, rows: Rows, wanted: Sequence[str], note: str = "") -> Table:
+    """Each row's name, and those of the `wanted` scores that any row has."""
+    shown = [name for name in wanted if any(name in scores for _, scores in rows)]
+    return Table(title, [first, *labels(shown)], [[name, *cells(own, shown)] for name, own in rows], note)
 
 
 def conclusions(

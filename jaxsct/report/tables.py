@@ -3,7 +3,7 @@
 import csv
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
@@ -48,6 +48,12 @@ def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterabl
         partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
     ):
         csv.writer(file).writerows([_stored(cell) for cell in row] for row in (header, *rows))
+
+
+def write_records(path: str | os.PathLike[str], records: Sequence[Mapping[str, Cell]]) -> None:
+    """`write_csv`, with a column for each key of any record."""
+    header = list(dict.fromkeys(key for record in records for key in record))
+    write_csv(path, header, ([record.get(key, math.nan) for key in header] for record in records))
 
 
 def _stored(cell: Cell) -> Cell:

@@ -1,6 +1,5 @@
 """Scoring a folder of synthetic CTs, from jaxsct or from another tool, against the true CTs."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -27,8 +26,8 @@ from jaxsct.io.predictions import (
     read_notes,
 )
 from jaxsct.report.page import Report
-from jaxsct.report.scores import cells, labels
-from jaxsct.report.tables import Table, write_csv
+from jaxsct.report.scores import score_table
+from jaxsct.report.tables import Table, write_records
 from jaxsct.sct.metrics.scores import structure_scores
 from jaxsct.sct.patient import Patient
 from jaxsct.sct.synthetic import SyntheticCT
@@ -78,7 +77,7 @@ def report_predictions(
     out, (found, failures) = Path(out), _find_all(predictions, cohort.names)
     check_one_model(found.values())
     drawn = _find_structures(Path(structures), list(found)) if structures else {}
-    report, settings, by_structure, doses = Report(len(found), synthrad=synthrad), {}, {}, None
+    report, settings, by_structure = Report(len(found), synthrad=synthrad), {}, {}
     files = [*Report.files(out), *[out / "structures.csv"] * bool(drawn), *[out / "dose.csv"] * bool(dose)]
     run: dict[str, object] = {"range of HU": synthrad, "dose": dose, "optimistic score": align}
     files, run["PET"], uptakes = files + [out / "pet.csv"] * pet, pet, {}
@@ -95,20 +94,17 @@ def report_predictions(
         return read_found(found[name], patient), patient, masks
 
     with output_folder(out, "evaluate", files, run, overwrite, inputs) as staged:
-        if dose:
-            doses = PlannedDoses(dose, staged, progress)
+        doses = PlannedDoses(dose, staged, progress) if dose else None
         for done, (name, reading) in enumerate(zip(found, one_ahead(read, found), strict=True)):
             progress("Scoring", done, len(found))
-            folder = cohort.patients[places[name]].folder
+            own = cohort.patients[places[name]]
             try:
                 synthetic, patient, masks = reading.result()
+                doubts = read_record(own.folder).get("flags", ()) if own.folder else ()
+                if pet:  # before the dose, which would stay in the means if the PET were then refused
+                    uptakes[name] = simulate_uptake(synthetic, patient, masks, read_pet(own))
                 if doses:
                     doses.add(synthetic, patient, masks)
-                if pet:
-                    uptakes[name] = simulate_uptake(
-                        synthetic, patient, masks, read_pet(cohort.patients[places[name]])
-                    )
-                doubts = read_record(folder).get("flags", ()) if folder else ()
                 report.add(synthetic, patient, registration=doubts, align=align)
                 by_structure |= {
                     (name, each): structure_scores(synthetic, patient, masks[each]) for each in masks
@@ -137,12 +133,10 @@ def report_predictions(
 
 
 def _write_structures(path: Path, found: Mapping[tuple[str, str], Mapping[str, float]]) -> Table:
-    names = list(dict.fromkeys(name for scores in found.values() for name in scores))
-    rows = [[*keys, *(scores.get(name, math.nan) for name in names)] for keys, scores in found.items()]
-    write_csv(path, ["patient", "structure", *names], rows)
-    shown = [name for name in ("volume_cm3", "mae", "me", "bone_mass", "coverage") if name in names]
-    rows = [[": ".join(keys), *cells(scores, shown)] for keys, scores in found.items()]
-    return Table("Structures", ["Patient and structure", *labels(shown)], rows, "Errors are sCT − CT, in HU.")
+    write_records(path, [{"patient": one, "structure": part, **found[one, part]} for one, part in found])
+    rows = [(": ".join(keys), scores) for keys, scores in found.items()]
+    shown = "volume_cm3", "mae", "me", "bone_mass", "coverage"
+    return score_table("Structures", "Patient and structure", rows, shown, "Errors are sCT − CT, in HU.")
 
 
 def _find_structures(path: Path, names: Sequence[str]) -> dict[str, Path]:

@@ -1,7 +1,6 @@
 """`evaluate --dose`: what the errors of each synthetic CT, and of the baselines, do to a simple plan."""
 
 import itertools
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from jaxsct.core.progress import Progress
 from jaxsct.report.dose import FIGURE_LABELS, criterion_label, write_dose_report
-from jaxsct.report.tables import Table, format_cell, write_csv
+from jaxsct.report.tables import Table, format_cell, write_records
 from jaxsct.sct.metrics import scored_voxels, summarise
 from jaxsct.sct.metrics.baselines import baselines
 from jaxsct.sct.metrics.scores import whole_body
@@ -83,15 +82,13 @@ class PlannedDoses:
 
     def write(self) -> list[Table]:
         """Write `dose.csv`, and return the means over the patients and each patient's figures."""
-        rows = [
-            ((patient, image, region), figures)
+        records = [
+            {"patient": patient, "image": image, "structure": region, **figures}
             for patient, images in self._figures.items()
             for image, regions in images.items()
             for region, figures in regions.items()
         ]
-        names = list(dict.fromkeys(name for _, figures in rows for name in figures))
-        cells = [[*keys, *(figures.get(name, math.nan) for name in names)] for keys, figures in rows]
-        write_csv(self._out / "dose.csv", ["patient", "image", "structure", *names], cells)
+        write_records(self._out / "dose.csv", records)
         counted = [each for name, each in self._figures.items() if name not in self._trained_on]
         counted = counted or list(self._figures.values())
         means = [[image, *_mean_cells([each[image] for each in counted])] for image in counted[0]]

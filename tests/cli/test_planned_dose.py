@@ -52,6 +52,20 @@ def test_the_differences_and_their_band_are_those_of_a_known_beam(cli, tmp_path,
     assert "Photon dose" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_patient_whose_pet_is_refused_is_left_out_of_the_doses_too(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxsct.workflows.planned_dose.SimplePlan", OneBeam)
+    monkeypatch.setattr("jaxsct.workflows.planned_dose.check_engine", lambda: None)
+    monkeypatch.setattr("jaxsct.sct.physics.uptake._reconstructed", lambda activity, *_: activity)
+    for patient, pet in ("a", BODY * 1.0), ("blank", BODY * 0.0):
+        for name, data in {"mr": BODY * 100.0, "ct": CT, "pet": pet}.items():
+            write_volume(tmp_path / "cohort" / patient / f"{name}.nii", Volume(data, AFFINE))
+        write_prediction(tmp_path / "sct", SyntheticCT(patient, AFFINE, with_slab(2000)))
+    out = tmp_path / "out"
+    run = cli("evaluate", tmp_path / "sct", tmp_path / "cohort", "--dose", "photon", "--pet", "--out", out)
+    assert run.status == 1 and "blank was not scored" in run.err
+    assert "blank" not in (out / "dose.csv").read_text("utf-8") and not (out / "dose/blank").exists()
+
+
 @pytest.mark.long
 @pytest.mark.skipif(not HAS_ENGINE, reason="needs jaxsct[dose]")
 def test_bone_in_one_of_four_photon_fields_takes_dose_from_the_target(cli, tmp_path):
