@@ -1,12 +1,10 @@
 """A simulated head as two scanners would save it: for trying `prepare` and `export` without patients."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydicom import uid
-from pydicom.dataset import Dataset
 from scipy.spatial.transform import Rotation
 
 from jaxsct.io.formats.dicom.context import new_context
@@ -57,9 +55,13 @@ def write_scans(folder: Path, patient: Patient, rng: np.random.Generator, flat: 
     studies = {"mr": new_context(patient.name), "ct": new_context(patient.name)}
     for number, (name, echoes) in enumerate(series.items(), 1):
         home = folder if flat else folder / patient.name / name
-        _write_series(
-            home, f"{patient.name}-{number}-IM" if flat else "IM", name, studies[name[:2]], number, echoes
-        )
+        image, prefix = studies[name[:2]], f"{patient.name}-{number}-IM" if flat else "IM"
+        image.SeriesInstanceUID, image.SeriesNumber = uid.generate_uid(None), number
+        image.SeriesDescription, image.ImageType = name, ["ORIGINAL", "PRIMARY", "AXIAL"]
+        for echo, (tags, volume) in enumerate(echoes):
+            image.update(_EVERY_IMAGE | tags)  # pyright: ignore[reportArgumentType]
+            stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
+            write_slices(home, prefix, image, stored, 1 + echo * volume.grid.shape[2])
 
 
 def _on_the_couch(patient: Patient, rng: np.random.Generator) -> Volume:
@@ -72,20 +74,3 @@ def _on_the_couch(patient: Patient, rng: np.random.Generator) -> Volume:
     back = np.flatnonzero((ct.data > 0).any((0, 2)))[-1] + 1
     ct.data[:, back : back + int(np.ceil(_COUCH_MM / ct.grid.spacing[1]))] = _COUCH_HU
     return ct
-
-
-def _write_series(
-    folder: Path,
-    prefix: str,
-    name: str,
-    image: Dataset,
-    number: int,
-    echoes: Iterable[tuple[dict[str, Any], Volume]],
-) -> None:
-    image.SeriesInstanceUID, image.SeriesNumber = uid.generate_uid(None), number
-    image.SeriesDescription, image.ImageType = name, ["ORIGINAL", "PRIMARY", "AXIAL"]
-    for echo, (tags, volume) in enumerate(echoes):
-        for keyword, value in (_EVERY_IMAGE | tags).items():
-            setattr(image, keyword, value)
-        stored = Volume(np.rint(volume.data).astype("<i2"), volume.affine)
-        write_slices(folder, prefix, image, stored, 1 + echo * volume.grid.shape[2])

@@ -46,10 +46,8 @@ class Transform:
         matrix = np.linalg.inv(self.nearest_matrix())
         if self.field is None:
             return Transform(matrix)
-        grid, whole = (
-            coarse_grid(grid),
-            replace(self, field=replace(self.field, data=np.nan_to_num(self.field.data))),
-        )
+        grid = coarse_grid(grid)
+        whole = replace(self, field=replace(self.field, data=np.nan_to_num(self.field.data)))
         targets = _points(grid)
         start = _applied(matrix, targets)
         points, pending = start.copy(), np.arange(start.shape[1])
@@ -66,10 +64,8 @@ class Transform:
         if self.field is None:
             return replace(volume, affine=np.linalg.solve(self.matrix, volume.affine))
         values, to_index = np.empty(grid.shape, np.float32), np.linalg.inv(volume.affine)
-        plane, source = (
-            _points(Grid((*grid.shape[:2], 1), grid.affine)),
-            volume.data.astype(np.float32, copy=False),
-        )
+        plane = _points(Grid((*grid.shape[:2], 1), grid.affine))
+        source = volume.data.astype(np.float32, copy=False)
 
         def fill(depth: int) -> None:
             index = _applied(to_index, self(plane + depth * grid.affine[:3, 2:3]))

@@ -115,10 +115,8 @@ class Predictor:
 
     def read(self, files: PatientFiles) -> Scanned:
         files, channels = choose_series(files, self.wanted)
-        patient, sources = (
-            load_patient(files, channels, None, files.find("mask")),
-            read_sources(files, channels.values()),
-        )
+        patient = load_patient(files, channels, None, files.find("mask"))
+        sources = read_sources(files, channels.values())
         others = files.loose or (
             dicom_files(files.folder, {path for role, path in files.volumes if role == "ct"})
             if files.folder

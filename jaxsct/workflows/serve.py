@@ -53,10 +53,8 @@ def serve_model(
     keys = Path(certificate) if certificate else None, Path(trust) if trust else None
     predictor = Predictor(model, out, dicom=True, accept_flags=accept_flags, supersede=True)
     destination = parse_peer(send_to, destination=True) if send_to else None
-    tls, sending_tls = (
-        keys[0] and tls_context(*keys, server=True),
-        send_tls and tls_context(*keys, server=False),
-    )
+    tls = keys[0] and tls_context(*keys, server=True)
+    sending_tls = send_tls and tls_context(*keys, server=False)
     with locked(out / "serve", out):
         node = _Node(predictor, Inbox(out / "received", int(max_mb * 1e6)), say, stop or threading.Event())
         with listening(

@@ -59,8 +59,6 @@ def read_ct(path: Path, offset: float | None = None, among: Among | None = None)
     volume = read_scalar(path, among)
     check_map(path, volume.provenance.get("map"))
     hu = volume.data.astype(np.float32, copy=False)
-    if _REAL_HU[0] <= volume.data.min() < _SURELY_AIR_HU and volume.data.max() <= _REAL_HU[1]:
-        return replace(volume, data=hu)  # the usual case, with nothing to mend
     hu[np.isinf(hu)] = np.nan
     if cause := why_not_hu(hu):
         if offset is None or np.nanmax(hu) < offset / 2:

@@ -1,5 +1,6 @@
 """The scans that a synthetic CT is made from: whose they are, and what was drawn on them."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -74,12 +75,9 @@ def _tags(header: Mapping[str, object]) -> dict[str, str]:
 
 def image_digests(sources: Iterable[Source]) -> list[str]:
     """Of each DICOM image's place and pixels. A series that has grown still has all that it had."""
-    found = []
-    for source in sources:
-        path, stored = None, []
-        for frame in sorted(source.frames, key=lambda each: each.path):
-            path, stored = frame.path, stored if frame.path == path else stored_values(frame.path)
-            found.append(
-                digest(frame.position, frame.plane, frame.slope, frame.intercept, stored[frame.place])
-            )
-    return found
+    stored = functools.lru_cache(1)(stored_values)  # an enhanced file holds many
+    frames = sorted((frame for source in sources for frame in source.frames), key=lambda each: each.path)
+    return [
+        digest(each.position, each.plane, each.slope, each.intercept, stored(each.path)[each.place])
+        for each in frames
+    ]

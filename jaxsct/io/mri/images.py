@@ -45,10 +45,8 @@ def as_volumes(scan: Scan, whole: np.ndarray) -> np.ndarray:
     """The magnitude, with any echoes or frames on a fourth axis."""
     planes, depth = np.abs(whole), whole.shape[2]
     if depth == 1 or len(scan.raw.placement.centres) > 1:  # slices and slabs continue the third axis
-        planes, depth = (
-            np.moveaxis(planes, DIMENSIONS["slices"], 3),
-            depth * whole.shape[DIMENSIONS["slices"]],
-        )
+        planes = np.moveaxis(planes, DIMENSIONS["slices"], 3)
+        depth *= whole.shape[DIMENSIONS["slices"]]
     volumes = planes.reshape((*planes.shape[:2], depth, -1), order="F")
     return volumes if np.size(volumes, 3) > 1 else volumes[..., 0]
 

@@ -60,10 +60,8 @@ class Scan:
         return self.raw.encoding.voxel_mm(self._volume) if self.raw.encoding else (1.0, 1.0, 1.0)
 
     def problem(self, index: int) -> Problem:
-        shape, kspace = (
-            tuple(size for size in self.grid if size > 1),
-            self.part(self.raw.kspace, index, self.linked),
-        )
+        shape = tuple(size for size in self.grid if size > 1)
+        kspace = self.part(self.raw.kspace, index, self.linked)
         series, trajectory, calibration, maps = kspace.shape[1:-3], None, None, None
         if self.raw.trajectory is not None:
             points = self.part(self.raw.trajectory, index, self.linked)[0][

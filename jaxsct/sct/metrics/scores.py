@@ -1,12 +1,11 @@
 """Every score of one patient. Errors are sCT - CT, in HU unless their name says otherwise.
 
-All of it is NumPy, in blocks that stay in cache: patients differ in size, and nothing has to compile.
+All of it is NumPy: patients differ in size, and nothing has to compile.
 A score that is undefined, such as the MAE in bone of a patient without any, is NaN.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from jaxtyping import Bool
 from scipy import ndimage
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.workers import in_background, in_threads
+from jaxsct.core.workers import in_background
 from jaxsct.sct.metrics.anatomy import anatomy_scores
 from jaxsct.sct.metrics.baselines import baselines
 from jaxsct.sct.metrics.similarity import FLOOR_HU, structural_similarity
@@ -38,11 +37,9 @@ TISSUES = {
 }
 """By true CT: above the first value, up to and including the second."""
 _CEILING_HU = {2023: 3000.0, 2025: 3071.0}
-_BLOCK_VOXELS = 2**18
 _SKIN_MM = 2.0
 _THINNEST_MM = 12.0
 
-_T = TypeVar("_T")
 _Sums = TypeVar("_Sums", Errors, Spread)
 
 
@@ -77,10 +74,8 @@ def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) 
     truth, voxels = _truth_and_voxels(synthetic, patient)
     ceiling, estimate, count = ceiling_hu(synthrad), np.asarray(synthetic.estimate), np.count_nonzero(voxels)
     skinless = in_background(_below_skin, truth, synthetic, patient, voxels, True)
-    errors, body = (
-        _count_errors(truth, estimate, voxels, synthetic.name, ceiling),
-        whole_body(patient, voxels),
-    )
+    errors = _count_errors(truth, estimate, voxels, synthetic.name, ceiling)
+    body = whole_body(patient, voxels)
     similarity = structural_similarity(truth, estimate, voxels, ceiling)
     paths = _path_scores(patient, estimate, voxels, body)
     by_voxel = error_scores(errors) | skinless.result()
@@ -90,7 +85,7 @@ def evaluate(synthetic: SyntheticCT, patient: Patient, *, synthrad: int = 2025) 
     scores |= paths | _interval_scores(truth, synthetic, voxels)
     spread = None
     if synthetic.sd is not None:
-        spread = add_up(_in_blocks(Spread.of, voxels, truth, estimate, synthetic.sd))
+        spread = Spread.of(*_values(voxels, truth, estimate, synthetic.sd))
         scores["crps"] = spread.crps / count
     return Evaluation(scores | _range_scores(truth, synthetic, voxels), errors, spread, voxels, body)
 
@@ -177,22 +172,16 @@ def _truth_and_voxels(synthetic: SyntheticCT, patient: Patient) -> tuple[np.ndar
     return np.asarray(patient.ct), scored_voxels(patient)
 
 
-def _in_blocks(reduce: Callable[..., _T], voxels: np.ndarray, *volumes: np.ndarray) -> list[_T]:
-    """`reduce` of the volumes' chosen values, as float32, in one slab after another."""
+def _values(voxels: np.ndarray, *volumes: np.ndarray) -> list[np.ndarray]:
+    """Those of each volume in the voxels, as float32."""
     voxels, *ordered = memory_order(voxels, *map(np.asarray, volumes))
-    step = max(_BLOCK_VOXELS // voxels[0].size, 1)
-
-    def block(start: int) -> _T:
-        slab = slice(start, start + step)
-        return reduce(*(volume[slab][voxels[slab]].astype(np.float32, copy=False) for volume in ordered))
-
-    return in_threads(block, range(0, len(voxels), step))
+    return [volume[voxels].astype(np.float32, copy=False) for volume in ordered]
 
 
 def _count_errors(
     truth: np.ndarray, estimate: np.ndarray, voxels: np.ndarray, name: str, ceiling: float = _CEILING_HU[2025]
 ) -> Errors:
-    errors = add_up(_in_blocks(partial(Errors.of, ceiling_hu=ceiling), voxels, truth, estimate))
+    errors = Errors.of(*_values(voxels, truth, estimate), ceiling_hu=ceiling)
     if not np.isfinite(errors.absolute).all():
         raise InputError(f"the synthetic CT of patient {name} is not finite inside the mask")
     return errors
@@ -207,7 +196,7 @@ def _below_skin(
     except InputError:  # an MR that is blank or not finite has no skin
         return {"mae_below_skin": math.nan}
     deep = voxels & scan.to_file(scan.depth >= _SKIN_MM)
-    total = sum(_in_blocks(lambda true, hu: float(np.abs(hu - true).sum()), deep, truth, synthetic.estimate))
+    total = np.abs(np.subtract(*_values(deep, truth, synthetic.estimate))).sum(dtype=float)
     upright = map(scan.from_file, (truth, synthetic.estimate, deep))
     scores = anatomy_scores(*upright, spacing=scan.spacing) if anatomy else {}
     return {"mae_below_skin": _ratio(total, np.count_nonzero(deep))} | scores
@@ -252,21 +241,12 @@ def _interval_scores(truth: np.ndarray, synthetic: SyntheticCT, voxels: np.ndarr
     """Of the 90% bounds as they were predicted, whatever the distribution."""
     if synthetic.lower is None or synthetic.upper is None:
         return {}
-
-    def sums(true: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> list[float]:
-        covered, bone = (lower <= true) & (true <= upper), true > BONE_HU
-        return [
-            true.size,
-            *map(np.count_nonzero, (covered, bone, covered & bone)),
-            float((upper - lower).sum()),
-        ]
-
-    blocks = _in_blocks(sums, voxels, truth, synthetic.lower, synthetic.upper)
-    count, covered, bone, covered_bone, width = np.sum(blocks, axis=0)
+    true, lower, upper = _values(voxels, truth, synthetic.lower, synthetic.upper)
+    covered, bone = (lower <= true) & (true <= upper), true > BONE_HU
     return {
-        "coverage": _ratio(covered, count),
-        "coverage_bone": _ratio(covered_bone, bone),
-        "interval_width": _ratio(width, count),
+        "coverage": _ratio(covered.sum(), true.size),
+        "coverage_bone": _ratio((covered & bone).sum(), bone.sum()),
+        "interval_width": _ratio((upper - lower).sum(dtype=float), true.size),
     }
 
 

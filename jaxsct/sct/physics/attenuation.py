@@ -8,7 +8,6 @@ from jaxsct.core.checks import inexact
 from jaxsct.sct.physics.bilinear import Bilinear
 
 _apply = jax.jit(Bilinear.__call__)
-_PIECES_A_PASS = 32
 
 
 def attenuation_511(hu: Float[ArrayLike, "*voxels"], kvp: float) -> Float[Array, "*voxels"]:
@@ -28,20 +27,6 @@ def electron_density(
 
     As in a planning system, the curve is linear between its points and level beyond its ends.
     """
-    return _interpolate(inexact(hu), jnp.asarray(calibration))
-
-
-@jax.jit
-def _interpolate(hu: Float[Array, "*voxels"], table: Float[Array, "points 2"]) -> Float[Array, "*voxels"]:
-    """Each piece in turn claims the voxels from its start up. `jnp.interp` takes several passes to search."""
-    knots, densities = table.T
-    widths = jnp.diff(knots)
-    slopes = jnp.append(jnp.diff(densities) / jnp.where(widths > 0, widths, 1), 0)
-    within = jnp.minimum(hu, knots[-1])
-
-    def claim(found: Array, piece: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        knot, density, slope = piece
-        return jnp.where(hu < knot, found, density + slope * (within - knot)), None
-
-    below = jnp.full(hu.shape, densities[0], jnp.result_type(hu, table))
-    return jax.lax.scan(claim, below, (knots, densities, slopes), unroll=_PIECES_A_PASS)[0]
+    table = inexact(calibration)
+    # With the last row twice, a step at the table's end takes its upper value, as any other does.
+    return jnp.interp(inexact(hu), *jnp.vstack([table, table[-1]]).T)

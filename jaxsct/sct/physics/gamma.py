@@ -141,10 +141,8 @@ class _Search:
         for level in range(levels.max(), -1, -1):
             new, (least, greatest) = np.flatnonzero(levels == level), self.dose.ranges[level]
             first = np.c_[2 * blocks, np.rint(self.places[:, new] / 2**level).astype(np.int32) - 1]
-            owners, blocks = (
-                np.tile(np.r_[owners, new], 8),
-                (first[:, None] + _CORNERS[..., None]).reshape(3, -1),
-            )
+            owners = np.tile(np.r_[owners, new], 8)
+            blocks = (first[:, None] + _CORNERS[..., None]).reshape(3, -1)
             inside = ((blocks >= 0) & (blocks < np.array(least.shape, np.int32)[:, None])).all(0)
             flat = np.ravel_multi_index(tuple(blocks), least.shape, "clip")
             centres = (blocks.astype(np.float32) + 0.5) * 2**level - self.places.take(owners, 1)

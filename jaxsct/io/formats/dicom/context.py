@@ -24,7 +24,7 @@ from jaxsct.io.formats.dicom.series import Stack, read, read_stack
 from jaxsct.io.formats.header import Among
 from jaxsct.volumes.grids import Grid, Volume
 
-_IDENTITY = "PatientName", "PatientID", "StudyInstanceUID", "FrameOfReferenceUID"
+IDENTITY = "PatientName", "PatientID", "StudyInstanceUID", "FrameOfReferenceUID"
 """Copied even if malformed: these tie the series to the MR."""
 _REQUIRED = (
     *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
@@ -46,9 +46,9 @@ def context_of(path: Path) -> Dataset:
     """From one file of the series that the new one is to lie beside."""
     image = _blank()
     with opened(path) as mr:
-        copied = {keyword: str(mr.get(keyword) or "") for keyword in _IDENTITY + _REQUIRED + _OPTIONAL}
+        copied = {keyword: str(mr.get(keyword) or "") for keyword in IDENTITY + _REQUIRED + _OPTIONAL}
         image.SeriesNumber = 1000 + abs(int(mr.get("SeriesNumber") or 0)) % 10**6
-    for keyword in _IDENTITY[2:]:
+    for keyword in IDENTITY[2:]:
         if not copied[keyword]:
             warn(f"{path} has no {keyword}, so the CT gets a new one and is not tied to it", stacklevel=3)
     set_text(image, **{key: text for key, text in copied.items() if text and _worth_copying(key, text)})
@@ -82,7 +82,7 @@ def set_text(image: Dataset, **values: str) -> None:
 
 def _blank() -> Dataset:
     image = Dataset()
-    for keyword in _IDENTITY + _REQUIRED:
+    for keyword in IDENTITY + _REQUIRED:
         setattr(image, keyword, "")
     image.StudyInstanceUID, image.FrameOfReferenceUID = uid.generate_uid(None), uid.generate_uid(None)
     image.SeriesNumber = 1000
@@ -91,7 +91,7 @@ def _blank() -> Dataset:
 
 def _worth_copying(keyword: str, text: str) -> bool:
     """Anonymisers leave words in dates and codes, for which a strict importer would refuse the series."""
-    if keyword in _IDENTITY:
+    if keyword in IDENTITY:
         return True
     with contextlib.suppress(ValueError):
         validate_value(dictionary_VR(keyword), text, config.RAISE)
@@ -105,10 +105,8 @@ def relate(image: Dataset, sources: Iterable[Path]) -> None:
     for path in sources:
         related = Dataset()
         with opened(path) as mr:
-            related.StudyInstanceUID, related.SeriesInstanceUID = (
-                mr.get("StudyInstanceUID"),
-                mr.get("SeriesInstanceUID"),
-            )
+            related.StudyInstanceUID = mr.get("StudyInstanceUID")
+            related.SeriesInstanceUID = mr.get("SeriesInstanceUID")
         related.PurposeOfReferenceCodeSequence = []
         image.RelatedSeriesSequence.append(related)
 

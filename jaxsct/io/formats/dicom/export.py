@@ -15,7 +15,14 @@ from pydicom.dataset import Dataset
 from jaxsct.core.errors import InputError, warn
 from jaxsct.io.atomic import writing
 from jaxsct.io.digests import digest, file_digest
-from jaxsct.io.formats.dicom.context import context_of, describe_series, matching_file, new_context, relate
+from jaxsct.io.formats.dicom.context import (
+    IDENTITY,
+    context_of,
+    describe_series,
+    matching_file,
+    new_context,
+    relate,
+)
 from jaxsct.io.formats.dicom.datasets import decimals, uid_of, write_slices
 from jaxsct.io.formats.dicom.files import is_dicom
 from jaxsct.io.formats.dicom.roles import ON_SCT_GRID, SYNTHETIC
@@ -102,12 +109,7 @@ def write_predicted_series(
     image = _synthetic_image(ct, name, sources, _DESCRIPTION, None)
     if not sources:
         warn(f"the MR of {name} is not DICOM, so the series is in a new study and frame of reference")
-    identity = [
-        str(image.PatientID),
-        str(image.PatientName),
-        image.StudyInstanceUID,
-        image.FrameOfReferenceUID,
-    ]
+    identity = [str(image.get(keyword)) for keyword in IDENTITY]
     image.SeriesInstanceUID = uid_of(digest(ct.data, ct.affine), ct.provenance["run"], identity)
     with writing(folder):
         _write_series(folder, image, _in_whole_hu(ct, None), contours if sources else [])
