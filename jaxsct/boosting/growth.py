@@ -1,34 +1,30 @@
 """Growing a tree from histograms, a level at a time.
 
-Weights are counted in whole units, so sums are exact and the same on every device. That lets a level
-count only the rows of each smaller child, into a new slot: the larger child keeps its parent's slot, less
-those. All levels run the same compiled code, on as many blocks of slots as they fill.
+Weights are counted in whole units, so sums are exact and the same on every device. All levels run the
+same compiled code, on as many blocks of nodes as they fill.
 """
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Int
 
 from jaxsct.boosting.binning import MAX_BINS, Rows
 from jaxsct.boosting.criteria import CRITERIA, Criterion
-from jaxsct.boosting.tree import Tree, goes_right, look_up
-from jaxsct.core.blocks import bucket
+from jaxsct.boosting.tree import Tree, goes_right
+from jaxsct.core.blocks import bucket, pad_rows
 from jaxsct.core.errors import InputError
 
 _UNITS = 2**30
 _BLOCK_CELLS = 2**17
 _BLOCK_COLUMNS = 512
-"""Slots times features."""
+"""Nodes times features."""
 _MAX_HISTOGRAM_BYTES = 2**31
 
-Counts = Int[Array, "slots bins tallies features"]
-"""Of the rows in each bin: the weight of each class and, if leaves have a least size, the count."""
 Histogram = Int[Array, "bins tallies nodes features"]
-"""The same, of the rows at or below each bin."""
+"""Of the rows at or below each bin: the weight of each class and, if leaves have a least size, the count."""
 
 
 class Splits(NamedTuple):
@@ -52,34 +48,24 @@ def grow_tree(
     rows = rows._replace(weights=jnp.ceil(rows.weights / rows.weights.sum() * _UNITS).astype(jnp.int32))
     features, tallies, widest = rows.bins.shape[1], classes + (min_leaf > 1), 2 ** (depth - 1)
     block = min(1 << max(_BLOCK_COLUMNS // features, 1).bit_length() - 1, max(widest // 2, 1))
-    search = functools.partial(
-        _best_splits, classes=classes, min_leaf=min_leaf, criterion=CRITERIA[criterion]
-    )
-    slots, nowhere = jnp.arange(widest, dtype=jnp.int32), 2**depth
 
-    def no_splits(count: int) -> Splits:
-        return Splits(*(jnp.zeros((count, *rest), jnp.int32) for rest in ((), (), (tallies, 2))))
+    def grow_level(level: Array, state: tuple[Array, Splits]) -> tuple[Array, Splits]:
+        (node, tree), first = state, (1 << level).astype(jnp.int32) - 1
+        counts = _count(rows, node - first, (widest, bins, tallies, features), classes)
 
-    def grow_level(
-        level: Array, state: tuple[Array, Array, Counts, Splits]
-    ) -> tuple[Array, Array, Counts, Splits]:
-        row_slot, slot_node, counts, tree = state
-        filled = (1 << level).astype(jnp.int32)
-        counts = _count(counts, rows, row_slot, (row_slot >= filled // 2) & (rows.weights > 0), classes)
-        counts, splits = _search(counts, no_splits(widest), filled, block, search)
-        places = jnp.where(slots < filled, slot_node, nowhere)
-        tree = jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), tree, splits)
-        right = goes_right(rows.bins, row_slot, splits.feature, splits.threshold)
-        # A sample will do: a wrong guess of the smaller child costs only time.
-        fewer_right = jnp.zeros_like(slots).at[row_slot[::8]].add(2 * right[::8] - 1) < 0
-        row_slot += filled * (right == look_up(fewer_right, row_slot))
-        parent = slots % filled
-        slot_node = 2 * slot_node[parent] + 1 + (fewer_right[parent] == (slots >= filled))
-        return row_slot, slot_node, counts, tree
+        def search(index: Array, tree: Splits) -> Splits:
+            """What a block writes past the level's last node, the next level replaces."""
+            by_bin = jax.lax.dynamic_slice_in_dim(counts, index * block, block).transpose(1, 2, 0, 3)
+            _, histogram = jax.lax.scan(lambda run, at: (run + at, run + at), 0 * by_bin[0], by_bin)
+            put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first + index * block)
+            splits = _best_splits(histogram, classes, min_leaf, CRITERIA[criterion])
+            return jax.tree.map(functools.partial(put, axis=0), tree, splits)
 
-    counts = jnp.zeros((widest, bins, tallies, features), jnp.int32)
-    start = jnp.zeros(len(rows.labels), jnp.int32), jnp.zeros_like(slots), counts, no_splits(2**depth - 1)
-    tree = jax.lax.fori_loop(0, depth, grow_level, start)[-1]
+        tree = jax.lax.fori_loop(0, first // block + 1, search, tree)
+        return 2 * node + 1 + goes_right(rows.bins, node, tree.feature, tree.threshold), tree
+
+    empty = Splits(*(jnp.zeros((2**depth - 1, *rest), jnp.int32) for rest in ((), (), (tallies, 2))))
+    _, tree = jax.lax.fori_loop(0, depth, grow_level, (jnp.zeros(len(rows.labels), jnp.int32), empty))
     leaves = tree.sides[-widest:, :classes].swapaxes(0, 1).reshape(classes, -1)
     return Tree(tree.feature, tree.threshold, leaves / jnp.maximum(leaves.sum(0), 1))
 
@@ -99,61 +85,24 @@ def check_growth(
 
 
 def _count(
-    counts: Counts, rows: Rows, slot: Int[Array, " rows"], chosen: Bool[Array, " rows"], classes: int
-) -> Counts:
-    """Adds the chosen rows only, a block at a time, so that the time follows their number."""
-    count, (_, bins, tallies, features) = len(slot), counts.shape
-    block = min(bucket(count), bucket(max(_BLOCK_CELLS // (2 * features), 1)))
-    place = jnp.cumsum(chosen, dtype=jnp.int32)
-    places = jnp.where(chosen, place - 1, count + block)
-    order = (
-        jnp.zeros(count + block, jnp.int32).at[places].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
-    )
+    rows: Rows, node: Int[Array, " rows"], shape: tuple[int, ...], classes: int
+) -> Int[Array, "nodes bins tallies features"]:
+    """The tallies of the rows in each bin, a block of rows at a time."""
+    _, bins, tallies, features = shape
+    block = min(bucket(len(node)), bucket(max(_BLOCK_CELLS // (2 * features), 1)))
 
-    # Looked up here, or XLA would do it again for each feature.
-    slot, labels, weights = (look_up(column, order) for column in (slot, rows.labels, rows.weights))
-    weights, firsts = jnp.where(jnp.arange(len(order)) < place[-1], weights, 0), slot * bins * tallies
-    amounts = [(firsts + labels, weights), (firsts + classes, jnp.sign(weights))][: 1 + tallies - classes]
-
-    def add_block(index: Int[Array, ""], cells: Int[Array, " cells"]) -> Int[Array, " cells"]:
-        take = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=index * block, slice_size=block)
-        row_bins = look_up(rows.bins, take(order)).astype(jnp.int32)
-        for first, amount in amounts:
-            cell = (take(first)[:, None] + row_bins * tallies) * features + jnp.arange(features)
-            cells = cells.at[cell].add(
-                take(amount)[:, None], mode="promise_in_bounds", wrap_negative_indices=False
+    def add_block(cells: Int[Array, " cells"], given: tuple[Rows, Array]) -> tuple[Array, None]:
+        (row_bins, labels, weights), node = given
+        for tally, amount in [(labels, weights), (classes, jnp.sign(weights))][: 1 + tallies - classes]:
+            cell = (node * bins * tallies + tally)[:, None] + row_bins.astype(jnp.int32) * tallies
+            cells = cells.at[cell * features + jnp.arange(features)].add(
+                amount[:, None], mode="promise_in_bounds", wrap_negative_indices=False
             )
-        return cells
+        return cells, None
 
-    return jax.lax.fori_loop(0, -(-place[-1] // block), add_block, counts.ravel()).reshape(counts.shape)
-
-
-def _search(
-    counts: Counts, splits: Splits, filled: Int[Array, ""], block: int, search: Callable[[Histogram], Splits]
-) -> tuple[Counts, Splits]:
-    """Takes each new slot's rows out of its parent's, and finds the split of every filled slot."""
-
-    def moved_out(counts: Counts, first: Int[Array, ""] | int) -> Counts:
-        is_parent = first + jnp.arange(block) < filled // 2
-        return (
-            jax.lax.dynamic_slice_in_dim(counts, first + filled // 2, block) * is_parent[:, None, None, None]
-        )
-
-    # What has moved is read a turn ahead: to read it in the update itself, XLA would copy all the counts.
-    def search_block(
-        index: Int[Array, ""], state: tuple[Counts, Counts, Splits]
-    ) -> tuple[Counts, Counts, Splits]:
-        (counts, moved, splits), first = state, index * block
-        take = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=block)
-        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
-        counts = put(counts, take(counts) - moved)
-        by_bin = take(counts).transpose(1, 2, 0, 3)
-        _, histogram = jax.lax.scan(lambda run, at: (run + at, run + at), jnp.zeros_like(by_bin[0]), by_bin)
-        return counts, moved_out(counts, first + block), jax.tree.map(put, splits, search(histogram))
-
-    start = counts, moved_out(counts, 0), splits
-    counts, _, splits = jax.lax.fori_loop(0, -(-filled // block), search_block, start)
-    return counts, splits
+    padded = -(-len(node) // block) * block
+    blocks = jax.tree.map(lambda x: pad_rows(x, padded).reshape(-1, block, *x.shape[1:]), (rows, node))
+    return jax.lax.scan(add_block, jnp.zeros(shape, jnp.int32).ravel(), blocks)[0].reshape(shape)
 
 
 def _best_splits(histogram: Histogram, classes: int, min_leaf: int, criterion: Criterion) -> Splits:
