@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError, warn
 from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, near_rounding, stepwise_only
-from jaxsct.core.loop import Info, Result, iterate
+from jaxsct.core.loop import Info, Result, finish, iterate
 from jaxsct.core.tracing import is_concrete
 from jaxsct.mixtures.emissions.gaussian import has_voxels
 from jaxsct.mixtures.mixture import Mixture
@@ -20,6 +21,9 @@ from jaxsct.mixtures.voxels import Data, Voxels, as_voxels, is_volume
 
 _TREND_STEPS = 10
 _MOST_TANGENT_STEPS = 2000
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+"""XLA would fill only half of AVX-512's registers. JAX takes such options only for the outermost `jit`."""
+_iterate_wide = eqx.filter_jit(iterate, compiler_options=WIDE_VECTORS)  # pyright: ignore[reportCallIssue]
 
 
 class Arranged(NamedTuple):
@@ -73,12 +77,17 @@ def fit(
     If it converged, the derivatives of the model and of the last entry of the history are those of EM's fixed
     point. Otherwise, as with `tol=0`, they pass through the steps taken. A random field has none.
     """
-    state, arranged = _begin(to_fit(model, data), *checked(model, data, key))
+    voxels, key = checked(model, data, key)
+    voxels = eqx.tree_at(lambda old: old.values, voxels, inexact(voxels.values))  # sooner than JAX's own copy
+    state, arranged = _begin(to_fit(model, data), voxels, key)
     # A field's fit is refused a derivative where the fixed point's is asked for.
     return differentiable_run(_run, state, arranged, max_steps, tol, tol=None if model.prior.samples else tol)
 
 
 def _run(state: State, arranged: Arranged, max_steps: int, tol: float, stepwise: bool) -> Result[Mixture]:
+    if is_concrete(state, arranged, tol):
+        result = _iterate_wide(_step, state, arranged, max_steps=max_steps, tol=np.asarray(tol, float))
+        return reported(finish(result, "EM"))
     given = stepwise_only((state, arranged), stepwise)
     result = reported(iterate(_step, *given, max_steps=max_steps, tol=tol, name="EM", checkpointed=stepwise))
     if stepwise or is_concrete(state, arranged):

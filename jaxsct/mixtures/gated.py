@@ -4,13 +4,11 @@ The other mixtures model the features too, and spend their classes on doing so. 
 the conditional likelihood of the CT alone, so it can take hundreds of features.
 """
 
-import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -45,40 +43,26 @@ class GatedMixture(Mixture):
 
 
 class Batches(NamedTuple):
-    """Step i trains on column i of these, going round again after the last."""
-
-    ct: Float[Array | np.ndarray, "voxels batches"]
-    features: Float[Array | np.ndarray, "voxels batches features"]
-    weights: Float[Array | np.ndarray, "voxels batches"]
+    values: Float[Array, "voxels batches channels"]
+    weights: Float[Array, "voxels batches"]
 
 
-class Training(NamedTuple):
-    model: GatedMixture
-    optimiser_state: Any
-    steps: Int[Array, ""]
+def _mean_log_likelihood(model: GatedMixture, values: Array, weights: Array) -> Float[Array, ""]:
+    log_probs = model.regress(values[:, 1:]).log_prob(values[:, 0])
+    return (weights / jnp.maximum(weights.sum(), 1e-30) * log_probs).sum()
 
 
-@dataclasses.dataclass(frozen=True)
-class GradientStep:
-    """One Optax update, as a step of the one loop. Its objective is the batch's mean log-likelihood."""
-
-    optimiser: "optax.GradientTransformation"
-
-    def begin(self, model: GatedMixture) -> Training:
-        return Training(model, self.optimiser.init(model.trainable()), jnp.zeros((), jnp.int32))
-
-    def __call__(self, state: Training, batches: Batches) -> tuple[Training, Info]:
-        ct, features, weights = (jnp.asarray(array)[:, state.steps % array.shape[1]] for array in batches)
-        weights /= jnp.maximum(weights.sum(), 1e-30)
-
-        def loss(parameters: tuple[Any, Any]) -> Array:
-            return -(weights * state.model.with_trainable(parameters).regress(features).log_prob(ct)).sum()
-
-        parameters = state.model.trainable()
-        value, gradient = jax.value_and_grad(loss)(parameters)
-        updates, optimiser_state = self.optimiser.update(gradient, state.optimiser_state, parameters)
-        model = state.model.with_trainable(eqx.apply_updates(parameters, updates))
-        return Training(model, optimiser_state, state.steps + 1), Info(-value)
+def _step(
+    state: tuple[GatedMixture, Any, Array], given: tuple["optax.GradientTransformation", Batches]
+) -> tuple[Any, Info]:
+    """One Optax update. Step i trains on batch i, going round again after the last."""
+    (model, optimiser_state, steps), (optimiser, batches) = state, given
+    batch, parameters = [each[:, steps % each.shape[1]] for each in batches], model.trainable()
+    loss = jax.value_and_grad(lambda free: -_mean_log_likelihood(model.with_trainable(free), *batch))
+    value, gradient = loss(parameters)
+    updates, optimiser_state = optimiser.update(gradient, optimiser_state, parameters)
+    model = model.with_trainable(eqx.apply_updates(parameters, updates))
+    return (model, optimiser_state, steps + 1), Info(-value)
 
 
 def fit_gated(
@@ -104,16 +88,16 @@ def fit_gated(
     count, batch = len(voxels.values), min(batch, len(voxels.values))
     rows = _shuffled(key, count, batch, steps)
     weights = jnp.asarray(voxels.weights)[rows]
-    values = jnp.where(weights[..., None] > 0, jnp.asarray(voxels.values)[rows], 0)
-    step, batches = GradientStep(optimiser), Batches(values[..., 0], values[..., 1:], weights)
-    result = iterate(step, step.begin(model), batches, max_steps=steps, name="training the gate")
+    batches = Batches(jnp.where(weights[..., None] > 0, jnp.asarray(voxels.values)[rows], 0), weights)
+    start = model, optimiser.init(model.trainable()), jnp.zeros((), jnp.int32)
+    result = iterate(_step, start, (optimiser, batches), max_steps=steps, name="training the gate")
     converged = branch(
         _has_settled(result.history, tol),
-        lambda: _gain_left(result.value.model, batches) < _JITTER * tol,
+        lambda: _gain_left(result.value[0], batches) < _JITTER * tol,
         lambda: jnp.array(False),
     )
     status = jnp.where(converged, jnp.int32(Status.CONVERGED), result.status)
-    return Result(result.value.model, status, result.steps, result.history)
+    return Result(result.value[0], status, result.steps, result.history)
 
 
 @jax.jit
@@ -129,14 +113,12 @@ def _has_settled(history: Float[Array, " steps"], tol: float) -> Bool[Array, ""]
 @eqx.filter_jit
 def _gain_left(model: GatedMixture, batches: Batches) -> Float[Array, ""]:
     """The most that a step along the gradient adds to the mean log-likelihood of the first few batches."""
-    count = -(-_JUDGED_VOXELS // len(batches.ct))
-    ct, features, weights = (jnp.asarray(each[:, :count]).reshape(-1, *each.shape[2:]) for each in batches)
+    count = -(-_JUDGED_VOXELS // len(batches.weights))
+    judged = [each[:, :count].reshape(-1, *each.shape[2:]) for each in batches]
     now, restore = ravel_pytree(model.trainable())
 
     def mean(parameters: Array) -> Array:
-        return jnp.average(
-            model.with_trainable(restore(parameters)).regress(features).log_prob(ct), 0, weights
-        )
+        return _mean_log_likelihood(model.with_trainable(restore(parameters)), *judged)
 
     reached, gradient = jax.value_and_grad(mean)(now)
     lengths = 3.0 ** jnp.arange(-8, 2) / jnp.maximum(jnp.linalg.norm(gradient), 1e-30)

@@ -39,19 +39,19 @@ class Mixture(eqx.Module):
 
     def log_likelihood(self, data: Data) -> Float[Array, ""]:
         """The total over the voxels. A gate's is conditional on the features, and a field has none."""
-        return _log_likelihood(self, as_voxels(data, self.channels))
+        return _ask("log_likelihood", self, as_voxels(data, self.channels))
 
     def posterior(self, data: Data, *, key: PRNGKeyArray | None = None) -> Float[Array, "voxels classes"]:
         """Each voxel's class probabilities, given all the data."""
-        return _posterior(self, as_voxels(data, self.channels), key)
+        return _ask("posterior", self, as_voxels(data, self.channels), key)
 
     def viterbi(self, data: Data) -> Int[Array, " voxels"]:
         """The most probable labels of all the voxels together. A random field's are found by annealing."""
-        return _viterbi(self, as_voxels(data, self.channels))
+        return _ask("viterbi", self, as_voxels(data, self.channels))
 
     def sample_labels(self, data: Data, *, key: PRNGKeyArray) -> Int[Array, " voxels"]:
         """One draw of all the labels together, given the data. For several, `vmap` it over keys."""
-        return _sample_labels(self, as_voxels(data, self.channels), key)
+        return _ask("sample_labels", self, as_voxels(data, self.channels), key)
 
     def marginal(self) -> Self:
         """The model of all channels but the first."""
@@ -85,7 +85,7 @@ class Mixture(eqx.Module):
         """
         voxels = as_voxels(data, self.channels)
         free = ravel_pytree(self.emission.unconstrained())[0].size + self.prior.degrees_of_freedom()
-        return free * jnp.log(jnp.sum(voxels.weights)) - 2 * _goodness(self, voxels)
+        return free * jnp.log(jnp.sum(voxels.weights)) - 2 * _ask("goodness", self, voxels)
 
     def trainable(self) -> tuple[Any, Any]:
         """The free parameters of the emission and of the label prior, unconstrained, for an optimiser."""
@@ -117,28 +117,9 @@ class Mixture(eqx.Module):
 
 
 @eqx.filter_jit
-def _log_likelihood(model: Mixture, voxels: Voxels) -> Float[Array, ""]:
-    return model.prior.log_likelihood(model.density(voxels.missing), model.conform(voxels))
-
-
-@eqx.filter_jit
-def _posterior(model: Mixture, voxels: Voxels, key: PRNGKeyArray | None) -> Float[Array, "voxels classes"]:
-    return model.prior.posterior(model.density(voxels.missing), model.conform(voxels), key)
-
-
-@eqx.filter_jit
-def _viterbi(model: Mixture, voxels: Voxels) -> Int[Array, " voxels"]:
-    return model.prior.viterbi(model.density(voxels.missing), model.conform(voxels))
-
-
-@eqx.filter_jit
-def _sample_labels(model: Mixture, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
-    return model.prior.sample_labels(model.density(voxels.missing), model.conform(voxels), key)
-
-
-@eqx.filter_jit
-def _goodness(model: Mixture, voxels: Voxels) -> Float[Array, ""]:
-    return model.prior.goodness(model.density(voxels.missing), model.conform(voxels))
+def _ask(method: str, model: Mixture, voxels: Voxels, *key: PRNGKeyArray | None) -> Array:
+    """What this method of the label prior makes of the emission's density and the voxels."""
+    return getattr(model.prior, method)(model.density(voxels.missing), model.conform(voxels), *key)
 
 
 @eqx.filter_jit

@@ -1,5 +1,7 @@
 """Arithmetic on class probabilities and their logarithms."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,11 +21,36 @@ def largest(logits: Float[Array, "classes voxels"]) -> Float[Array, " voxels"]:
     return jax.lax.reduce(jax.lax.stop_gradient(logits), least, lambda a, b: jnp.where(a > b, a, b), (0,))
 
 
+@jax.custom_jvp
+def exp(logs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """For logarithms up to 88. In float32 it is 2^k e^r, with Padé's approximant of e^r, good to 3e-7.
+
+    On a CPU, XLA's own takes twice as long. The division comes last, as XLA would repeat any cheaper
+    operation in every loop that reads the result.
+    """
+    if logs.dtype != jnp.float32:
+        return jnp.exp(logs)
+    logs = jnp.where(logs < -88, -88, logs)
+    k = jnp.round(logs / math.log(2))
+    r = logs - k * math.log(2)
+    power = ((k + (2**23 + 127)).view(jnp.int32) << 23).view(jnp.float32)
+    even, odd = 1 + r * r / 10, r * (1 / 2 + r * r / 120)
+    return power * (even + odd) / (even - odd)
+
+
+exp.defjvps(lambda change, value, _: change * value)
+
+
+def summed(shares: Float[Array, "classes voxels"]) -> Float[Array, " voxels"]:
+    """The sum over the classes. On a CPU, `sum` takes twice as long."""
+    return jnp.tensordot(jnp.ones(len(shares), shares.dtype), shares, 1, precision="highest")
+
+
 def normalise(logits: Float[Array, "classes voxels"]) -> tuple[Float[Array, "classes voxels"], Array]:
     """Softmax over the classes, and the logarithm of its denominator."""
     peak = largest(logits)
-    scaled = jnp.exp(logits - peak)
-    total = scaled.sum(0)
+    scaled = exp(logits - peak)
+    total = summed(scaled)
     return scaled * (1 / total), peak + jnp.log(total)
 
 
@@ -45,7 +72,7 @@ def from_logits(logits: Float[Array, "*rows classes-1"]) -> Float[Array, "*rows 
 
 def draw(logits: Float[Array, "classes voxels"], uniform: Float[Array, " voxels"]) -> tuple[Array, Array]:
     """A class for each voxel, by inverting its distribution at one uniform number; and the probabilities."""
-    scaled = jnp.exp(logits - largest(logits))
+    scaled = exp(logits - largest(logits))
     # On a CPU, `cumsum` and `sum` are several times slower.
     cumulative = matmul(jnp.tri(len(scaled), dtype=scaled.dtype), scaled)
     passed = (cumulative[:-1] <= uniform * cumulative[-1]).astype(jnp.int32)

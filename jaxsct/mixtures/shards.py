@@ -21,7 +21,7 @@ from jaxsct.core.cluster import AXIS, device_mesh, join_shards, largest
 from jaxsct.core.errors import InputError
 from jaxsct.core.loop import Result, drive
 from jaxsct.core.workers import one_ahead
-from jaxsct.mixtures.em import State, checked, conclude, reported, to_fit
+from jaxsct.mixtures.em import WIDE_VECTORS, State, checked, conclude, reported, to_fit
 from jaxsct.mixtures.mixture import Mixture
 from jaxsct.mixtures.priors.base import Blocks, Expectation
 from jaxsct.mixtures.voxels import Data, Voxels, as_voxels
@@ -128,7 +128,7 @@ def _start(mesh: Mesh, missing: bool, model: Mixture, blocks: Blocks) -> Any:
     return jax.shard_map(start, mesh=mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False)(blocks)
 
 
-@jax.jit(static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1), compiler_options=WIDE_VECTORS)
 def _expect(
     mesh: Mesh, missing: bool, model: Mixture, blocks: Blocks, warm: Any, key: Array, place: Int[Array, ""]
 ) -> tuple[Expectation, Any]:

@@ -11,11 +11,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxsct.core.blocks import block_size
 from jaxsct.core.checks import floats, inexact
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import without_derivatives
 from jaxsct.core.tracing import array_module, is_concrete
-from jaxsct.mixtures.chains.lanes import InOrder, from_lanes, lane_count
+from jaxsct.mixtures.chains.lanes import from_lanes, lane_count, to_lanes
 from jaxsct.mixtures.chains.passes import Chain, Links, MappedChain, infer
-from jaxsct.mixtures.chains.paths import best_path, random_path
+from jaxsct.mixtures.chains.paths import find_path
 from jaxsct.mixtures.probabilities import IMPOSSIBLE, check_distributions, safe_log
 
 LinearMap = Callable[[Float[Array, " classes"], Int[Array, ""]], Float[Array, " classes"]]
@@ -87,7 +86,7 @@ def _checked(
     if flags is not None and flags.shape != given.shape[:1]:
         raise InputError(f"starts needs one flag for each of the {len(given)} steps, not {list(flags.shape)}")
     if callable(transition):
-        return MappedChain(safe_log(first), jnp.zeros((0, 0), given.dtype), False, transition), given, flags
+        return MappedChain(safe_log(first), jnp.zeros((0, 0), given.dtype), True, transition), given, flags
     matrix = floats(transition).astype(given.dtype)
     if matrix.shape != first.shape * 2:
         raise InputError(f"transition needs the shape {[len(first)] * 2}, not {list(matrix.shape)}")
@@ -95,25 +94,21 @@ def _checked(
     return Chain.of(first, matrix), given, flags
 
 
-def _links(chain: Chain, log_likelihoods: Array, starts: Array | None) -> Links:
+def _in_lanes(chain: Chain, log_likelihoods: Array, starts: Array | None) -> tuple[Chain, Array, Links]:
     steps, classes = log_likelihoods.shape
-    most = 1 if isinstance(chain, MappedChain) else block_size(steps, 96 * classes)
-    return Links.build(steps, lane_count(steps, most), starts)
+    lanes = 1 if isinstance(chain, MappedChain) else lane_count(steps, block_size(steps, 96 * classes))
+    return chain, to_lanes(log_likelihoods, lanes), Links.build(steps, lanes, starts)
 
 
 @eqx.filter_jit
 def _forward_backward(chain: Chain, log_likelihoods: Array, starts: Array | None) -> Posterior:
-    total, marginals, filtered = infer(
-        chain, InOrder(log_likelihoods), _links(chain, log_likelihoods, starts)
-    )
-    return Posterior(marginals, jnp.where(total < IMPOSSIBLE / 2, -jnp.inf, total), jnp.exp(filtered))
+    total, *found = infer(*_in_lanes(chain, log_likelihoods, starts))
+    marginals, filtered = (from_lanes(each, len(log_likelihoods)) for each in found)
+    return Posterior(marginals, jnp.where(total < IMPOSSIBLE / 2, -jnp.inf, total), filtered)
 
 
 @eqx.filter_jit
 def _path(chain: Chain, log_likelihoods: Array, starts: Array | None, key: PRNGKeyArray | None) -> Array:
-    """At random with a key, and otherwise the best."""
     if isinstance(chain, MappedChain):
         raise InputError("a path needs the transition as a matrix")
-    given = without_derivatives((chain, InOrder(log_likelihoods), _links(chain, log_likelihoods, starts)))
-    path = best_path(*given) if key is None else random_path(*given, key)
-    return from_lanes(path, len(log_likelihoods)).astype(jnp.int32)
+    return find_path(*_in_lanes(chain, log_likelihoods, starts), len(log_likelihoods), key)

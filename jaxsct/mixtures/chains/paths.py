@@ -5,14 +5,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxsct.mixtures.chains.lanes import InOrder, scan_lanes
+from jaxsct.core.implicit import without_derivatives
+from jaxsct.core.tracing import branch
+from jaxsct.mixtures.chains.lanes import from_lanes, scan_lanes
 from jaxsct.mixtures.chains.passes import Chain, Lanes, Links, Message, filter_forward, observe
-from jaxsct.mixtures.probabilities import draw, largest
+from jaxsct.mixtures.probabilities import draw, largest, safe_log
 
 Path = Int[Array, "steps lanes"]
 
 
-def best_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links) -> Path:
+def find_path(chain: Chain, given: Lanes, links: Links, voxels: int, key: PRNGKeyArray | None) -> Array:
+    """The class of each voxel in order, `given` the log-likelihoods: at random with a key, else the best."""
+    problem = without_derivatives((chain, given, links))
+    path = _best_path(*problem) if key is None else _random_path(*problem, key)
+    return from_lanes(path, voxels).astype(jnp.int32)
+
+
+def _best_path(chain: Chain, log_likelihoods: Lanes, links: Links) -> Path:
     """Viterbi's algorithm. It keeps, for each class of the next voxel, the best class of this one."""
     classes, lanes = len(chain.log_initial), links.starts.shape[1]
     label = np.min_scalar_type(-classes)
@@ -35,13 +44,14 @@ def best_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links) -> P
     return scan_lanes(backward, jnp.zeros(lanes, label), pointers, reverse=True)[1]
 
 
-def random_path(chain: Chain, log_likelihoods: Lanes | InOrder, links: Links, key: PRNGKeyArray) -> Path:
+def _random_path(chain: Chain, log_likelihoods: Lanes, links: Links, key: PRNGKeyArray) -> Path:
     """Filter forwards, and then draw each class given the next one."""
     _, filtered = filter_forward(chain, log_likelihoods, links)
 
     def backward(following: Array, inputs: tuple[Message, Array, Array]) -> tuple[Array, None, Array]:
         filtered, ends, uniform = inputs
-        scores = filtered + jnp.where(ends, 0, chain.log_transition[:, following])
+        logs = branch(chain.sparse, lambda: filtered, lambda: safe_log(filtered))
+        scores = logs + jnp.where(ends, 0, chain.log_transition[:, following])
         labels = draw(scores, uniform)[0]
         return labels, None, labels
 

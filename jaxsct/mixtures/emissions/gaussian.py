@@ -46,7 +46,7 @@ class GaussianDensity(Density):
     def statistics(
         self, values: Float[Array, "channels voxels"], posterior: Float[Array, "classes voxels"]
     ) -> Float[Array, "classes monomials"]:
-        return jnp.einsum("kn,mn->km", posterior, self.monomials(values), precision="highest")
+        return matmul(self.monomials(values), posterior.T).T  # a CPU copies the right factor, the smaller
 
 
 class Gaussian(Emission):

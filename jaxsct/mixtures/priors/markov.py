@@ -11,14 +11,12 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxsct.core.blocks import block_size
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import without_derivatives
 from jaxsct.lattice import Lattice
 from jaxsct.mixtures.chains.forward_backward import sample_path
 from jaxsct.mixtures.chains.lanes import from_lanes, lane_count, to_lanes
 from jaxsct.mixtures.chains.passes import (
     SMALLEST_TRANSITION,
     Chain,
-    Counts,
     Lanes,
     Links,
     Message,
@@ -26,7 +24,7 @@ from jaxsct.mixtures.chains.passes import (
     infer,
     smooth_backward,
 )
-from jaxsct.mixtures.chains.paths import best_path, random_path
+from jaxsct.mixtures.chains.paths import find_path
 from jaxsct.mixtures.emissions.base import Density
 from jaxsct.mixtures.priors.base import Blocks, Expectation, LabelPrior, floats_per_voxel
 from jaxsct.mixtures.probabilities import check_distributions, from_logits, halve, to_logits
@@ -89,22 +87,22 @@ class Markov(LabelPrior):
                 "as data.features, or Voxels.concatenate([array]) if the array really is one sequence"
             )
         count, starts = len(voxels.values), voxels.lattice and jnp.asarray(voxels.lattice.starts)
-        lanes = lane_count(count, block_size(count, 4 * floats_per_voxel(voxels, self.classes)))
+        lanes = lane_count(count, block_size(count, 2 * floats_per_voxel(voxels, self.classes)))
         values, weights = jax.tree.map(lambda rows: to_lanes(rows, lanes), (voxels.values, voxels.weights))
-        return Blocks(values, weights, Links.build(count, lanes, starts))
+        links = Links.build(count, lanes, starts)
+        padding = links.starts & links.ends & (weights == 0)
+        return Blocks(values, weights, links._replace(real=~padding))
 
     def expect(
         self, density: Density, blocks: Blocks, warm: None, key: PRNGKeyArray
     ) -> tuple[Expectation, None]:
-        def sum_up(block: Blocks, posterior: Message) -> tuple[tuple[Array, Array], None]:
-            isolated = block.links.starts & block.links.ends & block.links.real
-            unseen = jnp.where(isolated & (block.weights == 0), posterior, 0)
-            return (density.statistics(block.values, posterior * block.weights), unseen.sum(1)), None
+        def sum_up(block: Blocks, posterior: Message) -> tuple[Array, None]:
+            return density.statistics(block.values, posterior * block.weights), None
 
         chain = self._chain()
         total, filtered = filter_forward(chain, blocks, blocks.links, lambda block: block.tempered(density))
-        counts, (statistics, padding), _ = smooth_backward(chain, filtered, blocks.links, blocks, sum_up)
-        return Expectation(total, statistics, Counts(counts.initial - padding, counts.transition)), None
+        counts, statistics, _ = smooth_backward(chain, filtered, blocks.links, blocks, sum_up)
+        return Expectation(total, statistics, counts), None
 
     def maximise(self, expectation: Expectation) -> Self:
         initial, transition = expectation.prior
@@ -121,27 +119,23 @@ class Markov(LabelPrior):
         transition = halve(self.transition.at[emptied].set(self.transition[donor]), donor, emptied)
         return self._with(halve(self.initial, donor, emptied), transition)
 
-    def _infer(self, density: Density, voxels: Voxels) -> tuple[Float[Array, ""], Lanes, Lanes]:
+    def _in_lanes(self, density: Density, voxels: Voxels) -> tuple[Chain, Lanes, Links]:
         blocks = self.arrange(voxels)
-        return infer(self._chain(), blocks.log_likelihoods(density), blocks.links)
+        return self._chain(), blocks.log_likelihoods(density), blocks.links
 
     def log_likelihood(self, density: Density, voxels: Voxels) -> Float[Array, ""]:
-        return self._infer(density, voxels)[0]
+        return infer(*self._in_lanes(density, voxels))[0]
 
     def posterior(
         self, density: Density, voxels: Voxels, key: PRNGKeyArray | None
     ) -> Float[Array, "voxels classes"]:
-        return from_lanes(self._infer(density, voxels)[1], len(voxels.values))
+        return from_lanes(infer(*self._in_lanes(density, voxels))[1], len(voxels.values))
 
     def viterbi(self, density: Density, voxels: Voxels) -> Int[Array, " voxels"]:
-        blocks = self.arrange(voxels)
-        path = best_path(*without_derivatives((self._chain(), blocks.log_likelihoods(density), blocks.links)))
-        return from_lanes(path, len(voxels.values)).astype(jnp.int32)
+        return find_path(*self._in_lanes(density, voxels), len(voxels.values), None)
 
     def sample_labels(self, density: Density, voxels: Voxels, key: PRNGKeyArray) -> Int[Array, " voxels"]:
-        blocks = self.arrange(voxels)
-        given = without_derivatives((self._chain(), blocks.log_likelihoods(density), blocks.links))
-        return from_lanes(random_path(*given, key), len(voxels.values)).astype(jnp.int32)
+        return find_path(*self._in_lanes(density, voxels), len(voxels.values), key)
 
     def sample(self, key: PRNGKeyArray, where: int | Lattice) -> Int[Array, " voxels"]:
         starts, count = (where.starts, len(where.starts)) if isinstance(where, Lattice) else (None, where)

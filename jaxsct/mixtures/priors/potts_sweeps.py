@@ -42,13 +42,16 @@ class Field(NamedTuple):
         return self.trend[:, None] + self.dependence[:, None] * counts
 
     def counts(self, labels: Labels, neighbours: Int[Array, "neighbours voxels"]) -> Array:
-        """How many neighbours of each class each voxel has."""
+        """How many neighbours of each class each voxel has.
+
+        They are summed as fields of a few bits in a word. Padding, or another word's class, is shifted out.
+        """
         around = labels.reshape(-1).at[neighbours].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        # Without the barrier, XLA repeats the look-up for each class.
-        around = jax.lax.optimization_barrier(around)
-        classes = jnp.arange(len(self.trend), dtype=jnp.int8)[:, None]
-        counts = functools.reduce(jnp.add, [(row == classes).astype(jnp.int8) for row in around])
-        return jax.lax.optimization_barrier(counts).astype(self.trend.dtype)
+        bits = len(neighbours).bit_length()
+        words, shifts = np.divmod(np.arange(len(self.trend), dtype=np.int32), 32 // bits)
+        firsts = np.unique(words)[:, None] * (32 // bits)
+        packed = jax.lax.reduce(1 << bits * (around[:, None] - firsts), np.int32(0), lambda a, b: a + b, (0,))
+        return (packed[words] >> bits * shifts[:, None] & 2**bits - 1).astype(self.trend.dtype)
 
 
 def expected_terms(counts: Counts, shares: Counts) -> Float[Array, "2*classes-1 voxels"]:
@@ -119,14 +122,13 @@ def gibbs(
         logits = field.logits(field.counts(labels, blocks.links.neighbours[block])) + log_likelihoods[block]
         drawn, probabilities = draw(logits, uniform(seeds[step]))
         drawn = label_voxels(drawn, blocks.weights[block])
-        summed = jax.lax.dynamic_slice_in_dim(total, block * classes, classes) + probabilities
-        return labels.at[block].set(drawn), jax.lax.dynamic_update_slice_in_dim(
-            total, summed, block * classes, 0
-        )
+        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=0)
+        summed = jax.lax.dynamic_slice_in_dim(total, block * classes, classes) + probabilities / sweeps
+        return put(labels, drawn[None], block), put(total, summed, block * classes)
 
     nothing = jnp.zeros((count * classes, size), log_likelihoods.dtype)
     labels, total = jax.lax.fori_loop(0, sweeps * count, update, (labels, nothing))
-    return labels, total.reshape(log_likelihoods.shape) / sweeps
+    return labels, total.reshape(log_likelihoods.shape)
 
 
 def mean_field(
