@@ -14,6 +14,7 @@ from .imaging.restore import restore_series as restore_series
 from .imaging.weight import choose_weight as choose_weight
 from .imaging.weight import residual_noise_sd as residual_noise_sd
 from .operators.base import Identity as Identity
+from .operators.base import Mask as Mask
 from .operators.base import Operator as Operator
 from .operators.base import Stack as Stack
 from .operators.differences import FractionalLaplacian as FractionalLaplacian
@@ -25,7 +26,6 @@ from .operators.fourier import Fourier as Fourier
 from .operators.nufft import Nufft as Nufft
 from .operators.nufft import density_compensation as density_compensation
 from .operators.pointwise import Coils as Coils
-from .operators.pointwise import Mask as Mask
 from .operators.pointwise import Matrix as Matrix
 from .operators.pointwise import Real as Real
 from .operators.radon import Radon as Radon

@@ -9,8 +9,8 @@ from jaxtyping import Float, Real
 from jaxsct.core.errors import InputError
 from jaxsct.inverse.imaging.noise import image_noise, photon_noise
 from jaxsct.inverse.imaging.problem import Problem, normalised, scaled_problem
+from jaxsct.inverse.operators.base import Mask
 from jaxsct.inverse.operators.fourier import Convolution, fast_size
-from jaxsct.inverse.operators.pointwise import Mask
 
 _ROUNDING_SD = 12**-0.5
 

@@ -12,10 +12,9 @@ from jaxsct.inverse.imaging.coils import Samples
 from jaxsct.inverse.imaging.espirit import CALIBRATION_SIZE, calibration_region
 from jaxsct.inverse.imaging.noise import kspace_noise
 from jaxsct.inverse.imaging.problem import Problem, normalised, scaled_problem
-from jaxsct.inverse.operators.base import Operator
+from jaxsct.inverse.operators.base import Mask, Operator
 from jaxsct.inverse.operators.fourier import Fourier
 from jaxsct.inverse.operators.nufft import Nufft
-from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.operators.scans import FourierSeries, NufftSeries
 from jaxsct.inverse.solvers.linear import tikhonov
 

@@ -10,14 +10,13 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
 from jaxsct.inverse.imaging.problem import Problem
-from jaxsct.inverse.operators.base import Identity, Product
-from jaxsct.inverse.operators.pointwise import Mask
+from jaxsct.inverse.operators.base import Identity, Mask, Product
 from jaxsct.inverse.potentials import patches
 from jaxsct.inverse.potentials.base import Potential, Term
 from jaxsct.inverse.potentials.patches import Patches
 from jaxsct.inverse.solvers.admm_step import AdmmState, advance
 from jaxsct.inverse.solvers.linear_steps import IterativeSolve
-from jaxsct.inverse.solvers.splitting import split
+from jaxsct.inverse.solvers.splitting import WithData, split
 
 _SWEEPS, _AVERAGED = 32, 4
 _TILINGS = 6
@@ -51,10 +50,8 @@ def patch_image(
     rows = sample(x * np.conj(problem.smooth_phase(x)))
     if not (contrast := patches.contrast(rows)):
         return x
-    mixture, offsets = (
-        patches.first_mixture(rows, patches.CLASSES),
-        random.permutation(patches.all_offsets(shape)),
-    )
+    mixture = patches.first_mixture(rows, patches.CLASSES)
+    offsets = random.permutation(patches.all_offsets(shape))
     splits, real = tuple(term.operator(jnp.asarray(x)) for term in others), problem.scale.dtype
     splits = (jnp.asarray(x), *splits)
     state = AdmmState(splits[0], splits, tuple(map(jnp.zeros_like, splits)), jnp.ones(len(splits), real))
@@ -114,8 +111,4 @@ def _sweep(problem: Problem, terms: list[Term], state: AdmmState) -> AdmmState:
         operator, y = Mask(weights) @ blur, weights * y
     operators = operator, *(term.operator for term in terms)
     solve = IterativeSolve(operators, tuple(each.gram_form(state.x) for each in operators), _INNER_STEPS)
-
-    def update(rhs: Array, penalties: Array, previous: Array) -> Array:
-        return solve(rhs, jnp.append(1, penalties), previous)
-
-    return advance(state, split(operator, y, terms, update, 0), _RELAXATION)
+    return advance(state, split(operator, y, terms, WithData(solve), 0), _RELAXATION)

@@ -16,11 +16,10 @@ from jaxsct.inverse.imaging.own_prior import OwnPrior
 from jaxsct.inverse.imaging.partial_fourier import KnownPhase
 from jaxsct.inverse.imaging.patches import patch_image
 from jaxsct.inverse.imaging.problem import Problem
-from jaxsct.inverse.operators.base import Identity, Operator, Product
+from jaxsct.inverse.operators.base import Identity, Mask, Operator, Product
 from jaxsct.inverse.operators.differences import Gradient, Laplacian
 from jaxsct.inverse.operators.fourier import Dct
 from jaxsct.inverse.operators.nufft import Nufft
-from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.operators.wavelets import Wavelet
 from jaxsct.inverse.potentials.base import Potential, Term
 from jaxsct.inverse.potentials.convex import Gaussian, Laplace, NonNegative

@@ -11,9 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsct.inverse.arrays import ratio, squared, times
-from jaxsct.inverse.operators.base import Operator, Product
+from jaxsct.inverse.operators.base import Mask, Operator, Product
 from jaxsct.inverse.operators.nufft import Nufft
-from jaxsct.inverse.operators.pointwise import Mask
 
 NOISE_FLOOR = 1e-5
 _PHASE_WIDTH = 4.0

@@ -63,7 +63,7 @@ class Operator(eqx.Module):
         return Product(self.factors + inner.factors) if isinstance(inner, Operator) else NotImplemented
 
     def __rmul__(self, factor: ArrayLike) -> "Operator":
-        return self @ Scale(factor)
+        return self @ Mask(factor)
 
     __mul__ = __rmul__
 
@@ -81,19 +81,19 @@ class Identity(Operator):
         return form
 
 
-class Scale(Operator):
-    """Multiplication by one real or complex number."""
+class Mask(Operator):
+    """Multiplication by `weights`, which broadcast: a sampling mask, or any real or complex window."""
 
-    factor: Array = eqx.field(converter=inexact)
+    weights: Array = eqx.field(converter=inexact)
 
     def __call__(self, x: Array) -> Array:
-        return self.factor * x
+        return self.weights * x
 
     def adjoint(self, y: Array) -> Array:
-        return jnp.conj(self.factor) * y
+        return jnp.conj(self.weights) * y
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
-        return form.map(lambda values: values * squared(self.factor))
+        return form.windowed(squared(self.weights))
 
 
 class Adjoint(Operator):

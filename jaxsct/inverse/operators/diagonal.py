@@ -56,6 +56,15 @@ class Diagonal(eqx.Module):
         """The product with an operator that multiplies by `values` in `basis`."""
         return self.within(basis).map(lambda own: own * values)
 
+    def windowed(self, gain: Array) -> "Diagonal":
+        """The form between a window of pixels and its adjoint; `gain` is the window's square."""
+        if self.fits("pixel"):
+            return self.scaled(gain, "pixel")
+        if not gain.ndim:
+            return self.map(lambda values: values * gain)
+        typical_gain = jnp.sum(gain**2) / jnp.maximum(jnp.sum(gain), jnp.finfo(gain.dtype).tiny)
+        return self.map(lambda values: values * typical_gain).approximate()
+
 
 def common_basis(forms: Sequence[Diagonal]) -> Basis:
     """The basis in which to add `forms`. Frequencies come first, as they cause most ill-conditioning."""

@@ -30,11 +30,7 @@ class Fourier(Operator):
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         # The shifts of the image cancel in FᴴWF, which is a convolution.
         form, count = form.within("pixel"), self.ndim or like.ndim
-        values = (
-            jnp.fft.ifftshift(form.values, range(-min(count, form.values.ndim), 0))
-            if form.values.ndim
-            else form.values
-        )
+        values = jnp.fft.ifftshift(form.values, range(-min(count, form.values.ndim), 0))
         batch = tuple(axis for axis in range(values.ndim - count) if values.shape[axis] > 1)
         return Diagonal(jnp.mean(values, batch, keepdims=True), "fourier", form.exact and not batch)
 

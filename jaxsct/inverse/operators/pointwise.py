@@ -34,21 +34,6 @@ class Matrix(Operator):
         return Diagonal(columns.reshape(-1, *[1] * (like.ndim - 1)), exact=False)
 
 
-class Mask(Operator):
-    """Multiplication by `weights`, which broadcast: a sampling mask, or any real or complex window."""
-
-    weights: Array = eqx.field(converter=inexact)
-
-    def __call__(self, x: Array) -> Array:
-        return self.weights * x
-
-    def adjoint(self, y: Array) -> Array:
-        return jnp.conj(self.weights) * y
-
-    def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
-        return _through_window(form, squared(self.weights))
-
-
 class Coils(Operator):
     """The image as each receive coil sees it: x ↦ maps · x, with the coils on a new first axis.
 
@@ -67,7 +52,7 @@ class Coils(Operator):
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
         if form.values.ndim > like.ndim:  # the coils are weighted differently
             form = form.map(lambda values: jnp.mean(values, axis=0)).approximate()
-        return _through_window(form, jnp.asarray(sum(map(squared, self.maps))))
+        return form.windowed(jnp.asarray(sum(map(squared, self.maps))))
 
 
 class Real(Operator):
@@ -85,10 +70,3 @@ class Real(Operator):
         # A real image has the same energy at k and −k, so measuring either measures both.
         axes = tuple(range(form.values.ndim))
         return form.map(lambda values: (values + jnp.roll(jnp.flip(values), 1, axes)) / 2)
-
-
-def _through_window(form: Diagonal, gain: Array) -> Diagonal:
-    if form.fits("pixel"):
-        return form.scaled(gain, "pixel")
-    typical_gain = jnp.sum(gain**2) / jnp.maximum(jnp.sum(gain), jnp.finfo(gain.dtype).tiny)
-    return form.map(lambda values: values * typical_gain).approximate()

@@ -97,6 +97,7 @@ def _taps(name: str) -> Taps:
     return tuple(wavelet.rec_lo), tuple(wavelet.rec_hi)
 
 
+@eqx.filter_jit  # solvers apply it in many places, and it is slow to trace
 def _analyse(x: Array, taps: Taps, axes: tuple[int, ...], levels: int) -> Array:
     for axis in axes:
         x = _split(x, taps, x.ndim + axis)
@@ -104,6 +105,7 @@ def _analyse(x: Array, taps: Taps, axes: tuple[int, ...], levels: int) -> Array:
     return _in_approximation(deeper, x, axes) if levels > 1 else x
 
 
+@eqx.filter_jit
 def _synthesise(y: Array, taps: Taps, axes: tuple[int, ...], levels: int) -> Array:
     deeper = functools.partial(_synthesise, taps=taps, axes=axes, levels=levels - 1)
     y = _in_approximation(deeper, y, axes) if levels > 1 else y

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, stepwise_only
-from jaxsct.core.loop import Result, finish, iterate
+from jaxsct.core.implicit import differentiable_fixed_point, stepwise_only
+from jaxsct.core.loop import Result, iterate
 from jaxsct.core.tracing import branch
 from jaxsct.inverse.arrays import ratio
 from jaxsct.inverse.operators.base import Identity, Operator
@@ -20,7 +20,7 @@ from jaxsct.inverse.potentials.convex import Ball
 from jaxsct.inverse.solvers.admm_step import AdmmState, AdmmStep, Carry, advance
 from jaxsct.inverse.solvers.continuation import continuation
 from jaxsct.inverse.solvers.gradient_steps import descend
-from jaxsct.inverse.solvers.problem import as_arrays, as_terms, first_guess, terms_on_domain
+from jaxsct.inverse.solvers.problem import Task, as_arrays, as_terms, first_guess, run, terms_on_domain
 from jaxsct.inverse.solvers.splitting import Splitting, Update, split, split_all
 
 _LARGE_MATRIX = 150
@@ -36,8 +36,6 @@ class _Settings(NamedTuple):
     step: AdmmStep
     update: Update | None
     inner_steps: int
-    max_steps: int
-    tol: Float[Array, ""]
     radius: Float[Array, ""] | None
     penalty: Array | None
 
@@ -75,66 +73,45 @@ def admm(
     """
     if not 0 < relaxation < 2:
         raise InputError(f"relaxation must lie between 0 and 2, not {relaxation}")
-    y, first, *numbers = as_arrays(y, start, tol, radius, penalty)
-    settings = _Settings(AdmmStep(relaxation, balance, sweeps), update, inner_steps, max_steps, *numbers)
-    result = finish(differentiable_run(_run, operator, y, as_terms(terms), first, settings, tol=tol), "ADMM")
+    step = AdmmStep(relaxation, balance, sweeps)
+    settings = _Settings(step, update, inner_steps, *as_arrays(radius, penalty))
+    result = run("ADMM", _run, Task(operator, y, as_terms(terms), start, max_steps, tol), settings)
     return AdmmResult(result.value[0], result.status, result.steps, result.history, result.value[1])
 
 
-def _run(
-    operator: Operator, y: Any, terms: tuple[Term, ...], start: Any, settings: _Settings, stepwise: bool
-) -> Result[tuple[Array, AdmmState]]:
-    given, near = (operator, y, terms), False
-    chosen = start, settings.radius, settings.penalty, settings.update
-    if all(each is None for each in chosen) and _is_large_lasso(*given):
-        start, near = _approach(*stepwise_only(given, stepwise), settings.tol, stepwise)
-    solve = functools.partial(_solve, *given, start, settings, stepwise)
+def _run(task: Task, settings: _Settings, stepwise: bool) -> Result[tuple[Array, AdmmState]]:
+    chosen, near = (task.start, settings.radius, settings.penalty, settings.update), False
+    if all(each is None for each in chosen) and _is_large_lasso(task):
+        start, near = _approach(stepwise_only(task, stepwise), stepwise)
+        task = task._replace(start=start)
+    solve = functools.partial(_solve, task, settings, stepwise)
     return branch(near, lambda: solve(factorise=False), lambda: solve(factorise=True))
 
 
-def _is_large_lasso(operator: Operator, y: Any, terms: tuple[Term, ...]) -> bool:
+def _is_large_lasso(task: Task) -> bool:
     """Or any convex prior on x itself, with one signal and a matrix whose SVD would cost many products."""
+    operator, y, (term, *others) = task[:3]
     large = isinstance(operator, Matrix) and min(operator.matrix.shape) >= _LARGE_MATRIX and y.ndim == 1
-    return (
-        large
-        and len(terms) == 1
-        and isinstance(terms[0].operator, Identity)
-        and terms[0].potential.convex is True
-    )
+    return large and not others and isinstance(term.operator, Identity) and term.potential.convex is True
 
 
 @eqx.filter_jit
-def _approach(
-    operator: Operator, y: Array, terms: tuple[Term, ...], tol: Array, stepwise: bool
-) -> tuple[AdmmState, Array]:
+def _approach(task: Task, stepwise: bool) -> tuple[AdmmState, Array]:
     """A start by FISTA, in less time than the SVD would take, and whether it is near enough to need none."""
+    operator, y, terms = task[:3]
     assert isinstance(operator, Matrix)
-    found = descend(
-        "FISTA",
-        operator,
-        y,
-        terms[0],
-        None,
-        min(operator.matrix.shape),
-        jnp.maximum(tol / 30, 1e-6),
-        stepwise,
-    )
+    brief = task._replace(max_steps=min(operator.matrix.shape), tol=jnp.maximum(task.tol / 30, 1e-6))
+    found = descend(brief, "FISTA", stepwise)
     x, penalties = found.value, split(operator, y, terms, None, 0, factorise=False).penalties
-    return AdmmState(
-        x, (x,), (operator.adjoint(y - operator(x)),), penalties.astype(x.real.dtype)
-    ), found.converged
+    state = AdmmState(x, (x,), (operator.adjoint(y - operator(x)),), penalties.astype(x.real.dtype))
+    return state, found.converged
 
 
 @eqx.filter_jit
 def _solve(
-    operator: Operator,
-    y: Any,
-    terms: tuple[Term, ...],
-    start: Array | AdmmState | None,
-    settings: _Settings,
-    stepwise: bool,
-    factorise: bool,
+    task: Task, settings: _Settings, stepwise: bool, factorise: bool
 ) -> Result[tuple[Array, AdmmState]]:
+    operator, y, terms, start, max_steps, tol = task
     like = operator.adjoint(y)
     terms, gain = terms_on_domain(terms, like), jnp.max(operator.gram_form(like).values)
     rough = ratio(like, gain)
@@ -142,7 +119,7 @@ def _solve(
         problem = split(operator, y, terms, settings.update, settings.inner_steps, factorise=factorise)
     else:
         problem = split_all((Term(operator, Ball(settings.radius, y)), *terms), rough, settings.inner_steps)
-    looped, limits = problem.for_loop(stepwise), {"max_steps": settings.max_steps, "tol": settings.tol}
+    looped, limits = problem.for_loop(stepwise), {"max_steps": max_steps, "tol": tol}
     first = _first_state(looped, *stepwise_only((rough, gain, start, settings.penalty), stepwise), stepwise)
     result = iterate(settings.step, Carry.begin(first), looped, checkpointed=stepwise, **limits)
     last = result.value.state

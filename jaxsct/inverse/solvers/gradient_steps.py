@@ -16,7 +16,7 @@ from jaxsct.inverse.operators.wavelets import Wavelet
 from jaxsct.inverse.potentials.base import Pointwise, Potential, Term
 from jaxsct.inverse.solvers.dual_prox import DualProx
 from jaxsct.inverse.solvers.misfit import Quadratic, unsettled_share
-from jaxsct.inverse.solvers.problem import first_guess, terms_on_domain
+from jaxsct.inverse.solvers.problem import Task, first_guess, terms_on_domain
 
 _FIRST_POWER_STEPS, _POWER_STEPS = 3, 20
 _EASY_BEND, _BOLDER, _SETTLING = 0.7, 1.15, 1e-4
@@ -71,17 +71,9 @@ class _State(NamedTuple):
 
 
 @eqx.filter_jit
-def descend(
-    name: str,
-    operator: Operator,
-    y: Any,
-    term: Term,
-    start: Array | None,
-    max_steps: int,
-    tol: Array,
-    stepwise: bool,
-) -> Result[Array]:
+def descend(task: Task, name: str, stepwise: bool) -> Result[Array]:
     """`name` is "ISTA", "FISTA" or "FWISTA"."""
+    operator, y, (term,), start, max_steps, tol = task
     like = operator.adjoint(y)
     bands = _bands(term, like) if name == "FWISTA" else None
     x, form = first_guess(start, like), term.operator.gram_form(like)
@@ -108,10 +100,8 @@ def descend(
     moved = ratio(norm(last.now.x - last.before.x), norm(last.now.x)) if stepwise else None
     # The fixed point's derivatives take steps of one size, which must be stable in every direction.
     given = problem, jax.lax.stop_gradient(jnp.minimum(looped.step_size(point, _POWER_STEPS), last.step_size))
-    points, limits = (
-        (last.now.x, last.now.x, last.slope),
-        {"max_steps": max(max_steps, _LEAST_TANGENT_STEPS), "tol": tol},
-    )
+    points = last.now.x, last.now.x, last.slope
+    limits = {"max_steps": max(max_steps, _LEAST_TANGENT_STEPS), "tol": tol}
     point = differentiable_fixed_point(_steady_step, points, given, residual=moved, **limits)[0]
     return result.with_value(synthesis(point))
 

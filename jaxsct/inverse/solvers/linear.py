@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, stepwise_only
-from jaxsct.core.loop import Info, Result, finish, iterate
+from jaxsct.core.implicit import differentiable_fixed_point, stepwise_only
+from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.inverse.arrays import inner, norm, ratio, times
-from jaxsct.inverse.operators.base import Identity, Operator
+from jaxsct.inverse.operators.base import Identity, Mask, Operator
 from jaxsct.inverse.operators.diagonal import add_forms
 from jaxsct.inverse.operators.fourier import Fourier
-from jaxsct.inverse.operators.pointwise import Mask
+from jaxsct.inverse.potentials.base import Term
 from jaxsct.inverse.potentials.convex import Gaussian
 from jaxsct.inverse.solvers.linear_steps import Descent, IterativeSolve, NormalEquations
 from jaxsct.inverse.solvers.misfit import Quadratic, unsettled_share
-from jaxsct.inverse.solvers.problem import as_arrays, first_guess, on_domain
+from jaxsct.inverse.solvers.problem import Task, first_guess, on_domain, run
 
 _STEPS_FOR_DERIVATIVES = 10
 
@@ -38,10 +38,8 @@ def tikhonov(
     If AᴴA and LᴴL are diagonal in one basis, this is a division there, which counts as one step. Otherwise it
     is conjugate gradients, preconditioned by such a division, and `tol` bounds the relative residual.
     """
-    transform = Identity() if transform is None else transform
-    y, first, limit = as_arrays(y, start, tol)
-    given = operator, y, Gaussian(weight).weight, transform, first, max_steps, limit
-    return finish(differentiable_run(_solve, *given, tol=tol), "conjugate gradients")
+    term = Term(Identity() if transform is None else transform, Gaussian(weight))
+    return run("conjugate gradients", _solve, Task(operator, y, (term,), start, max_steps, tol))
 
 
 def wiener(
@@ -60,21 +58,14 @@ def _whitening(noise_sd: ArrayLike, spectrum: ArrayLike) -> Array:
 
 
 @eqx.filter_jit
-def _solve(
-    operator: Operator,
-    y: Any,
-    weight: Array,
-    transform: Operator,
-    start: Array | None,
-    max_steps: int,
-    tol: Array,
-    stepwise: bool,
-) -> Result[Array]:
+def _solve(task: Task, stepwise: bool) -> Result[Array]:
+    operator, y, (term,), start, max_steps, tol = task
+    assert isinstance(term.potential, Gaussian)
     data = Quadratic(operator, y)
     rhs = data.back_projection
-    operators = operator, on_domain(transform, rhs)
+    operators = operator, on_domain(term.operator, rhs)
     forms = tuple(each.gram_form(rhs) for each in operators)
-    factors = jnp.stack([jnp.ones_like(weight), weight]).astype(rhs.real.dtype)
+    factors = jnp.append(1, term.potential.weight).astype(rhs.real.dtype)
     system = NormalEquations(operators, forms, factors)
     x = first_guess(start, rhs)
     if add_forms(forms, list(factors)).exact:

@@ -81,8 +81,7 @@ class IterativeSolve(eqx.Module):
         system = NormalEquations(self.operators, self.forms, factors)
 
         def descend(residual: Array) -> Descent:
-            start = system.begin(jnp.zeros_like(residual), residual)
-            return jax.lax.fori_loop(0, self.steps, lambda _, state: system.descend(state), start)
+            return system.run(jnp.zeros_like(residual), residual, self.steps)
 
         residual = rhs - system(previous)
         change = jax.lax.custom_linear_solve(
@@ -132,6 +131,9 @@ class NormalEquations(eqx.Module):
         new = self.begin(state.x + times(state.direction, length), state.residual - times(image, length))
         direction = new.direction + times(state.direction, ratio(new.alignment, state.alignment))
         return Descent(new.x, new.residual, direction, new.alignment)
+
+    def run(self, x: Array, residual: Array, steps: int | Array) -> Descent:
+        return jax.lax.fori_loop(0, steps, lambda _, state: self.descend(state), self.begin(x, residual))
 
 
 def pseudo_inverse(form: Diagonal) -> Diagonal:

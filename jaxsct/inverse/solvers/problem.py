@@ -1,7 +1,7 @@
 """What every solver does with its arguments before it starts."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,29 @@ from jaxtyping import Array, ArrayLike
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
+from jaxsct.core.implicit import differentiable_run
+from jaxsct.core.loop import Result, finish
 from jaxsct.inverse.operators.base import Operator, with_adjoint
 from jaxsct.inverse.operators.pointwise import Real
 from jaxsct.inverse.potentials.base import Term
+
+
+class Task(NamedTuple):
+    """The arguments that every solver has. `run` turns y, `start` and `tol` into arrays."""
+
+    operator: Operator
+    y: Any
+    terms: tuple[Term, ...]
+    start: Any
+    max_steps: int
+    tol: Any
+
+
+def run(name: str, solve: Callable[..., Result], task: Task, *options: Any) -> Result:
+    """`solve(task, *options, stepwise)`, with the derivatives that suit its outcome."""
+    y, start, tol = as_arrays(task.y, task.start, task.tol)
+    ready = task._replace(y=y, start=start, tol=tol)
+    return finish(differentiable_run(solve, ready, *options, tol=task.tol), name)
 
 
 def as_terms(terms: Term | Sequence[Term]) -> tuple[Term, ...]:

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import differentiable_run, stepwise_only
-from jaxsct.core.loop import Result, finish
+from jaxsct.core.implicit import stepwise_only
+from jaxsct.core.loop import Result
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.potentials.base import Term
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.gradient_steps import descend
-from jaxsct.inverse.solvers.problem import as_arrays, as_terms
+from jaxsct.inverse.solvers.problem import Task, as_terms, run
 
 
 def ista(operator: Operator, y: Any, term: Term | Sequence[Term], **options: Any) -> Result[Array]:
@@ -49,26 +49,14 @@ def _run(
     max_steps: int = 2000,
     tol: ArrayLike = 1e-6,
 ) -> Result[Array]:
-    term, *others = as_terms(term)
-    if others:
+    if len(terms := as_terms(term)) > 1:
         raise InputError(f"{name} takes one Term; `admm` takes any number")
-    y, first, limit = as_arrays(y, start, tol)
-    return finish(
-        differentiable_run(_descend, name, operator, y, term, first, max_steps, limit, tol=tol), name
-    )
+    return run(name, _descend, Task(operator, y, terms, start, max_steps, tol), name)
 
 
-def _descend(
-    name: str,
-    operator: Operator,
-    y: Any,
-    term: Term,
-    start: Array | None,
-    max_steps: int,
-    tol: Array,
-    stepwise: bool,
-) -> Result[Array]:
-    if start is None and term.potential.convex is not True:
-        continued = admm(*stepwise_only((operator, y, term), stepwise), max_steps=1, tol=0).value
-        start = jnp.where(term.potential.convex, 0, continued)
-    return descend(name, operator, y, term, start, max_steps, tol, stepwise)
+def _descend(task: Task, name: str, stepwise: bool) -> Result[Array]:
+    convex = task.terms[0].potential.convex
+    if task.start is None and convex is not True:
+        continued = admm(*stepwise_only(task[:3], stepwise), max_steps=1, tol=0).value
+        task = task._replace(start=jnp.where(convex, 0, continued))
+    return descend(task, name, stepwise)

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.core.errors import InputError
-from jaxsct.core.implicit import differentiable_fixed_point, differentiable_run, stepwise_only
-from jaxsct.core.loop import Info, Result, finish, iterate
+from jaxsct.core.implicit import differentiable_fixed_point, stepwise_only
+from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.inverse.arrays import norm, ratio, root
-from jaxsct.inverse.operators.base import Operator
-from jaxsct.inverse.operators.pointwise import Mask
+from jaxsct.inverse.operators.base import Mask, Operator
 from jaxsct.inverse.potentials.base import Pointwise, Term
 from jaxsct.inverse.potentials.nonconvex import SpikeSlab
 from jaxsct.inverse.solvers.admm import admm
@@ -21,7 +20,7 @@ from jaxsct.inverse.solvers.admm_step import AdmmState, AdmmStep, Carry, advance
 from jaxsct.inverse.solvers.continuation import as_laplace, with_potentials
 from jaxsct.inverse.solvers.linear_steps import IterativeSolve
 from jaxsct.inverse.solvers.misfit import Quadratic
-from jaxsct.inverse.solvers.problem import as_arrays, as_terms, first_guess, terms_on_domain
+from jaxsct.inverse.solvers.problem import Task, as_terms, first_guess, run, terms_on_domain
 from jaxsct.inverse.solvers.splitting import Splitting, split
 
 _INNER_STEPS, _CHECKING_STEPS = 15, 300
@@ -48,8 +47,7 @@ def irls(
     terms = as_terms(terms)
     if not all(_has_slope(term) for term in terms):
         raise InputError("IRLS needs potentials with a slope; `admm` takes constraints and SpikeSlab")
-    y, first, limit = as_arrays(y, start, tol)
-    return finish(differentiable_run(_irls, operator, y, terms, first, max_steps, limit, tol=tol), "IRLS")
+    return run("IRLS", _irls, Task(operator, y, terms, start, max_steps, tol))
 
 
 def irwl1(
@@ -69,8 +67,7 @@ def irwl1(
     terms = as_terms(terms)
     if not all(_has_slope(term) or term.potential.convex for term in terms):
         raise InputError("IRWL1 needs potentials with a slope; `admm` takes SpikeSlab")
-    y, first, limit = as_arrays(y, start, tol)
-    return finish(differentiable_run(_irwl1, operator, y, terms, first, max_steps, limit, tol=tol), "IRWL1")
+    return run("IRWL1", _irwl1, Task(operator, y, terms, start, max_steps, tol))
 
 
 def _has_slope(term: Term) -> bool:
@@ -89,24 +86,15 @@ class _Reweighting(NamedTuple):
 
 
 @eqx.filter_jit
-def _irls(
-    operator: Operator,
-    y: Any,
-    terms: tuple[Term, ...],
-    start: Array | None,
-    max_steps: int,
-    tol: Array,
-    stepwise: bool,
-) -> Result[Array]:
+def _irls(task: Task, stepwise: bool) -> Result[Array]:
+    operator, y, terms, start, max_steps, tol = task
     data = Quadratic(operator, y)
     like = data.back_projection
     problem = _Squares(data, terms_on_domain(terms, like))
     rough = ratio(like, jnp.max(operator.gram_form(like).values))
     x, looped = stepwise_only((first_guess(rough if start is None else start, like), problem), stepwise)
-    first, limits = (
-        _Reweighting(x, jnp.ones(()), jnp.full((), jnp.inf, x.real.dtype)),
-        {"max_steps": max_steps, "tol": tol},
-    )
+    first = _Reweighting(x, jnp.ones(()), jnp.full((), jnp.inf, x.real.dtype))
+    limits = {"max_steps": max_steps, "tol": tol}
     result = iterate(_irls_step, first, (looped, tol, stepwise), checkpointed=stepwise, **limits)
     x, smoothing, change = result.value
     given = problem, smoothing, _INNER_STEPS, False
@@ -147,16 +135,9 @@ def _reweigh(x: Array, given: tuple[_Squares, Float[Array, ""], int | Array, boo
 
 
 @eqx.filter_jit
-def _irwl1(
-    operator: Operator,
-    y: Any,
-    terms: tuple[Term, ...],
-    start: Array | None,
-    max_steps: int,
-    tol: Array,
-    stepwise: bool,
-) -> Result[Array]:
-    given, start = stepwise_only(((operator, y, terms), start), stepwise)
+def _irwl1(task: Task, stepwise: bool) -> Result[Array]:
+    operator, y, terms, start, max_steps, tol = task
+    given, start = stepwise_only((task[:3], start), stepwise)
     state = admm(*given, start=start, max_steps=1, tol=0).state
     problem = split(operator, y, terms_on_domain(terms, state.x), None, 4)
     first, looped = Carry.begin(state), problem.for_loop(stepwise)

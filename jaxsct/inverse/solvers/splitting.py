@@ -13,10 +13,10 @@ from jaxtyping import Array, Float
 
 from jaxsct.core.implicit import without_derivatives
 from jaxsct.inverse.arrays import energy, ratio, times
-from jaxsct.inverse.operators.base import Operator, Product
+from jaxsct.inverse.operators.base import Mask, Operator, Product
 from jaxsct.inverse.operators.diagonal import Diagonal, add_forms
 from jaxsct.inverse.operators.nufft import Nufft
-from jaxsct.inverse.operators.pointwise import Mask, Matrix
+from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.potentials.base import Pointwise, Term
 from jaxsct.inverse.solvers.linear_steps import DiagonalSolve, IterativeSolve, MatrixSolve
 from jaxsct.inverse.solvers.misfit import Misfit, Quadratic
@@ -108,7 +108,7 @@ class Splitting(eqx.Module):
         return jnp.asarray(total)
 
 
-class _WithData(eqx.Module):
+class WithData(eqx.Module):
     """A solver for any sum of Gram operators, of which the first, AᴴA, has the factor 1."""
 
     solve: Update
@@ -134,13 +134,13 @@ def split(
     if update is not None:
         return Splitting(tuple(terms), update, penalties, Quadratic(operator, y))
     if factorise and (direct := _direct_solve(operator, forms)) is not None:
-        origin = jax.lax.stop_gradient(_WithData(direct)(back, 1e-3 * penalties, back))
+        origin = jax.lax.stop_gradient(WithData(direct)(back, 1e-3 * penalties, back))
         origins = tuple(term.operator(origin) for term in terms)
-        return Splitting(tuple(terms), _WithData(direct), penalties, Quadratic(operator, y, origin), origins)
+        return Splitting(tuple(terms), WithData(direct), penalties, Quadratic(operator, y, origin), origins)
     return (
         _split_data(operator, y, back, terms, forms[1:])
         or _split_samples(operator, y, back, terms, forms[1:], penalties)
-        or split(operator, y, terms, _WithData(IterativeSolve(operators, forms, steps)), steps)
+        or split(operator, y, terms, WithData(IterativeSolve(operators, forms, steps)), steps)
     )
 
 

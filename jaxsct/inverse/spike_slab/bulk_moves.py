@@ -9,9 +9,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int, ScalarLike
 
 from jaxsct.core.loop import Info, Result, iterate
 from jaxsct.inverse.arrays import select, squared, times
-from jaxsct.inverse.operators.base import Identity, Operator
+from jaxsct.inverse.operators.base import Identity, Mask, Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
-from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.solvers.admm_step import AdmmState, advance
 from jaxsct.inverse.solvers.linear_steps import NormalEquations
 from jaxsct.inverse.solvers.splitting import Splitting
@@ -71,9 +70,7 @@ class _LinearStep(eqx.Module):
         operators = self.operator @ Mask(self.support), Identity()
         system = NormalEquations(operators, [Diagonal(1.0)] * 2, jnp.append(1, penalties))
         gap = self.support * self.correlation + pull - penalties[0] * previous
-        return jax.lax.fori_loop(
-            0, self.steps, lambda _, state: system.descend(state), system.begin(previous, gap)
-        ).x
+        return system.run(previous, gap, self.steps).x
 
 
 class _Descent(NamedTuple):

@@ -5,18 +5,22 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import ArrayLike
 
 from jaxsct.core.checks import check_range
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Matrix
+from jaxsct.inverse.solvers.problem import as_arrays
 from jaxsct.inverse.spike_slab.recovery import Given
 
 _RANGES = {"gamma": (-math.inf,), "sigma": (0,), "kappa": (0, 1), "column_norms": (0, math.inf, "[)")}
 
 
-def check_problem(operator: Operator, y: Any, given: Given) -> None:
+def checked_problem(operator: Operator | ArrayLike, y: Any, given: Given) -> tuple[Operator, Any]:
+    operator = operator if isinstance(operator, Operator) else Matrix(operator)
+    (y,) = as_arrays(y)
     if given.gamma is not None and (given.lam is None or given.sigma is not None or given.kappa is not None):
         raise InputError("gamma needs lam, and takes the place of sigma and kappa")
     if isinstance(operator, Matrix):
@@ -40,6 +44,7 @@ def check_problem(operator: Operator, y: Any, given: Given) -> None:
             raise InputError(f"{name} must be a number{other}, not the shape {value.shape}")
         if value is not None and name in ranges:
             check_range(name, value, *ranges[name])
+    return operator, y
 
 
 def _check_finite(name: str, arrays: Any) -> None:

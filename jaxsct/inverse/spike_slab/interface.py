@@ -16,7 +16,7 @@ from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.solvers.problem import as_arrays
 from jaxsct.inverse.spike_slab.algorithms import Algorithm, BulkMoves, Refinement, SingleMoves
 from jaxsct.inverse.spike_slab.batches import across_cores
-from jaxsct.inverse.spike_slab.checks import check_problem
+from jaxsct.inverse.spike_slab.checks import checked_problem
 from jaxsct.inverse.spike_slab.intercept import with_intercept, with_intercept_if_needed
 from jaxsct.inverse.spike_slab.parameters import FEW_COEFFICIENTS
 from jaxsct.inverse.spike_slab.recovery import Given, Recovery, recover
@@ -71,7 +71,7 @@ def aadmm(
     given = Given._make(
         [*as_arrays(lam, gamma, sigma, kappa, column_norms, start), nonnegative, scale_columns]
     )
-    operator, y = _checked(operator, y, given)
+    operator, y = checked_problem(operator, y, given)
     for name, count, least in (
         ("max_steps", max_steps, 1),
         ("capacity", capacity, 1),
@@ -118,20 +118,11 @@ def icr(
     given = Given._make(
         [*as_arrays(lam, gamma, sigma, kappa, column_norms, None), nonnegative, scale_columns]
     )
-    operator, y = _checked(operator, y, given)
+    operator, y = checked_problem(operator, y, given)
     capacity = _capacities(operator, y, given)[-1] if isinstance(operator, Matrix) else None
     return finish(
         _recover(operator, y, given, Refinement(capacity, max_steps, *as_arrays(tol)), intercept), "ICR"
     )
-
-
-def _checked(operator: Operator | ArrayLike, y: Any, given: Given) -> tuple[Operator, Any]:
-    operator, (y,) = (
-        operator if isinstance(operator, Operator) else Matrix(*as_arrays(operator)),
-        as_arrays(y),
-    )
-    check_problem(operator, y, given)
-    return operator, y
 
 
 def _is_small(operator: Operator) -> bool:

@@ -9,9 +9,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int
 
 from jaxsct.core.implicit import differentiable_fixed_point
 from jaxsct.inverse.arrays import energy, ratio, root, squared, times
-from jaxsct.inverse.operators.base import Identity, Operator
+from jaxsct.inverse.operators.base import Identity, Mask, Operator
 from jaxsct.inverse.operators.diagonal import Diagonal
-from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.base import Term
 from jaxsct.inverse.potentials.convex import Laplace
 from jaxsct.inverse.solvers.linear_steps import IterativeSolve

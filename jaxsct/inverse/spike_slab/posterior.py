@@ -20,10 +20,8 @@ from jaxsct.core.draws import bulk_key
 from jaxsct.core.errors import InputError
 from jaxsct.core.tracing import is_concrete
 from jaxsct.inverse.arrays import ratio, root, squared, times
-from jaxsct.inverse.operators.base import Operator
 from jaxsct.inverse.operators.pointwise import Matrix
-from jaxsct.inverse.solvers.problem import as_arrays
-from jaxsct.inverse.spike_slab.checks import check_problem
+from jaxsct.inverse.spike_slab.checks import checked_problem
 from jaxsct.inverse.spike_slab.intercept import centre
 from jaxsct.inverse.spike_slab.parameters import real_parts
 from jaxsct.inverse.spike_slab.recovery import Given, Recovery, lengths
@@ -87,12 +85,11 @@ def spike_slab_posterior(
     `fit` is the result of `aadmm` or `icr` for the same matrix and y. A Markov chain starts at its support,
     and makes `steps` moves: by default 100,000 for a dozen coefficients, and fewer for more, down to 10,000.
     """
-    if isinstance(matrix, Operator) and not isinstance(matrix, Matrix):
+    operator, data = checked_problem(matrix, y, Given(None, None, None, None))
+    if not isinstance(operator, Matrix):
         raise InputError("the posterior needs a matrix, not another operator")
     if fit.sigma is None or fit.kappa is None or fit.nonnegative:
         raise InputError("the posterior needs a fit without gamma and without nonnegative")
-    operator, (data,) = matrix if isinstance(matrix, Matrix) else Matrix(*as_arrays(matrix)), as_arrays(y)
-    check_problem(operator, data, Given(None, None, None, None))
     rows, columns = operator.matrix.shape
     if fit.value.shape != (columns, *data.shape[1:]):
         raise InputError(f"the fit has the shape {fit.value.shape}, so it is not for this matrix and y")

@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, PRNGKeyArray
 from jaxsct.core.implicit import without_derivatives
 from jaxsct.core.loop import Result, Status
 from jaxsct.inverse.arrays import derivative_only, ratio, root, squared, times
-from jaxsct.inverse.operators.base import Operator
-from jaxsct.inverse.operators.pointwise import Mask, Matrix, Real
+from jaxsct.inverse.operators.base import Mask, Operator
+from jaxsct.inverse.operators.pointwise import Matrix, Real
 from jaxsct.inverse.spike_slab.algorithms import Algorithm
 from jaxsct.inverse.spike_slab.objective import Penalty, Problem
 from jaxsct.inverse.spike_slab.parameters import Prior, count_measured, real_parts
@@ -58,23 +58,6 @@ class Given(NamedTuple):
         return self.gamma is not None or all(each is not None for each in (self.sigma, self.lam, self.kappa))
 
 
-class _TracedOnce(Operator):
-    """The search applies an operator in a dozen places, and tracing a wavelet transform is slow."""
-
-    inner: Operator
-
-    @eqx.filter_jit
-    def __call__(self, x: Array) -> Any:
-        return self.inner(x)
-
-    @eqx.filter_jit
-    def adjoint(self, y: Any) -> Array:
-        return self.inner.adjoint(y)
-
-    def gram(self, x: Array) -> Array:
-        return self.inner.gram(x)
-
-
 @eqx.filter_jit
 def recover(
     operator: Operator, y: Any, given: Given, algorithm: Algorithm, centred: ArrayLike = False
@@ -85,9 +68,7 @@ def recover(
         operator, y = _in_one_field(operator, y, given.nonnegative)
         norms = _column_norms(operator, y) if given.column_norms is None else given.column_norms
         if not isinstance(operator, Matrix):
-            return _recover(
-                _TracedOnce(operator) @ Mask(ratio(1.0, norms)), norms, y, given, algorithm, spent
-            )
+            return _recover(operator @ Mask(ratio(1.0, norms)), norms, y, given, algorithm, spent)
         operator = Matrix(times(operator.matrix, ratio(1.0, norms)))
 
         def one(y: Array) -> Recovery:

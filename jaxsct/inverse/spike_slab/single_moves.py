@@ -67,7 +67,7 @@ class _Move(eqx.Module):
         over_capacity = (walk.objective <= walk.best.objective - worthwhile) & jnp.any(
             blocked & (costs < worthwhile)
         )
-        spent = (walk.spent == _direction(support)) & (costs > -jnp.inf)
+        spent = (walk.spent == jnp.where(support.slot < 0, 1, -1)) & (costs > -jnp.inf)
         costs = jnp.where(blocked | spent, jnp.inf, costs)
         queued = walk.queued & (costs < jnp.inf)
         index = argmin(jnp.where(queued, -jnp.inf, costs))
@@ -134,7 +134,3 @@ def _moved(walk: _Walk, data: Data, index: Int[Array, ""], counts: Bool[Array, "
         spent=jnp.where(record, 0, spent),
         best=select(better, _Best(objective, support.signal, jnp.array(False)), walk.best),
     )
-
-
-def _direction(support: Support) -> Int[Array, " coefficients"]:
-    return jnp.where(support.slot < 0, 1, -1)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from jaxsct.inverse.arrays import energy, ratio, squared
-from jaxsct.inverse.operators.base import Operator
+from jaxsct.inverse.operators.pointwise import Matrix
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.inverse.solvers.admm_step import AdmmState
 from jaxsct.inverse.spike_slab.objective import Penalty, resolution
@@ -116,7 +116,8 @@ def settle(support: Support, atoms: Atoms, y: Array, penalty: Penalty, wanted: B
     imbalance = jnp.where(support.used, penalty.imbalance(support.x, support.correlation[support.members]), 0)
 
     def solve() -> tuple[Array, Array, Array]:
-        columns = _Columns(jnp.where(support.used[:, None], support.atoms, 0))
+        # `Matrix(atoms.T)` would transpose and measure the columns, which takes longer than the solve.
+        columns = Matrix(jnp.where(support.used[:, None], support.atoms.conj(), 0)).H
         # Newton's step is the solution if it turns no sign, and a poor start if it does.
         x = support.x + support.inverse @ imbalance
         x = jnp.where(jnp.all((x * support.x.conj()).real >= 0), x, support.x)
@@ -141,18 +142,6 @@ def settle(support: Support, atoms: Atoms, y: Array, penalty: Penalty, wanted: B
         unsettled |= jnp.any(support.x < 0)
     x, residual, correlation = jax.lax.cond(wanted & unsettled, solve, lambda: support[-3:])
     return support._replace(x=x, residual=residual, correlation=correlation)
-
-
-class _Columns(Operator):
-    """`Matrix(atoms.T)`, without the transpose and the columns' lengths, which take longer than the solve."""
-
-    atoms: Inexact[Array, "slots measurements"]
-
-    def __call__(self, x: Array) -> Array:
-        return x @ self.atoms
-
-    def adjoint(self, y: Array) -> Array:
-        return _correlate(self.atoms, y)
 
 
 def _correlate(atoms: Array, vector: Array) -> Array:

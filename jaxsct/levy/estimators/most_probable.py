@@ -9,17 +9,16 @@ from jaxtyping import Array, ArrayLike, ScalarLike
 
 from jaxsct.core.loop import Result
 from jaxsct.core.tracing import branch
-from jaxsct.inverse.operators.base import Identity, Operator
+from jaxsct.inverse.operators.base import Identity, Mask, Operator
 from jaxsct.inverse.operators.differences import Gradient
 from jaxsct.inverse.operators.fourier import Convolution
-from jaxsct.inverse.operators.pointwise import Mask
 from jaxsct.inverse.potentials.base import Term
 from jaxsct.inverse.solvers.admm import admm
 from jaxsct.levy.estimators.observations import Observations, as_process, is_levy
 from jaxsct.levy.estimators.potential import NoisePotential
 from jaxsct.levy.estimators.state_space import filter_taps
 from jaxsct.levy.noises.base import Noise
-from jaxsct.levy.operators.base import Whitening, transpose
+from jaxsct.levy.operators.base import Whitening
 from jaxsct.levy.processes.process import Process
 from jaxsct.levy.processes.statistics import increment_law
 
@@ -36,9 +35,6 @@ class Increments(Operator):
     def __call__(self, x: Array) -> Array:
         inside = self.operator.discrete(x, self.step)[(slice(self.operator.lag, None),) * x.ndim]
         return jnp.pad(inside, (self.operator.lag, 0))
-
-    def adjoint(self, y: Array) -> Array:
-        return transpose(self, y)
 
 
 def map_estimate(
