@@ -77,6 +77,13 @@ def test_what_cannot_be_sampled_is_refused_by_name(term, message):
         levy.sample_posterior(Identity(), np.zeros(4), term, 1.0, start=np.zeros(4), key=KEY)
 
 
+def test_error_bars_keep_to_the_constraints_of_an_own_prior():
+    problem = inv.deconvolution_problem(np.sin(np.arange(16)), [1.0], noise_sd=0.3)
+    smooth, options = Term(Gradient(), Gaussian(1.0)), {"key": KEY, "noise_known": True, "samples": 40}
+    solver = inv.Solver([smooth, Term(Identity(), inv.NonNegative())])
+    assert inv.error_bars(problem, solver, 0.1, draws=4, **options).draws.min() >= 0
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("frames", [0, 3])
 def test_the_fitted_posterior_holds_on_a_phantom_that_suits_total_variation(frames):

@@ -61,6 +61,7 @@ CASES = {
     "wavelet": (lambda: inv.Wavelet("db2", 2), (3, 5, 6), True),
     "spun wavelet": (lambda: inv.Wavelet("haar", 2, spins=3), ODD, True),
     "synthesis": (lambda: inv.Mask(MASK) @ inv.Wavelet("haar", 1).H, ODD, False),
+    "scaled scan": (lambda: 2 * (inv.Mask(MASK) @ inv.Fourier()), ODD, True),
     "stack": (lambda: inv.Stack((2 - 1j) * inv.Identity(), np.float32(3) * inv.Gradient()), ODD, True),
 }
 
@@ -176,6 +177,11 @@ def test_convolution_matches_scipy(periodic, mode):
     x, kernel = noise(ODD).real, noise((3, 4)).real
     blurred = jax.jit(lambda x: inv.Convolution(kernel, ODD, periodic)(x))(x)
     np.testing.assert_allclose(blurred, scipy.ndimage.convolve(x, kernel, mode=mode), atol=1e-5)
+
+
+def test_a_complex_kernel_has_the_same_gram_operator_on_a_real_image():
+    blur, x = inv.Convolution(noise((3, 4)), ODD), noise(ODD).real
+    np.testing.assert_allclose(*jax.jit(lambda x: (blur.gram(x), blur.adjoint(blur(x))))(x), atol=1e-3)
 
 
 def test_dct_and_laplacians_match_scipy():

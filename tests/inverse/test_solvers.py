@@ -210,6 +210,19 @@ def test_tikhonov_and_its_derivative_solve_the_normal_equations():
     np.testing.assert_allclose(slope, -np.linalg.solve(system, laplacian @ best), atol=1e-3)
 
 
+def test_tikhonov_takes_a_weight_for_each_coefficient():
+    weights, y = np.linspace(0.1, 3, 16), np.cos(np.arange(16))
+    blur = scipy.linalg.circulant([2, 1, *[0] * 13, 1])
+    found = inv.tikhonov(inv.Convolution([1, 2, 1], (16,)), y, weights).value
+    np.testing.assert_allclose(found, np.linalg.solve(blur @ blur + np.diag(weights), blur @ y), atol=1e-3)
+
+
+def test_the_weight_of_an_own_prior_multiplies_the_spike_as_well_as_the_slab():
+    term, problem = inv.Term(inv.Identity(), inv.SpikeSlab(1.0, 2.0)), inv.deconvolution_problem(Y, [1.0])
+    (weighted,) = inv.Solver(term).prior.terms(problem, 0.1)
+    assert weighted.value(Y) == pytest.approx(0.1 * term.value(Y))
+
+
 def test_wiener_is_the_posterior_mean_in_one_step():
     spectrum, y = 1 / (1 + np.arange(-8, 8) ** 2), RANDOM.normal(size=16)
     covariance = scipy.linalg.circulant(np.fft.ifft(np.fft.ifftshift(spectrum)).real)

@@ -6,6 +6,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsct.inverse.imaging.problem import Problem
 from jaxsct.inverse.potentials.base import Pointwise, Potential, Term
+from jaxsct.inverse.potentials.convex import Ball, NonNegative
+from jaxsct.inverse.potentials.nonconvex import SpikeSlab
 
 
 class OwnPrior(eqx.Module):
@@ -20,6 +22,10 @@ class OwnPrior(eqx.Module):
 
 
 def _weighted(potential: Potential, weight: Array) -> Potential:
+    if isinstance(potential, NonNegative | Ball):  # no weight changes them, and solvers look for their type
+        return potential
+    if isinstance(potential, SpikeSlab):
+        potential = eqx.tree_at(lambda own: own.spike, potential, potential.spike * weight)
     if isinstance(potential, Pointwise):  # which ADMM knows how to start
         return eqx.tree_at(lambda own: own.weight, potential, potential.weight * weight)
     return _Weighted(potential, weight)

@@ -77,6 +77,7 @@ class Convolution(Operator):
         return self._filter(y, jnp.conj(self.response))
 
     def gram(self, x: Array) -> Array:
+        x = x if self.real else x.astype(self.response.dtype)
         return self.gram_form(x)(x) if self.response.shape == self.shape else self.adjoint(self(x))
 
     def pull_back(self, form: Diagonal, like: Array) -> Diagonal:

@@ -6,11 +6,13 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsct.core.checks import inexact
 from jaxsct.core.implicit import differentiable_fixed_point, stepwise_only
 from jaxsct.core.loop import Info, Result, iterate
-from jaxsct.inverse.arrays import inner, norm, ratio, times
+from jaxsct.inverse.arrays import inner, norm, ratio, root, times
 from jaxsct.inverse.operators.base import Identity, Mask, Operator
 from jaxsct.inverse.operators.diagonal import add_forms
 from jaxsct.inverse.operators.fourier import Fourier
@@ -39,6 +41,8 @@ def tikhonov(
     is conjugate gradients, preconditioned by such a division, and `tol` bounds the relative residual.
     """
     term = Term(Identity() if transform is None else transform, Gaussian(weight))
+    if np.ndim(weight):  # it belongs to the coefficients Lx, whichever basis the system is diagonal in
+        term = Term(Mask(root(inexact(weight))) @ term.operator, Gaussian(1.0))
     return run("conjugate gradients", _solve, Task(operator, y, (term,), start, max_steps, tol))
 
 
