@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from jaxsct import InputError
 from jaxsct import inverse as inv
 from jaxsct.inverse.arrays import by_rows
-from jaxsct.inverse.operators.scans import FourierSeries
 
 RANDOM = np.random.default_rng(0)
 ODD = (7, 10)
@@ -41,7 +40,6 @@ CASES = {
         (5, 6),
         False,
     ),
-    "a filter a frame": (lambda: inv.Mask(MASK[:, None]) @ FourierSeries(2), (7, 3, 10), True),
     "two sets": (lambda: inv.Fourier(2) @ inv.MapSets(noise((2, 3, *ODD))), (2, *ODD), False),
     "orthogonal sets": (lambda: inv.MapSets(np.eye(2, 3)[..., None] * noise((2, 3, 5)), True), (2, 5), True),
     "nufft a frame": (

@@ -15,7 +15,7 @@ from jaxsct.inverse.imaging.problem import Problem, normalised, scaled_problem
 from jaxsct.inverse.operators.base import Mask, Operator
 from jaxsct.inverse.operators.fourier import Fourier
 from jaxsct.inverse.operators.nufft import Nufft
-from jaxsct.inverse.operators.scans import FourierSeries, NufftSeries
+from jaxsct.inverse.operators.scans import NufftSeries
 from jaxsct.inverse.solvers.linear import tikhonov
 
 _GRID_MARGIN = 8
@@ -56,7 +56,7 @@ def mri_problem(
     observed = np.any(kspace, axis=0) | empty
     if trajectory is None:
         shape = kspace.shape[1 + temporal :]
-        sampling, radius = _on_grid(shape, observed, temporal)
+        sampling, radius = _on_grid(shape, observed)
     else:
         trajectory = np.asarray(trajectory, np.float32)
         shape = shape or (image_shape(trajectory) if maps is None else maps.shape[-trajectory.shape[-1] :])
@@ -103,13 +103,11 @@ def time_average(kspace: Complex[np.ndarray, "coils frames *grid"]) -> Complex[n
     return kspace.sum(axis=1) / np.maximum(np.any(kspace, axis=0).sum(axis=0, dtype=np.float32), 1)
 
 
-def _on_grid(shape: tuple[int, ...], observed: np.ndarray, temporal: bool) -> tuple[Operator, np.ndarray]:
+def _on_grid(shape: tuple[int, ...], observed: np.ndarray) -> tuple[Operator, np.ndarray]:
     """The sampling, and how far each observed sample lies from k = 0, in cycles per pixel."""
     radius = np.sqrt(sum(k**2 for k in np.ix_(*(np.fft.fftshift(np.fft.fftfreq(n)) for n in shape))))
-    transform = FourierSeries(len(shape)) if temporal else Fourier(len(shape))
-    return Mask(_compact(observed).astype(np.float32)) @ transform, np.broadcast_to(radius, observed.shape)[
-        observed
-    ]
+    sampling = Mask(_compact(observed).astype(np.float32)) @ Fourier(len(shape))
+    return sampling, np.broadcast_to(radius, observed.shape)[observed]
 
 
 def _along(

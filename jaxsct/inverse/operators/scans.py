@@ -9,10 +9,8 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxsct.core.checks import inexact
 from jaxsct.core.errors import InputError
-from jaxsct.inverse.arrays import times
 from jaxsct.inverse.operators.base import Operator
-from jaxsct.inverse.operators.diagonal import Basis, Diagonal, filtered
-from jaxsct.inverse.operators.fourier import Fourier
+from jaxsct.inverse.operators.diagonal import Diagonal
 from jaxsct.inverse.operators.nufft import Nufft
 from jaxsct.inverse.operators.pointwise import Coils
 
@@ -40,40 +38,6 @@ class MapSets(Operator):
             return forms[0]
         values = jnp.stack([jnp.array(each.values, ndmin=one.ndim) for each in forms])
         return Diagonal(values, exact=self.orthogonal and forms[0].exact)
-
-
-class FourierSeries(Fourier):
-    """`Fourier` of the last `ndim` axes, for a series in which each frame has a mask of its own.
-
-    ADMM can then fit each frame's samples by a filter, with no transform along an axis that is fully sampled.
-    """
-
-    def pull_back(self, form: Diagonal, like: Array) -> Diagonal:
-        if not (self.ndim and form.basis == "pixel" and form.values.ndim == self.ndim + 1):
-            return super().pull_back(form, like)
-        return _FilterOfEachFrame(
-            jnp.fft.ifftshift(form.values, range(1, form.values.ndim)), "fourier", form.exact
-        )
-
-
-class _FilterOfEachFrame(Diagonal):
-    """Diagonal in frames and spatial frequencies, a basis that no other form shares."""
-
-    def __call__(self, x: Array) -> Array:
-        axes = [axis for axis in range(1 - self.values.ndim, 0) if self.values.shape[axis] > 1]
-        return filtered(x, self.values, axes) if axes else times(x, self.values)
-
-    def fits(self, basis: Basis) -> bool:
-        return False
-
-    def map(self, function: Callable[[Array], Array]) -> Diagonal:
-        return _FilterOfEachFrame(function(self.values), self.basis, self.exact)
-
-    def approximate(self) -> Diagonal:
-        return Diagonal(jnp.mean(self.values, axis=0), "fourier", exact=False)
-
-    def within(self, basis: Basis) -> Diagonal:
-        return self.approximate().within(basis)
 
 
 class NufftSeries(Nufft):
