@@ -241,7 +241,7 @@ def failures() -> Rows:
 
 
 def untold() -> Rows:
-    for rows, columns, nonzeros, signals in ((128, 512, 30, 64), (300, 1000, 60, 32)):
+    for rows, columns, nonzeros, signals in ((128, 512, 30, 64), (240, 900, 50, 32), (300, 1000, 60, 32)):
         problem = batch(7, signals, rows, columns, nonzeros)
         peer = measure(functools.partial(cross_validated_omp, problem), 0)
         for rule in ("exact", "bulk"):
