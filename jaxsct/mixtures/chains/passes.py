@@ -5,6 +5,7 @@ backward pass needs only those, because the posterior of a voxel and of the tran
 next voxel's posterior pulled back through the prediction step: one vector-Jacobian product.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -142,7 +143,7 @@ def smooth_backward(
         return backwards * matmul(filtered, gains.T), filtered * pulled
 
     def in_logarithms(filtered: Message, following: Message, link: Links) -> tuple[Array, Message]:
-        _, pull = jax.vjp(lambda *at: chain.predict(*at, link), chain.log_transition, filtered)
+        _, pull = jax.vjp(functools.partial(chain.predict, link=link), chain.log_transition, filtered)
         pairs, pulled = pull(following)
         return pairs, jnp.where(link.ends, jnp.exp(filtered), jnp.maximum(pulled, 0))
 
