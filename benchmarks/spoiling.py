@@ -89,6 +89,30 @@ def cut(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
     return _with(patient, mr)
 
 
+def oblique_cut(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """This share of the body lies beyond a field of view that ends at 45°, and is padded with zeros."""
+    heights = _positions(patient) @ [*rng.choice([-1, 1], 2), 0]
+    return _with(
+        patient, patient.mr * (heights < np.percentile(heights[patient.mask], 100 - percent))[..., None]
+    )
+
+
+def fat_suppressed(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """What is far brighter than most tissue, as fat is in a T1, loses this share of its signal."""
+    usual = np.median(patient.mr[patient.mask & (patient.ct > -200)], axis=0)
+    return _with(
+        patient, patient.mr * (1 - percent / 100 * np.interp(patient.mr / usual, [1.2, 1.5], [0, 1]))
+    )
+
+
+def like_t2(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """In watery tissue, this share of the contrast is reversed, so that fluid becomes bright."""
+    watery = (patient.ct > -30) & (patient.ct < 120) & patient.mask
+    share = percent / 100 * ndimage.gaussian_filter(watery.astype(np.float32), 1 / patient.spacing)[..., None]
+    reversed_ = np.maximum(1.8 * np.median(patient.mr[watery], axis=0) - patient.mr, patient.mr / 2)
+    return _with(patient, patient.mr + share * (reversed_ - patient.mr))
+
+
 def ghosts(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
     """Motion moves this share of the signal into two copies, displaced from front to back."""
     shift = int(rng.uniform(0.1, 0.3) * patient.mr.shape[1])
@@ -131,3 +155,25 @@ def ringing(patient: Patient, percent: float, rng: np.random.Generator) -> Patie
     return _with(
         patient, np.abs(np.fft.ifft(np.fft.fft(patient.mr, axis=1) * measured[:, None, None], axis=1))
     )
+
+
+def jerked(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
+    """The patient moves this far to one side when not quite half of k-space has been measured."""
+    before = (np.fft.fftfreq(patient.mr.shape[1]) < -0.01)[:, None, None]
+    moved = np.roll(patient.mr, round(mm / patient.spacing[0]), 0)
+    measured = np.where(before, np.fft.fft(moved, axis=1), np.fft.fft(patient.mr, axis=1))
+    return _with(patient, np.abs(np.fft.ifft(measured, axis=1)))
+
+
+def zipper(patient: Patient, mm: float, rng: np.random.Generator) -> Patient:
+    """A radio signal leaks into the room, and draws a line of strong noise that is this thick."""
+    y = _positions(patient)[..., 1:2]
+    line = np.abs(y - np.percentile(y[patient.mask], rng.uniform(20, 80))) < mm / 2
+    return _with(patient, np.abs(patient.mr + line * _bright(patient) * rng.normal(size=patient.mr.shape)))
+
+
+def equalised(patient: Patient, percent: float, rng: np.random.Generator) -> Patient:
+    """A viewer has equalised the histogram, to this extent, before the export."""
+    levels = np.percentile(patient.mr[patient.mask], np.arange(101))
+    ranks = np.interp(patient.mr, levels, np.linspace(0, levels[90] / 0.9, 101))
+    return _with(patient, patient.mr + percent / 100 * (ranks - patient.mr))

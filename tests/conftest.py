@@ -50,6 +50,7 @@ def pytest_configure(config):
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)
     os.environ["MPLCONFIGDIR"] = str(config.cache.mkdir("matplotlib"))  # or each session lists the fonts anew
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(config.cache.mkdir("empty hub"))}
     gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
     with pytest.MonkeyPatch.context() as patch:  # the processes that tests start compile as users' do
         patch.setenv("XLA_FLAGS", QUICK_XLA_FLAGS)

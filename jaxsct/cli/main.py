@@ -1,11 +1,13 @@
 """The `jaxsct` program: finds the commands, and turns errors and warnings into single lines."""
 
+import ctypes
 import functools
 import importlib
 import inspect
 import itertools
 import os
 import pkgutil
+import platform
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -26,6 +28,8 @@ EXAMPLES = (
 
 
 def program() -> None:
+    if sys.argv[1:2] in (["fit"], ["crossval"], ["predict"]):
+        _reuse_memory()
     sys.exit(main())
 
 
@@ -124,6 +128,14 @@ def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _epilog(examples: Sequence[str]) -> str:
     return "\n\n".join(["Examples:", *examples])
+
+
+def _reuse_memory() -> None:
+    """Or glibc hands the network's working memory back after each call, which costs a quarter of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        arenas, mappings, trim_above = -8, -4, -1
+        for parameter, value in (arenas, 1), (mappings, 0), (trim_above, 2**29):
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def _cache_compilations() -> None:

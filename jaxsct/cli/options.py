@@ -11,7 +11,7 @@ from jaxsct.sct.options import Estimate, Options
 if TYPE_CHECKING:
     from jaxsct.sct.settings import Settings
 
-_MIXTURES, _PARTS, _SPATIAL = "Mixtures", "Partitioned methods", "hmm and hmrf"
+_GATED, _MIXTURES, _PARTS, _SPATIAL = "gated", "Mixtures", "Partitioned methods", "hmm and hmrf"
 
 Cohort = Annotated[
     Path,
@@ -50,6 +50,14 @@ class Training(NamedTuple):
     max_steps: Annotated[
         int | None,
         typer.Option(help="Of training. By default 200 for EM; for gated, as many as suit the cohort."),
+    ] = None
+    effort: Annotated[
+        float | None,
+        _of(_GATED, "1; on a GPU, about ten minutes", "Spend so many times the work, for a lower error."),
+    ] = None
+    weights: Annotated[
+        str | None,
+        _of(_GATED, "fetched from the hub", "A safetensors file of a ResNet-18 to start from, or none."),
     ] = None
     align_training: Annotated[
         bool, typer.Option(help="Bend each training CT on to a first model's prediction of it.")

@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from jaxsct.core.progress import Milestone
+
 FLAGGED = 3
 """The exit status when everything was written, but something is flagged."""
 FIRST_LINE_SECONDS = 1.0
@@ -76,7 +78,7 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
             if stage not in tasks:
                 tasks[stage] = bars.add_task(stage)
             bars.update(tasks[stage], completed=done, total=total)
-            if bars.disable and (now := time.monotonic()) >= due:
+            if bars.disable and ((now := time.monotonic()) >= due or isinstance(stage, Milestone)):
                 _err.print(f"{stage}: {done} of {total}, after {now - start:.0f} s", soft_wrap=True)
                 due = now + min(now - start, _LONGEST_SILENCE_SECONDS)
 

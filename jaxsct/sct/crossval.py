@@ -100,21 +100,22 @@ def cross_validate(
         folds = len(cohort) if len(cohort) <= _LEAVE_ONE_OUT_UP_TO else _DEFAULT_FOLDS
     if not 2 <= folds <= len(cohort):
         raise InputError(f"{len(cohort)} patients allow from 2 to {len(cohort)} folds, not {folds}")
+    origins = [each.method_class.beginning(each.options) for each in candidates]
     patients = read_samples(cohort, candidates, progress, cache_bytes)
     fold_of = [index % folds for index in range(len(cohort))]
 
     models: list[list[Model]] = [[] for _ in candidates]
     findings: dict[str, Finding] = {}
 
-    def fit(some: Sequence[TrainingPatient], settings: Settings) -> Model:
-        training = train_on(some, settings, progress, cache_bytes=cache_bytes)
+    def fit(some: Sequence[TrainingPatient], candidate: int) -> Model:
+        training = train_on(some, candidates[candidate], progress, None, cache_bytes, origins[candidate])
         findings.update((each.patient, each) for each in training.findings)
         return training.model
 
     for done, (candidate, fold) in enumerate(np.ndindex(len(candidates), folds)):
         progress("Folds", done, len(candidates) * folds)
         kept = [patient for patient, own in zip(patients, fold_of, strict=True) if own != fold]
-        models[candidate].append(fit(kept, candidates[candidate]))
+        models[candidate].append(fit(kept, candidate))
     progress("Folds", len(candidates) * folds, len(candidates) * folds)
 
     own = {}
@@ -134,7 +135,7 @@ def cross_validate(
         for candidate in range(len(candidates))
     ]
     best = min(range(len(candidates)), key=lambda candidate: sum(each["mae"] for each in scores[candidate]))
-    refitted = fit(patients, candidates[best]) if refit else None
+    refitted = fit(patients, best) if refit else None
     warn_of(findings.values())
     return Comparison(candidates, names, fold_of, models, scores, best, refitted, (*findings.values(),))
 

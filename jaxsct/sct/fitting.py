@@ -83,8 +83,9 @@ def run_training(
         raise InputError(f"the {settings.method_class.name} method takes no model to start from, and no gate")
     if start is not None:
         settings, cohort = _adapting(start, settings), _LikeThoseOf(start, cohort)
+    origin = start.estimator if start else gate or settings.method_class.beginning(settings.options)
     patients = read_samples(cohort, [settings], progress, cache_bytes)
-    return train_on(patients, settings, progress, checkpoint, cache_bytes, start, gate)
+    return train_on(patients, settings, progress, checkpoint, cache_bytes, origin, start and start.record)
 
 
 def _adapting(start: Model, settings: Settings) -> Settings:
@@ -92,6 +93,8 @@ def _adapting(start: Model, settings: Settings) -> Settings:
     if not isinstance(start.estimator, settings.method_class):
         old = " in version 1 of the format" * (start.settings.method == settings.method)
         raise InputError(f"the model to start from is {start.estimator.name}{old}, which cannot be adapted")
+    if settings.weights:
+        raise InputError("a model that is adapted starts from its own weights, and takes no others")
     fixed = {name: getattr(start.settings, name) for name in ("classes", "bright_percentile")}
     return dataclasses.replace(settings, **fixed)
 
@@ -134,17 +137,17 @@ def train_on(
     progress: Progress = silently,
     checkpoint: Checkpoint | None = None,
     cache_bytes: int = DEFAULT_BUDGET_BYTES,
-    start: Model | None = None,
-    gate: Gate | None = None,
+    origin: Any = None,
+    earlier: Record | None = None,
 ) -> Training:
-    """Everything that learns does so here, from these patients alone."""
+    """Everything that learns does so here, from these patients alone and the `origin` to start from."""
     aligning = settings.align_training and not all(str(each.mismatch) for each in patients)
     doubted = {index: str(each.mismatch) for index, each in enumerate(patients) if str(each.mismatch)}
     numbers = [index for index in range(len(patients)) if not (aligning and index in doubted)]
     everyone, patients = patients, [patients[index] for index in numbers]
-    begun = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(start)]
+    begun = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(origin) if not callable(leaf)]
     checkpointer = Checkpointer(checkpoint, settings, [each.digest.tobytes() for each in patients] + begun)
-    method, origin = settings.method_class, start.estimator if start else gate
+    method = settings.method_class
     cohort = TrainingSet(
         patients, settings.options, _recipe(settings), progress, checkpointer, origin, cache_bytes
     )
@@ -162,7 +165,6 @@ def train_on(
         for index, each in enumerate(everyone)
     )
     kept = [each for each, its in zip(everyone, alignments, strict=True) if not its.left_out]
-    earlier = start and start.record
     held_out = calibration.held_out and not (earlier and any(map(earlier.knows, calibration.mr_digests)))
     each = TrainingPatient._make(zip(*kept, strict=True))  # each field, over the patients
     record = Record.of(
@@ -173,7 +175,7 @@ def train_on(
         checkpointer.fingerprint,
         earlier,
     )
-    record = dataclasses.replace(record, rejected=len(everyone) - len(kept))
+    record = dataclasses.replace(record, rejected=len(everyone) - len(kept), curve=calibration.curve)
     return Training(
         _model(fitted, calibration, settings, kept, record),
         calibration.by_patient(),
@@ -216,6 +218,7 @@ def _model(
         Acquisition.of(np.array(each.acquired)),
         record,
         fit_correlation(calibration.coherence),
+        calibration.sd_scales,
     )
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
@@ -20,8 +19,9 @@ from jaxsct.sct.guard import Guard, View, sd_in_body
 from jaxsct.sct.methods.base import Method
 from jaxsct.sct.options import Estimate
 from jaxsct.sct.patient import AIR_HU, Patient, stack_volumes
+from jaxsct.sct.prediction.disputes import disputes
 from jaxsct.sct.prediction.estimator import Batch
-from jaxsct.sct.prediction.intervals import Tails
+from jaxsct.sct.prediction.intervals import Scales, Tails
 from jaxsct.sct.prediction.maps import Maps, summarise
 from jaxsct.sct.prediction.open_air import OpenAir
 from jaxsct.sct.prediction.prepared import Prepared
@@ -32,6 +32,8 @@ from jaxsct.sct.settings import Settings
 from jaxsct.sct.synthetic import SyntheticCT
 from jaxsct.volumes.filters import within
 from jaxsct.volumes.grids import thinned
+
+_SKIN_MM = 2.0
 
 
 class Model(eqx.Module):
@@ -52,6 +54,8 @@ class Model(eqx.Module):
     record: Record | None = eqx.field(static=True, default=None)
     """None in a model from a file of version 1."""
     correlation: Correlation = eqx.field(static=True, default=Correlation())
+    sd_scales: Scales | None = None
+    """None in a model from a file of version 1 or 2."""
 
     def was_trained_on(self, patient: Patient) -> bool:
         """Whether this very MR was in the training cohort. A model from a file of version 1 cannot tell."""
@@ -76,7 +80,9 @@ class Model(eqx.Module):
         """
         if estimate not in ("mean", "median"):
             raise InputError(f"the estimate must be mean or median, not {estimate!r}")
-        wanted = ["interval", estimate] + ["probabilities"] * probabilities + ["table"] * (samples > 0)
+        wanted = (
+            ["interval", "planes", estimate] + ["probabilities"] * probabilities + ["table"] * (samples > 0)
+        )
         prepared = self._prepare(patient)
         inspecting = in_background(self._inspect, prepared)
         maps = self.apply(prepared.batch, wanted)
@@ -95,7 +101,7 @@ class Model(eqx.Module):
     def predictive(self, patient: Patient) -> tuple[Predictive, Int[np.ndarray, "3 voxels"]]:
         """The distribution of the CT in each voxel of the body, and the voxels' indices on the MR's grid.
 
-        The calibration of the intervals is not applied to it.
+        The calibration of the intervals and of the SD is not applied to it.
         """
         prepared = self._prepare(patient)
         scan = prepared.scan
@@ -129,7 +135,8 @@ class Model(eqx.Module):
         """
         if patient.mask.ndim != 3:
             raise InputError("apply takes one patient of a batch; use jax.vmap(model.apply) for all of them")
-        summary = functools.partial(summarise, tails=jnp.asarray(self.tails), wanted=frozenset(wanted))
+        tails, sd_scales = jax.device_put((self.tails, self.sd_scales))
+        summary = functools.partial(summarise, tails=tails, sd_scales=sd_scales, wanted=frozenset(wanted))
         maps: Maps = self.estimator.apply(patient, summary)
         outside = ~patient.mask
         return maps.cleared(
@@ -146,7 +153,8 @@ class Model(eqx.Module):
             predicted = within(region, 1.8 * scan.spacing.max(), scan.spacing)
         layout = in_background(self.estimator.layout, scan, predicted, self.settings.options)
         # A model of version 1 predicts as it always did.
-        open_air = OpenAir.of(scan, self.margin_mm) if self.record else None
+        repaired = self.record and not self.estimator.knows_open_air
+        open_air = OpenAir.of(scan, self.margin_mm) if repaired else None
         volumes = scan.to_file(np.moveaxis(scan.mr, 0, -1)).astype(np.float16, "C"), scan.to_file(predicted)
         return Prepared(patient, seen, scan, region, Batch(*volumes, open_air, layout.result()))
 
@@ -181,4 +189,8 @@ class Model(eqx.Module):
     def _assess(self, prepared: Prepared, maps: Maps) -> tuple[Finding, ...]:
         scan = prepared.scan
         hu, sd = (thinned(scan.from_file(each))[thinned(scan.depth) > 0] for each in (maps.estimate, maps.sd))
-        return self.guard.doubts(sd_in_body(hu, sd))
+        flags = *self.estimator.doubts(scan), *self.guard.doubts(sd_in_body(hu, sd))
+        if maps.planes is None:
+            return flags
+        body = prepared.region & (scan.depth > _SKIN_MM)
+        return *disputes(*map(scan.from_file, (maps.estimate, maps.planes)), body, scan.affine), *flags

@@ -35,6 +35,8 @@ class Record:
     """How many further pairs were left out of the fit."""
     parent: str | None = None
     """Which model this one was adapted from."""
+    curve: tuple[tuple[int, float], ...] = ()
+    """After some steps of training, the MAE of a few held-out patients' axial slices."""
 
     @classmethod
     def of(

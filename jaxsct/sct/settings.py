@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 from typing import Any, Self
 
 from jaxsct.core.errors import InputError
@@ -34,6 +35,7 @@ class Settings:
             raise InputError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
         object.__setattr__(self, "method", method)
         given = dict(chosen) | options | ({} if classes is None else {"classes": classes})
+        given |= {name: os.fspath(value) for name, value in given.items() if isinstance(value, os.PathLike)}
         owners = {name: self._owner(name) for name in given}
         for owner in set(owners.values()):
             _filled(owner, given)

@@ -4,6 +4,8 @@ import os
 
 from jaxsct.io.models import model_digest, read_model
 from jaxsct.sct.acquisition import Acquisition
+from jaxsct.sct.methods.gated import GatedNetwork
+from jaxsct.sct.network.resnet import ResNet
 from jaxsct.sct.protocol import summary
 from jaxsct.sct.record import Record
 
@@ -18,6 +20,10 @@ def describe_model(path: str | os.PathLike[str]) -> dict[str, str]:
         "Channels": ", ".join(model.channels),
         "Tube voltage": "not known, or not the same for all" if model.kvp is None else f"{model.kvp:g} kVp",
     }
+    if isinstance(model.estimator, GatedNetwork):
+        trunk, count = model.estimator.network.trunk, len(model.estimator.networks)
+        origin = trunk.origin if isinstance(trunk, ResNet) else "nothing"
+        lines["Networks"] = f"{count}, started from {origin}"
     if protocols := [summary(each) or "not known" for each in model.acquisition.protocols]:
         lines["Protocol"] = "\n".join(map(": ".join, zip(model.channels, protocols, strict=True)))
     if model.record is None:
@@ -46,6 +52,8 @@ def _training(record: Record) -> dict[str, str]:
     whose = (
         "left out of training until then" if record.left_out else "whom it was trained on, which flatters it"
     )
+    curve = ", ".join(f"{error:.1f} HU at step {step}" for step, error in record.curve)
+    known = {"Held-out MAE": curve, "Adapted from": record.parent}
     return {
         "Volumes": ", ".join(
             f"{name} {least:.0f} to {most:.0f} ml" for name, (least, _, most) in record.tissue_ml.items()
@@ -53,4 +61,4 @@ def _training(record: Record) -> dict[str, str]:
         "Scored on": f"{patients} {whose}",
         "Scores": f"MAE {mae:.1f} HU, bias {mean_error:z.1f} HU, bone MAE {bone_mae:.0f} HU, Dice {dice:.2f}",
         "Fitted by": f"jaxsct {record.version}",
-    } | ({"Adapted from": record.parent} if record.parent else {})
+    } | {topic: line for topic, line in known.items() if line}

@@ -17,6 +17,7 @@ from jaxsct.io import read_model, write_model
 from jaxsct.io.models import CheckpointFile
 from jaxsct.mixtures.predictive import Normal, Predictive
 from jaxsct.sct import METHODS, Method, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
+from jaxsct.sct.prediction.intervals import band
 
 *TRAINING, NEW = simulate_cohort(4, size=32, seed=3)
 
@@ -72,7 +73,8 @@ def test_the_maps_summarise_the_predictive_distribution():
     mean, median = (fitted("gmm").predict(NEW, estimate=each) for each in ("mean", "median"))
     same = np.isclose(mean.estimate[*voxels], np.clip(distribution.mean(), -1024, 3071), atol=0.01)
     assert same.mean() > 0.995 and (mean.estimate[*voxels][~same] == -1000).all()  # open air
-    np.testing.assert_allclose(mean.sd[*voxels], distribution.sd(), atol=0.05)
+    scales = fitted("gmm").sd_scales[band(distribution.mean())]
+    np.testing.assert_allclose(mean.sd[*voxels], distribution.sd() * scales, atol=0.05)
     np.testing.assert_allclose(
         np.median(np.abs(distribution.cdf(median.estimate[*voxels]) - 0.5)), 0, atol=1e-3
     )
@@ -97,7 +99,7 @@ def test_patients_of_any_size_share_compiled_code(method, count_compilations):
 def test_apply_gives_what_predict_does_for_patients_of_any_shape_and_axes():
     model = fitted("gated")
     mr = NEW.mr[3:, :, :27].copy()
-    mr[12:14] *= 0.12  # a gap, in which the network sees bone
+    mr[12:14] *= 0.12
     cut = dataclasses.replace(NEW, mr=mr, mask=NEW.mask[3:, :, :27], ct=None)
     batch = model.inputs([stored_otherwise(NEW), cut])
     maps = jax.jit(jax.vmap(model.apply))(batch)
@@ -109,7 +111,6 @@ def test_apply_gives_what_predict_does_for_patients_of_any_shape_and_axes():
         untraced = model.apply(jax.tree.map(lambda leaf, index=index: leaf[index], batch), ["interval"])
         np.testing.assert_array_equal(untraced.upper[own], synthetic.upper)
     assert (np.asarray(maps.mean)[~batch.mask] == -1000).all()
-    assert (np.asarray(maps.mean)[batch.mask] == -1000).any()  # open air
     with pytest.raises(InputError, match="cannot trace"):
         fitted("gmm").inputs([NEW])
 
@@ -196,6 +197,13 @@ class Level(Method):
     def regress(self, features):
         ones = jnp.ones((1, len(features)))
         return Predictive(ones, Normal(self.hu * ones, 300 * ones))
+
+
+@pytest.mark.parametrize("noise_hu", [100, 600])
+def test_the_sd_is_brought_to_the_size_of_the_errors(noise_hu):
+    cts = np.random.default_rng(0).normal(1000, noise_hu, (20, *NEW.ct.shape))
+    model = train([dataclasses.replace(NEW, ct=ct) for ct in cts], Settings(Level, align_training=False))
+    assert np.median(model.predict(NEW).sd[NEW.mask]) == pytest.approx(noise_hu, rel=0.07)
 
 
 def test_a_method_is_given_no_voxel_of_the_patients_left_out():

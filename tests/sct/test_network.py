@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 import equinox as eqx
@@ -12,6 +13,7 @@ import pytest
 from scipy import ndimage
 
 from jaxsct.core.tracing import NETWORK_OPTIONS
+from jaxsct.io import read_model, write_model
 from jaxsct.io.models import CheckpointFile
 from jaxsct.sct import Settings, TrainingSet, quick_score, run_training, simulate_cohort
 from jaxsct.sct.methods.gated import GatedNetwork
@@ -84,7 +86,7 @@ def test_the_ct_of_a_crop_lies_on_its_mr():
 
 def test_crops_get_another_contrast_and_a_bias_field():
     dark, bright = (np.log(varied(np.full_like(X, level))[0]) for level in (0.4, 1))
-    clean = np.abs(np.diff(bright, 2)).mean((1, 2)) < 1e-3
+    clean = (np.abs(np.diff(bright, 2)).mean((1, 2)) < 1e-3) & (bright.min((1, 2)) > -5)
     assert 0.1 < bright[clean].mean((1, 2)).std() < 0.25  # the gain
     assert 0.08 < (bright - dark)[clean].mean((1, 2)).std() < 0.2  # the power
     assert 0.015 < np.abs(bright[clean, -1] - bright[clean, 0]).mean() < 0.1
@@ -183,6 +185,59 @@ def test_the_rate_rises_dips_where_the_network_is_consulted_and_fades():
     assert (adapting.steps, adapting.aligning[0], adapting.rate(300)) == (1200, 0, 0.4)
 
 
+@pytest.mark.parametrize(
+    ("patients", "effort", "plan"),
+    [(90, 4, (1, 21600)), (8, 1, (1, 2700)), (8, 3, (3, 2700)), (8, 8, (4, 5400)), (35, 4, (2, 10800))],
+)
+def test_effort_buys_steps_while_the_cohort_can_fill_them_and_then_networks(patients, effort, plan):
+    assert Schedule.of(None, patients, align=True, adapting=False, effort=effort)[:2] == plan
+
+
+def test_several_networks_are_averaged_and_the_held_out_error_is_shown_and_kept(tmp_path):
+    seen = []
+    with mock.patch("jaxsct.sct.network.schedule._STEPS_A_PATIENT", 40):
+        settings = Settings(classes=6, effort=2, align_training=False)
+        model = run_training(TRAINING, settings, gate=Plain, progress=lambda *each: seen.append(each)).model
+    steps, errors = zip(*model.record.curve, strict=True)
+    assert steps == (80, 180, 420) and errors[-1] < errors[0]
+    assert [each for each in seen if "MAE" in each[0]] == [
+        (f"Held-out MAE of {error} HU at step", step, 480) for step, error in model.record.curve
+    ]
+    plane = replace(NEW, mr=NEW.mr[:, :, 16:17], mask=NEW.mask[:, :, 16:17], ct=None)
+    first, second = (
+        replace(model, estimator=replace(model.estimator, network=each, others=())).predict(plane).estimate
+        for each in model.estimator.networks
+    )
+    write_model(tmp_path / "model", model)
+    assert np.abs(first - second).max() > 20
+    np.testing.assert_allclose(
+        read_model(tmp_path / "model", Plain).predict(plane).estimate, (first + second) / 2, atol=0.1
+    )
+
+
+def test_an_accelerator_gets_the_effort_that_its_speed_affords(monkeypatch):
+    clock = SimpleNamespace(monotonic=iter([0, 80 * 540 / 4.4 / 1800]).__next__)  # 4.4 times the usual steps
+    monkeypatch.setattr(course, "time", clock)
+    monkeypatch.setattr("jaxsct.sct.methods.gated._accelerated", lambda: True)
+    monkeypatch.setattr(
+        course, "drive", lambda *_, max_steps, resume, **__: replace(resume, steps=np.int32(max_steps))
+    )
+    assert (
+        len(
+            run_training(
+                TRAINING, Settings(classes=6, align_training=False), gate=Plain
+            ).model.estimator.networks
+        )
+        == 4
+    )
+
+
+def test_a_few_crops_are_blanked_beyond_a_line_and_still_teach_what_lies_just_behind_it():
+    crops = _varied(windows(np.ones_like(X), X), Variety(np.float32(0), np.float32(1)))
+    blank = np.reshape(crops.image, (-1, SIDE**2)) < -1.96
+    assert 0.02 < blank.any(1).mean() < 0.1 and np.reshape(crops.weights, blank.shape)[blank].mean() > 0.8
+
+
 SHIFTS = (1, 0, 0), (0, -1, 0), (0, 0, 0), (-1, 0, 0), (0, 1, 0)
 ALIGNING = Settings(classes=6, max_steps=160)
 
@@ -223,8 +278,8 @@ def test_the_network_aligns_its_cts_and_learns_from_the_aligned_ones():
 def test_the_held_out_calibrate_an_earlier_network_on_their_cts_as_given_and_the_others_widen_that():
     calls, calibrate = [], TrainingSet.calibrate
 
-    def watched(cohort, fitted):
-        calls.append((cohort, fitted, calibrate(cohort, fitted)))
+    def watched(cohort, fitted, *scales):
+        calls.append((cohort, fitted, calibrate(cohort, fitted, *scales)))
         return calls[-1][2]
 
     with mock.patch.object(TrainingSet, "calibrate", watched):
@@ -232,6 +287,7 @@ def test_the_held_out_calibrate_an_earlier_network_on_their_cts_as_given_and_the
     (held_out, earlier, first), (_, last, second) = calls
     assert held_out.held_out and eqx.tree_equal(last, model.estimator) and not eqx.tree_equal(earlier, last)
     np.testing.assert_array_equal(model.tails, np.minimum(first.tails, second.tails))
+    np.testing.assert_array_equal(model.sd_scales, first.sd_scales)
     assert (second.tails < first.tails).any()
     given = {each.name: each for each in misaligned()}
     for name, scores in second.by_patient().items():
@@ -250,7 +306,7 @@ def test_a_fit_that_is_killed_in_its_last_calibration_resumes_to_the_same_result
         run_training(misaligned(), ALIGNING, progress=kill, **options)
     seen = []
     resumed = run_training(misaligned(), ALIGNING, progress=lambda *report: seen.append(report), **options)
-    assert [each for each in seen if each[0] != "Reading"] == [("Training", 160, 160)]
+    assert [each for each in seen if each[0] in ("Aligning", "Training")] == [("Training", 160, 160)]
     assert [each.patient for each in resumed.findings] == ["hopeless"]
     assert resumed[1:] == aligned_fit()[0][1:] and eqx.tree_equal(resumed.model, aligned_fit()[0].model)
 

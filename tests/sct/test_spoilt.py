@@ -116,7 +116,7 @@ def flags_of(checks, training, patient):
     return list(exceeded(views[-1], tuple(each for each in limits if each[0] in checks)))
 
 
-cut_flags = partial(flags_of, ("cut areas", "cuts", "ends", "unseen"))
+cut_flags = partial(flags_of, ("cut areas", "ends", "unseen"))
 
 
 def test_ghosts_are_told_from_noise_that_makes_the_air_as_bright():
@@ -145,6 +145,23 @@ def test_a_mask_that_goes_on_beyond_the_mr_is_flagged_though_training_was_cut_th
     assert cut_flags(cut[:1], cut[1]) == []
     (flag,) = cut_flags(cut[:1], replace(cut[1], mask=new.mask))
     assert "foot side" in flag and "mask goes on" in flag
+
+
+def test_a_mask_that_goes_on_behind_an_oblique_cut_is_flagged(cohort, new):
+    cut = spoiling.oblique_cut(new, 12, np.random.default_rng(0))
+    (flag,) = flags_of(["unseen"], cohort[:1], cut)
+    assert float(re.search(r"for (\S+)% of the body", flag)[1]) > 8
+    assert flags_of(["unseen"], cohort[:1], replace(cut, mask=cut.mask & cut.mr.any(-1))) == []
+
+
+def test_muscle_between_fat_is_no_dark_band():
+    def limb(middle):
+        mr = np.full((60, 60), 100.0)
+        mr[24:36] *= middle
+        return Patient(np.pad(mr, 12)[..., None, None] + 1, np.diag([2.5, 2.5, 2.5, 1]), ("mr",))
+
+    assert flags_of(["bands"], [limb(1)], limb(np.where(np.arange(60) < 40, 0.3, 0.85))) == []
+    assert len(flags_of(["bands"], [limb(1)], limb(0.2))) == 1
 
 
 def test_zeros_in_the_body_are_a_void_and_a_slice_of_them_is_a_cut(model, new):

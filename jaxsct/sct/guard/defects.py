@@ -1,16 +1,12 @@
 """Measuring the faults that have a place: voids, bands, markers, missing parts, and channels that moved."""
 
-import itertools
-import math
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
 
 from jaxsct.sct.guard.view import Reading, View
-from jaxsct.sct.scan import Scan
 from jaxsct.volumes.cuts import SIDES
-from jaxsct.volumes.filters import Mask
 from jaxsct.volumes.grids import Volume
 from jaxsct.volumes.outline import MAX_DEPTH_MM, signed_distance
 from jaxsct.volumes.registration import channel_motions
@@ -22,6 +18,7 @@ _TRAP_MM = 5.0
 _WALL_MM = 8.0
 _BAND_MM = 40.0
 """The thickest band that is looked for."""
+_BEHIND_MM = 60.0
 _MARKER_LEVELS = 0.5, 1.05, 1.3
 _SPECK_MM = 5.0
 _MARKER_MM = 10.0
@@ -52,17 +49,16 @@ def voids(view: View) -> Iterator[Reading]:
 
 
 def bands(view: View) -> Iterator[Reading]:
-    """Along each axis, how much darker, in percent, a slice's bright tissue is than that on both sides."""
-    body = view.depth > 0
+    """Along each axis, how much darker, in percent, most of a slice's tissue is than that on both sides."""
     for axis in range(3):
-        rows = np.moveaxis(view.brightness * body, axis, 0).reshape(body.shape[axis], -1)
-        areas = np.count_nonzero(rows, 1)
-        levels = np.sort(rows)[np.arange(len(rows)), -1 - areas // 10]
-        usual = ndimage.grey_closing(levels, 2 * math.ceil(_BAND_MM / 2 / view.spacing[axis]) + 1)
-        dips = 100 * (1 - (levels + 1e-3) / (usual + 1e-3)) * (areas > areas.max() / 3)
-        darkest = np.zeros_like(body)
-        np.moveaxis(darkest, axis, 0)[dips.argmax()] = True
-        yield view.share(darkest & body)._replace(value=float(dips.max()))
+        sizes = np.where(np.arange(3) == axis, 2 * np.ceil(_BAND_MM / 2 / view.spacing).astype(int) + 1, 1)
+        usual = ndimage.grey_closing(view.brightness, sizes)
+        tissue = np.moveaxis((usual > _TISSUE_LEVEL) & (view.depth > -_BAND_MM), axis, 0)
+        dips, areas = np.moveaxis(1 - view.brightness / (usual + 1e-3), axis, 0), tissue.sum((1, 2))
+        wide = np.flatnonzero(areas > areas.max() / 3)
+        value, index = max(((np.percentile(dips[at][tissue[at]], 25), at) for at in wide), default=(0, 0))
+        darkest = np.moveaxis(tissue & (np.arange(len(tissue)) == index)[:, None, None], 0, axis)
+        yield view.share(darkest)._replace(value=100 * max(float(value), 0))
 
 
 def markers(view: View) -> Iterator[Reading]:
@@ -88,67 +84,32 @@ def gaps(view: View) -> Iterator[Reading]:
 
 def cut_areas(view: View) -> Iterator[Reading]:
     """On each side, the width in mm of a square as large as all that is cut there, at any slant."""
-    return (_whole_cut(view.scan, side) for side in SIDES)
-
-
-def cuts(view: View) -> Iterator[Reading]:
-    """On each side, the width in mm of the largest face, in one slice, at which tissue meets the data's end.
-
-    The data ends at the volume's edge, or where a smaller field of view was padded with zeros, or
-    at a slice that is missing.
-    """
-    scan, (tissue, empty) = view.scan, _tissue_and_blank(view.scan)
-    outside = empty & (scan.depth < 2 * scan.spacing.max())  # zeros deep in the body are a void
-    for axis, end in itertools.product(range(3), range(2)):
-        others = tuple({0, 1, 2} - {axis})
-        faces, ended = tissue.copy(), outside | empty.all(others, keepdims=True)
-        own, beyond = (np.moveaxis(each, axis, 0)[:: 1 - 2 * end] for each in (faces, ended))
-        own[1:] &= beyond[:-1]
-        yield _face(scan, faces, axis, end, int(np.count_nonzero(faces, others).argmax()))
+    found = {cut.side: Reading(cut.width_mm, cut.side, cut.place, cut.area_cm2) for cut in view.scan.cuts}
+    return (found.get(side, Reading(0.0, side)) for side in SIDES)
 
 
 def ends(view: View) -> Iterator[Reading]:
     """The same for the last slice with any data, so that defaced training patients do not widen the limit."""
-    tissue, empty = _tissue_and_blank(view.scan)
-    for axis, end, index in _last_slices(empty):
-        yield _face(view.scan, tissue, axis, end, index)
+    scan, brightness = view.scan, view.scan.mr.max(0)
+    for (axis, end), cut in zip(np.ndindex(3, 2), cut_areas(view), strict=True):
+        last = np.flatnonzero(brightness.any(tuple({0, 1, 2} - {axis})))[[-end]]
+        face = (brightness.take(last, axis) > _TISSUE_LEVEL) & (scan.depth.take(last, axis) > 0)
+        yield cut._replace(value=_width(face, scan.spacing) if cut.place else 0.0)
 
 
 def unseen(view: View) -> Iterator[Reading]:
-    """On each side, how much the mask holds behind the tissue of that last slice, in percent of the body."""
-    tissue, empty = _tissue_and_blank(view.scan)
-    body = np.count_nonzero(view.scan.depth > 0)
-    for axis, end, index in _last_slices(empty):
-        beyond = np.split(view.whole_mask, [index + end], axis)[end] & tissue.take([index], axis)
-        yield _face(view.scan, tissue, axis, end, index)._replace(value=100 * np.count_nonzero(beyond) / body)
-
-
-def _tissue_and_blank(scan: Scan) -> tuple[Mask, Mask]:
-    brightness = scan.mr.max(0)
-    return (brightness > _TISSUE_LEVEL) & (scan.depth > 0), brightness == 0
-
-
-def _last_slices(empty: Mask) -> Iterator[tuple[int, int, int]]:
-    """The axis, the end and the index of the outermost slice with data, on each side."""
-    for axis in range(3):
-        measured = np.flatnonzero(~empty.all(tuple({0, 1, 2} - {axis})))
-        yield from ((axis, end, int(measured[-end])) for end in range(2))
-
-
-def _whole_cut(scan: Scan, side: str) -> Reading:
-    found = (Reading(cut.width_mm, side, cut.place, cut.area_cm2) for cut in scan.cuts if cut.side == side)
-    return next(found, Reading(0.0, side))
-
-
-def _face(scan: Scan, faces: Mask, axis: int, end: int, index: int) -> Reading:
-    """The value is of one slice. The area and the place are those of the whole cut, which may slant."""
-    face, whole = faces.take([index], axis), _whole_cut(scan, SIDES[2 * axis + end])
-    if faces.shape[axis] == 1 or not face.any():
-        return whole._replace(value=0.0)
-    centre = np.argwhere(face).mean(0) + index * np.eye(3)[axis]
-    x, y, z = (scan.affine[:3] @ [*centre, 1]).tolist()
-    area = max(whole.area_cm2, np.count_nonzero(face) * np.delete(scan.spacing, axis).prod() / 100)
-    return Reading(_width(face, scan.spacing), whole.subject, whole.place or (x, y, z), float(area))
+    """On each side, how much the mask holds behind the cut, in percent of the body."""
+    scan, behind = view.scan, dict.fromkeys(SIDES, 0.0)
+    blank, to_voxels = view.whole_mask & ~scan.mr.any(0), np.linalg.inv(scan.affine)
+    for cut in scan.cuts:
+        outwards = cut.facets.sum(0) / np.linalg.norm(cut.facets.sum(0))
+        rays = (
+            cut.points[:: len(cut.points) // 500 + 1, None] + np.arange(0.5, _BEHIND_MM)[:, None] * outwards
+        )
+        voxels = rays @ to_voxels[:3, :3].T + to_voxels[:3, 3]
+        depth_mm = ndimage.map_coordinates(blank, voxels.T, order=0, mode="grid-constant").sum(0).mean()
+        behind[cut.side] = 1e4 * cut.area_cm2 * depth_mm / (np.sum(scan.depth > 0) * scan.spacing.prod())
+    return (cut._replace(value=behind[cut.subject]) for cut in cut_areas(view))
 
 
 def motions(view: View) -> Iterator[Reading]:

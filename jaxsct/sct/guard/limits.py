@@ -47,7 +47,6 @@ CHECKS = {
     "motions": Check(defects.motions, Rule(2.0, 0.1)),
     "left out": Check(defects.left_out, Rule(7.0, 0.1, 10.0)),
     "cut areas": Check(defects.cut_areas, Rule(60.0, 0.08)),
-    "cuts": Check(defects.cuts, Rule(60.0, 0.08)),
     "ends": Check(defects.ends, Rule(60.0, 0.08)),
     "unseen": Check(defects.unseen, Rule(4.0, 0.05)),
     "voids": Check(defects.voids, Rule(20.0, 0.05, 28.0)),
@@ -59,7 +58,7 @@ CHECKS = {
     "blur": Check(quality.blur, Rule(0.3, 0.06)),
     "bias": Check(quality.bias, Rule(20.0, 0.08)),
 }
-_CUTS = "cut areas", "cuts", "ends", "unseen"
+_CUTS = "cut areas", "ends", "unseen"
 UNCERTAINTY = Rule(10.0, 0.1)
 
 _CUT = "The field of view cuts off the body's {subject} side over {area_cm2:.1f} cm², {where}"

@@ -4,8 +4,10 @@ import abc
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+from jaxsct.core.findings import Finding
 from jaxsct.sct import options
 from jaxsct.sct.prediction.estimator import Estimator
+from jaxsct.sct.scan import Scan
 from jaxsct.sct.training.calibration import Calibration
 from jaxsct.sct.training.pairs import Pair
 from jaxsct.sct.training.samples import Sample
@@ -31,6 +33,19 @@ class Method(Estimator):
     """Whether `train` calls `cohort.aligned`. If not, it is given CTs that were aligned to a brief fit."""
     adapts: ClassVar[bool] = False
     """Whether `train` heeds `cohort.start`."""
+
+    @property
+    def knows_open_air(self) -> bool:
+        """Whether it has learned the air around the body and in its gaps, so that no rule need mend that."""
+        return False
+
+    def doubts(self, scan: Scan) -> tuple[Finding, ...]:
+        """The flags of a scan that is unlike those that it learned from, besides those of the guard."""
+        return ()
+
+    @classmethod
+    def beginning(cls, settings: Any) -> Any:
+        """What `cohort.start` is, unless the user gives a start. It is found before any patient is read."""
 
     @classmethod
     def sample(cls, pair: Pair, settings: Any) -> Sample:

@@ -9,11 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.sct.network.unet import Image, Inside
-from jaxsct.sct.network.views import Slices, View, as_image, bilinear
+from jaxsct.sct.network.views import PLANES, Slices, View, as_image, bilinear, count_planes
 from jaxsct.sct.patient import BONE_HU
 
-_CROP_CELLS = 48
-_SCORED_ROWS = 36
+_CROP_CELLS, _CROP_PIXELS = 32, 96
+"""At most. Many small crops teach more than a few large ones."""
+_PLANE_SHARES = 0.5, 0.25, 0.25
+_BLANKED_CROPS, _BLANK_SCORED_MM = 0.06, 20.0
+_SCORED_ROWS = 24
 _CENTRES = 2048
 _MAP_SIDE = 10
 _SCARCE_PATIENTS = 10
@@ -30,13 +33,19 @@ class Target(NamedTuple):
     """NaN where it is not to be learned."""
     centres: Int[np.ndarray, "centres 3"]
     """Half are anywhere in the mask, and half in bone."""
+    probes: Int[np.ndarray, "probes 4"]
+    """Where the network's features are sampled for the guard."""
 
     @classmethod
-    def of(cls, ct: Float[np.ndarray, "z x y"], mask: np.ndarray, rng: np.random.Generator) -> "Target":
+    def of(
+        cls, ct: Float[np.ndarray, "z x y"], mask: np.ndarray, probes: np.ndarray, rng: np.random.Generator
+    ) -> "Target":
         anywhere, bone = np.flatnonzero(mask), np.flatnonzero(mask & (ct > BONE_HU))
         centres = [rng.choice(sites if len(sites) else anywhere, _CENTRES) for sites in (anywhere, bone)]
         return cls(
-            ct.astype(np.float16, "C"), np.transpose(np.unravel_index(np.concatenate(centres), ct.shape))
+            ct.astype(np.float16, "C"),
+            np.transpose(np.unravel_index(np.concatenate(centres), ct.shape)),
+            probes,
         )
 
     def bone_share(self) -> float:
@@ -83,19 +92,22 @@ class Sizes(NamedTuple):
         """No larger than the largest slice needs."""
         crop = min(
             _CROP_CELLS * view.cell,
+            _CROP_PIXELS,
             view.padded((shapes * spacings)[:, 1:].max() / view.pixel_mm - 2 * view.cell),
         )
-        scales = view.pixel_mm / spacings[:, 1:]
+        scales = view.pixel_mm / spacings[shapes > 1]
         return cls(crop, math.ceil(crop * _WINDOW * (scales / _strides(scales)).max() / 8 - 0.1) * 8)
 
 
 def cut_window(slices: Slices, target: Target, view: View, sizes: Sizes, rng: np.random.Generator) -> Window:
-    z, *centre = target.centres[rng.integers(len(target.centres))]
+    plane = rng.choice(3, p=_PLANE_SHARES) if count_planes(slices.size, slices.spacing) > 1 else 0
+    slices, order = slices.turned(plane), list(PLANES[plane])
+    z, *centre = target.centres[rng.integers(len(target.centres)), order]
     seen = np.asarray(view.neighbours(z, len(slices.mr), slices.spacing[0]))[:: rng.choice([-1, 1])]
     scale = view.pixel_mm / slices.spacing[1:]
     strides = _strides(scale)
     planes = np.s_[..., :: strides[0], :: strides[1]]
-    mr, ct = slices.mr[planes], target.ct[z][planes]
+    mr, ct = slices.mr[planes], target.ct.transpose(order)[z][planes]
     corner = (
         (centre + rng.uniform(-0.25, 0.25, 2) * sizes.crop * scale) / strides - sizes.window / 2
     ).astype(int)
@@ -107,8 +119,8 @@ def cut_window(slices: Slices, target: Target, view: View, sizes: Sizes, rng: np
         np.stack([low - corner, high - corner], 1).astype(np.float32),
         (scale / strides).astype(np.float32),
     )
-    for plane, index in zip(window.mr, seen, strict=True):
-        plane[place] = mr[index][source]
+    for image, index in zip(window.mr, seen, strict=True):
+        image[place] = mr[index][source]
     window.ct[place] = ct[source]
     return window
 
@@ -132,13 +144,14 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
     """A random crop of each window."""
     crops, seen, channels = windows.mr.shape[:3]
     keys = jax.random.split(key, 3)  # the faster Philox does not compile for several devices
-    uniform = jax.random.uniform(keys[0], (3, crops, 8), "f4")
+    uniform = jax.random.uniform(keys[0], (3, crops, 10), "f4")
     normal = jax.random.normal(keys[1], (crops, 5, channels, 1, 1), "f4")
     normal = 0.97 * normal[:, :, :1] + 0.25 * normal * (channels > 1)  # echoes keep nearly their ratios
     mm = (np.arange(side, dtype=np.float32) - (side - 1) / 2) * np.float32(view.pixel_mm)
 
     def cut(window: Window, uniform: Array) -> tuple[Array, ...]:
-        x, y = _positions(window, uniform, side, variety)
+        turn, steps = _turn(window, uniform, variety), mm / np.float32(view.pixel_mm)
+        x, y = (len(window.ct) / 2 + steps[:, None] * along[0] + steps * along[1] for along in turn)
         (left, right), (front, back) = window.bounds - 0.5
         inside = (x > left) & (x < right) & (y > front) & (y < back)
         x, y = jnp.clip(x, left + 0.5, right - 0.5), jnp.clip(y, front + 0.5, back - 0.5)
@@ -149,33 +162,42 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
             np.arange(side // apart) * apart + (each * apart).astype(int) for each in uniform[:2]
         )
         scored = jnp.repeat(rows, len(columns)), jnp.tile(columns, len(rows))
-        # The nearest voxel, since interpolation would take the noise out of the CT.
-        ct = jnp.asarray(window.ct, "f4")[*(jnp.rint(each[scored]).astype(int) for each in (x, y))]
-        known = inside[scored] & jnp.isfinite(ct)
-        return mr, inside, *jnp.asarray(scored, "f4"), jnp.where(known, ct, 0), known.astype("f4")
+        # Each moves to its nearest voxel, since interpolation would take the noise out of the CT.
+        voxels = jnp.rint(places := jnp.stack([x[scored], y[scored]]))
+        (a, b), (c, d) = turn
+        moved = jnp.asarray(scored, "f4") + jnp.array([[d, -b], [-c, a]]) @ (voxels - places) / (
+            a * d - b * c
+        )
+        ct, blank_mm = jnp.asarray(window.ct, "f4")[*voxels.astype(int)], _blank(uniform[7:], mm)
+        known = inside[scored] & jnp.isfinite(ct) & (blank_mm[scored] < _BLANK_SCORED_MM)
+        return mr, inside, blank_mm > 0, *moved, jnp.where(known, ct, 0), known.astype("f4")
 
     def degrade(mr: Array) -> Array:
         noise = jax.random.normal(keys[2], (2, *mr.shape[1:]), "f4")
         return jax.vmap(lambda mr, uniform: _degrade(mr, uniform, noise, mm, variety))(mr, uniform[2])
 
-    mr, inside, x, y, ct, weights = jax.vmap(cut)(windows, uniform[0])
+    mr, inside, blank, x, y, ct, weights = jax.vmap(cut)(windows, uniform[0])
     mr = jax.vmap(_shade, (0, 0, 0, None, None))(mr, uniform[1], normal, mm, variety)
     mr = jax.lax.cond(uniform[1, 0, 1] < _DEGRADED_STEPS, degrade, lambda mr: mr, mr)
-    image, inside = jax.vmap(as_image)(mr, inside)
+    image, inside = jax.vmap(as_image)(mr * ~blank[:, None, None], inside)
     return jax.lax.optimization_barrier(Crop(image, inside, x, y, ct, weights))
 
 
-def _positions(window: Window, uniform: Array, side: int, variety: Variety) -> tuple[Array, Array]:
-    """Where each pixel of a mirrored, stretched and turned crop lies in the window."""
+def _turn(window: Window, uniform: Array, variety: Variety) -> Float[Array, "2 2"]:
+    """From steps in a mirrored, stretched and turned crop to steps in the window."""
     mirror, turn, zoom, stretch = 2 * uniform[2:6] - 1
     angle = turn * jnp.where(uniform[6] < variety.pose, math.pi, 0.15)
     zoom, stretch = (0.07 + 0.13 * variety.scarcity) * zoom, (0.04 + 0.06 * variety.scarcity) * stretch
-    steps = np.arange(side, dtype=np.float32) - (side - 1) / 2
-    u, v = steps[:, None] * jnp.exp(zoom + stretch) * jnp.sign(mirror), steps * jnp.exp(zoom - stretch)
-    cosine, sine, middle = jnp.cos(angle), jnp.sin(angle), len(window.ct) / 2
-    return middle + (u * cosine - v * sine) * window.scale[0], middle + (
-        u * sine + v * cosine
-    ) * window.scale[1]
+    sizes = jnp.array([jnp.where(mirror < 0, -1, 1) * jnp.exp(zoom + stretch), jnp.exp(zoom - stretch)])
+    cosine, sine = jnp.cos(angle), jnp.sin(angle)
+    return window.scale[:, None] * jnp.array([[cosine, -sine], [sine, cosine]]) * sizes
+
+
+def _blank(uniform: Array, mm: np.ndarray) -> Float[Array, "x y"]:
+    """How far each pixel lies beyond a line at which a few crops' MR ends, as when a face is removed."""
+    angle = 2 * math.pi * uniform[0]
+    beyond = mm[:, None] * jnp.cos(angle) + mm * jnp.sin(angle) - 0.6 * mm[-1] * uniform[1]
+    return jnp.where(uniform[2] < _BLANKED_CROPS, beyond, -1)
 
 
 def _shade(mr: Array, uniform: Array, normal: Array, mm: np.ndarray, variety: Variety) -> Array:
@@ -194,6 +216,6 @@ def _degrade(mr: Array, uniform: Array, noise: Array, mm: np.ndarray, variety: V
         return weights / weights.sum(1, keepdims=True)
 
     even = jnp.where(uniform[0] < 0.4, 2.5 * uniform[1], 0)
-    one_way = jnp.where(uniform[2] < 0.5 * variety.pose, 3 * uniform[3], 0)
-    mr, sd = blur(even + one_way) @ mr @ blur(even).T, jnp.where(uniform[4] < 0.6, 0.2 * uniform[5] ** 1.5, 0)
+    upright = jnp.where(uniform[2] < 0.3, 3 * uniform[3], 0)
+    mr, sd = blur(even) @ mr @ blur(even + upright).T, jnp.where(uniform[4] < 0.6, 0.2 * uniform[5] ** 1.5, 0)
     return jnp.sqrt((mr + sd * noise[0]) ** 2 + (sd * noise[1]) ** 2)

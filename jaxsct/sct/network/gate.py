@@ -1,7 +1,8 @@
 """A gated mixture whose features come from a convolutional trunk."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, cast
 
 import equinox as eqx
 import jax
@@ -11,8 +12,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.mixtures import GatedMixture, LinearGaussian, Predictive, ResidualGate
 from jaxsct.mixtures.predictive import Normal
+from jaxsct.sct.network.resnet import ResNet
 from jaxsct.sct.network.unet import Image, Inside
 from jaxsct.sct.network.views import View, bilinear
+from jaxsct.sct.network.winograd import Images, convolve
 
 Trunk = Callable[[Image, Inside], Image]
 """An Equinox module from a slice and its field of view to features, on the same grid or a coarser one."""
@@ -28,6 +31,10 @@ class Maps(NamedTuple):
     images: Float[Array, "slices x y seen"]
     found: Float[Array, "slices cells_x cells_y features"]
 
+    def at(self, which: Int[Array, " voxels"], x: Array, y: Array) -> Float[Array, "voxels features"]:
+        cell = self.images.shape[1] / self.found.shape[1]
+        return bilinear(self.found, which, (x + 0.5) / cell - 0.5, (y + 0.5) / cell - 0.5)
+
 
 class Network(eqx.Module):
     """The trunk describes each place by its surroundings. From that and from the MR at a voxel, the mixture's
@@ -41,18 +48,17 @@ class Network(eqx.Module):
     def start(cls, trunk: Trunk, view: View, channels: int, classes: int, key: PRNGKeyArray) -> Self:
         seen, side = channels * len(view.neighbours_mm), view.padded(1)
         found = jax.eval_shape(
-            lambda: trunk(jnp.zeros((side, side, seen), "f4"), jnp.ones((side, side, 1), "f4"))
+            lambda: _found(trunk, jnp.zeros((1, side, side, seen), "f4"), jnp.ones((1, side, side, 1), "f4"))
         )
         return cls(trunk, _mixture(found.shape[-1] + seen + channels * len(_AROUND), classes, key), view)
 
-    def scan(self, images: Float[Array, "slices x y seen"], inside: Float[Array, "slices x y 1"]) -> Maps:
-        return Maps(images, jax.vmap(self.trunk)(images, inside))
+    def scan(self, images: Images, inside: Images, training: bool = False) -> Maps:
+        return Maps(images, _found(self.trunk, images, inside, training))
 
     def read(self, maps: Maps, which: Int[Array, " voxels"], x: Array, y: Array) -> Predictive:
         """The distribution of the CT at fractional pixels of the slices that `which` names."""
         images, seen = maps.images, len(self.view.neighbours_mm)
-        cell, channels = images.shape[1] / maps.found.shape[1], images.shape[-1] // seen
-        found = bilinear(maps.found, which, (x + 0.5) / cell - 0.5, (y + 0.5) / cell - 0.5)
+        found, channels = maps.at(which, x, y), images.shape[-1] // seen
         middle = np.s_[..., seen // 2 * channels : (seen // 2 + 1) * channels]
         own, steps = bilinear(images, which, x, y), np.array(_AROUND, np.float32)
         around = bilinear(images[middle], which[:, None], x[:, None] + steps[:, 0], y[:, None] + steps[:, 1])
@@ -69,13 +75,19 @@ class Network(eqx.Module):
         return type(self)(eqx.combine(trunk, self.trunk), self.mixture.with_trainable(mixture), self.view)
 
 
-def average(first: Predictive, second: Predictive) -> Predictive:
-    """Of two predictions by one network, class by class."""
-    assert isinstance(first.laws, Normal) and isinstance(second.laws, Normal)
-    total = first.probabilities + second.probabilities
-    share = (second.probabilities + 1e-9) / (total + 2e-9)
-    means = first.laws.means + (second.laws.means - first.laws.means) * share
-    return Predictive(total / 2, Normal(means, first.laws.sds))
+def _found(trunk: Trunk, images: Images, inside: Images, training: bool = False) -> Images:
+    if isinstance(trunk, ResNet):
+        return trunk(images, inside, functools.partial(convolve, training=training))
+    return jax.vmap(trunk)(images, inside)
+
+
+def average(parts: Sequence[Predictive]) -> Predictive:
+    """Class by class, of predictions by networks whose classes began alike."""
+    assert all(isinstance(part.laws, Normal) for part in parts)
+    weights, laws = [part.probabilities + 1e-9 for part in parts], [cast(Normal, part.laws) for part in parts]
+    means = sum(weight * law.means for weight, law in zip(weights, laws, strict=True)) / sum(weights)
+    mean = jax.tree.map(lambda *leaves: sum(leaves) / len(parts), *parts)
+    return Predictive(mean.probabilities, Normal(jnp.asarray(means), mean.laws.sds))
 
 
 @eqx.filter_jit

@@ -1,8 +1,9 @@
 """The network's prediction of whole slices. No slice is cut into tiles, so there are no seams."""
 
+import dataclasses
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,12 @@ from jaxsct.core.tracing import network_jit
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.features.inputs import Chunk, chunk_size, chunks
 from jaxsct.sct.network.gate import Maps, Network, average
+from jaxsct.sct.network.planes import Shares, Sides, fuse, kept_slices, strides, tissues
+from jaxsct.sct.network.resnet import ResNet
 from jaxsct.sct.network.unet import COARSEST_CELLS
-from jaxsct.sct.network.views import Slices, View
+from jaxsct.sct.network.views import PLANES, Slices, View, count_planes
+from jaxsct.sct.prediction.estimator import as_volumes
+from jaxsct.volumes.filters import Mask
 
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**18, 2**22
 """Of the slices that go through the trunk together."""
@@ -24,38 +29,43 @@ _CELLS_A_COMPILATION = 500_000
 
 
 class Slab(NamedTuple):
-    """What the trunk found in some slices, as they are and mirrored."""
+    """Some slices of a scan, which is padded beyond its `size`."""
 
-    plain: Maps
-    mirrored: Maps
-    width: Int[Array, ""]
-    spacing: Float[Array, "2"]
+    mr: Float[Array | np.ndarray, "z seen channels x y"]
+    size: Int[Array | np.ndarray, "3"]
+    spacing: Float[Array | np.ndarray, "3"]
 
 
 def scan_slab(
-    network: Network,
-    mr: Float[Array, "z seen channels x y"],
-    size: Int[Array | np.ndarray, "2"],
-    spacing: Float[Array | np.ndarray, "2"],
-    shape: tuple[int, ...],
-) -> Slab:
-    """Of the first `size` voxels along x and y; the rest of `mr` is padding."""
-    mr, extent, pixel_mm = jnp.asarray(mr, "f4"), jnp.asarray(size), jnp.asarray(spacing)
-
-    def maps(mr: Array) -> Maps:
-        return network.scan(*jax.vmap(lambda planes: network.view.frame(planes, extent, pixel_mm, shape))(mr))
-
-    return Slab(
-        maps(mr), maps(mr.take(extent[0] - 1 - jnp.arange(mr.shape[3]), 3, mode="clip")), extent[0], pixel_mm
-    )
+    network: Network, slab: Slab, shape: tuple[int, ...], mirrored: bool, early: bool = False
+) -> Maps:
+    """What the trunk finds in the slices as they are, and then in their mirror images."""
+    mr, size, spacing = jnp.asarray(slab.mr, "f4"), jnp.asarray(slab.size[1:]), jnp.asarray(slab.spacing[1:])
+    if mirrored:
+        mr = jnp.concatenate([mr, mr.take(size[0] - 1 - jnp.arange(mr.shape[3]), 3, mode="clip")])
+    images, inside = jax.vmap(lambda planes: network.view.frame(planes, size, spacing, shape))(mr)
+    if early and isinstance(network.trunk, ResNet):
+        return Maps(images, network.trunk.encode(images, inside)[1][0])
+    return network.scan(images, inside)
 
 
-def read_slab(network: Network, slab: Slab, places: Int[Array | np.ndarray, "voxels 3"]) -> Predictive:
-    """The average of the two views, which errs less than either."""
-    (z, x, y), view = jnp.transpose(places), network.view
-    x, flipped = (view.in_frame(each, slab.spacing[0]) for each in (x, slab.width - 1 - x))
-    y = view.in_frame(y, slab.spacing[1])
-    return average(network.read(slab.plain, z, x, y), network.read(slab.mirrored, z, flipped, y))
+def read_slab(
+    networks: Sequence[Network],
+    found: Sequence[Maps],
+    slab: Slab,
+    sides: Sides | None,
+    places: Int[Array | np.ndarray, "voxels 3"],
+) -> Predictive:
+    """The average of the networks and of the mirror images, which errs less than any of them."""
+    (z, x, y), view, count = jnp.transpose(places), networks[0].view, len(slab.mr)
+    images = [(z, x), (z + count, slab.size[1] - 1 - x)][: len(found[0].images) // count]
+    readings = [
+        network.read(maps, which, view.in_frame(row, slab.spacing[1]), view.in_frame(y, slab.spacing[2]))
+        for network, maps in zip(networks, found, strict=True)
+        for which, row in images
+    ]
+    reading = average(readings)
+    return fuse(reading, sides, jnp.asarray(places), jnp.asarray(slab.spacing), view) if sides else reading
 
 
 def frame_shape(view: View, size: np.ndarray, spacing: np.ndarray, slices: int) -> tuple[int, int]:
@@ -75,35 +85,97 @@ def frame_shape(view: View, size: np.ndarray, spacing: np.ndarray, slices: int) 
     return rows, columns
 
 
-def predict_slices(network: Network, slices: Slices, sites: Int[np.ndarray, " voxels"]) -> Iterator[Chunk]:
-    """The sites must be in the order of their slices. Slices that have none are skipped."""
-    places, (thickness, spacing) = slices.places(sites).T, np.split(slices.spacing, [1])
-    size = np.array(slices.mr.shape[2:], np.int32)
-    shape = frame_shape(network.view, size, spacing, len(slices.mr))
-    padded = np.maximum(
-        np.ceil(np.array(shape) * network.view.pixel_mm / spacing / 32 - 0.5).astype(int) * 32, size
+def predict_slices(
+    networks: Sequence[Network], slices: Slices, places: Int[np.ndarray, "3 voxels"], shares: Shares | None
+) -> Iterator[Chunk]:
+    """The places must be in the order of z. With the planes' `shares`, a volume is read in all three."""
+    if shares is None or count_planes(slices.size, slices.spacing) == 1:
+        return _read_slices(networks, slices, places.T, True)
+    wanted = np.zeros(slices.size, bool)
+    wanted[*places] = True
+    coronal, sagittal = (
+        _read_side(networks[plane % len(networks)], slices, wanted, plane) for plane in (1, 2)
     )
+    return _read_slices(networks, slices, places.T, True, Sides(coronal, sagittal, shares))
+
+
+def _read_side(
+    network: Network, slices: Slices, wanted: Mask, plane: int
+) -> Float[np.ndarray, "z x y knots"]:
+    order = PLANES[plane]
+    kept, reach = kept_slices(slices)[order[0]], int(strides(slices.spacing)[order[0]])
+    wanted = wanted.transpose(order)
+    near = np.stack([wanted[max(each - reach + 1, 0) : each + reach].any(0) for each in kept])
+    places, turned = np.argwhere(near).astype(np.int32), slices.turned(plane)
+    places[:, 0] = kept[places[:, 0]]
+    chunks = _read_slices([network], turned._replace(mr=turned.mr.copy()), places, False)
+    return as_volumes(chunks, _tissues, np.flatnonzero(near), near.shape).transpose(*np.argsort(order), 3)
+
+
+def early_features(
+    network: Network, slices: Slices, places: Int[np.ndarray, "voxels 3"]
+) -> Float[np.ndarray, "voxels features"]:
+    """Those that still describe the MR, more than the CT. The places must be in the order of z."""
+    network, rows = on_local_devices(network, split=False), []
+    for _, slab, shape, parts in _slabs(network.view, slices, places, 1):
+        found = _scan_slab(network, slab, shape, False, early=True)
+        for own, chunk in parts:
+            rows.append(np.asarray(_features(network.view, found, slab, chunk))[: own.stop - own.start])
+    return np.concatenate(rows)
+
+
+def _read_slices(
+    networks: Sequence[Network],
+    slices: Slices,
+    places: Int[np.ndarray, "voxels 3"],
+    mirrored: bool,
+    sides: Sides | None = None,
+) -> Iterator[Chunk]:
+    networks = on_local_devices(networks, split=False)
+    gates = [dataclasses.replace(network, trunk=None) for network in networks]  # fewer arrays for each call
+    for own, slab, shape, parts in _slabs(networks[0].view, slices, places, 1 + mirrored):
+        found, tables = [_scan_slab(network, slab, shape, mirrored) for network in networks], None
+        if sides:
+            (count, _, _, x, y), (_, along_x, along_y) = slab.mr.shape, strides(slices.spacing)
+            coarse = x // along_x + 2, y // along_y + 2
+            extents = zip(sides, [(x, coarse[1]), (coarse[0], y), coarse], strict=True)
+            tables = Sides._make(_padded(each[own], count, *sides, each.shape[3]) for each, sides in extents)
+            tables = on_local_devices(tables, split=False)
+        for rows, chunk in parts:
+            yield Chunk(rows, _read_slab(gates, found, slab, tables, chunk))
+
+
+def _slabs(
+    view: View, slices: Slices, places: Int[np.ndarray, "voxels 3"], copies: int
+) -> Iterator[tuple[Int[np.ndarray, " z"], Slab, tuple[int, int], Iterator[tuple[slice, Any]]]]:
+    """A few at a time, the slices that have any of the places; their frame; and those places in chunks."""
+    size, spacing = slices.size, slices.spacing
+    shape = frame_shape(view, size[1:], spacing[1:], len(slices.mr))
+    padded = np.maximum(np.ceil(shape / spacing[1:] * view.pixel_mm / 32 - 0.5).astype(int) * 32, size[1:])
     pixels = _CPU_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_PIXELS
-    count = (
-        1
-        if len(slices.mr) == 1
-        else int(np.clip(pixels // math.prod(shape), 1, 32)) * jax.local_device_count()
-    )
+    count = int(np.clip(pixels // copies // math.prod(shape), 1, 32)) * jax.local_device_count()
+    count = 1 if len(slices.mr) == 1 else count
     wanted, starts = np.unique(places[:, 0], return_index=True)
-    starts, network = np.append(starts, len(places)), on_local_devices(network, split=False)
+    starts = np.append(starts, len(places))
     for first in range(0, len(wanted), count):
         own = wanted[first : first + count]
-        mr = np.zeros((count, len(network.view.neighbours_mm), slices.mr.shape[1], *padded), np.float16)
-        mr[: len(own), ..., : size[0], : size[1]] = slices.mr[
-            network.view.neighbours(own, len(slices.mr), thickness)
-        ]
-        slab = _scan_slab(network, on_local_devices(mr, split=count > 1), size, spacing, shape)
+        seen = slices.mr[view.neighbours(own, len(slices.mr), spacing[0])]
+        mr = on_local_devices(_padded(seen, count, *seen.shape[1:3], *padded), split=count > 1)
         start, end = starts[first], starts[first + len(own)]
-        local = np.column_stack(
-            [np.searchsorted(own, places[start:end, 0]).astype(np.int32), places[start:end, 1:]]
-        )
-        for at, chunk in zip(range(start, end, chunk_size()), chunks(local), strict=True):
-            yield Chunk(slice(at, min(at + chunk_size(), end)), _read_slab(network, slab, chunk))
+        local = places[start:end].copy()
+        local[:, 0] = np.searchsorted(own, local[:, 0])
+        rows = [slice(at, min(at + chunk_size(), end)) for at in range(start, end, chunk_size())]
+        slab = Slab(mr, *on_local_devices((size, spacing), split=False))
+        yield own, slab, shape, zip(rows, chunks(local), strict=True)
 
 
-_scan_slab, _read_slab = network_jit(scan_slab), network_jit(read_slab)
+@network_jit
+def _features(view: View, found: Maps, slab: Slab, places: Int[Array, "voxels 3"]) -> Array:
+    return found.at(places[:, 0], *view.in_frame(places[:, 1:], slab.spacing[1:]).T)
+
+
+def _padded(array: Array | np.ndarray, *shape: int) -> np.ndarray:
+    return np.pad(array, [(0, side - own) for side, own in zip(shape, array.shape, strict=True)])
+
+
+_scan_slab, _read_slab, _tissues = map(network_jit, (scan_slab, read_slab, tissues))

@@ -1,5 +1,6 @@
 """When a fit of the network aligns its CTs and calibrates, and how fast it learns at each step."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,10 +15,14 @@ _CALIBRATE_AT = 0.8
 _FADING = 0.6
 """Over this last share of the steps, the learning rate falls to 0."""
 _ADAPTING_RATE = 0.4
+_MOST_NETWORKS = 4
+_SCORED_TIMES = 8
 
 
 class Schedule(NamedTuple):
+    networks: int
     steps: int
+    """Of each network."""
     aligning: tuple[int, ...]
     calibrating: int
     """The held-out patients join the training after this step."""
@@ -25,16 +30,26 @@ class Schedule(NamedTuple):
     """A short fit does best with larger steps."""
 
     @classmethod
-    def of(cls, steps: int | None, patients: int, *, align: bool, adapting: bool) -> Self:
-        # Longer training on few patients only learns those patients.
-        steps = steps or min(_STEPS_A_PATIENT * (patients + (not adapting)), _MOST_STEPS)
+    def of(cls, steps: int | None, patients: int, *, align: bool, adapting: bool, effort: float = 1) -> Self:
+        """Longer training on few patients only learns those patients, so further networks get the work."""
+        enough = _STEPS_A_PATIENT * (patients + (not adapting))
+        usual = steps or min(enough, _MOST_STEPS)
+        networks = int(np.clip(effort * usual / max(enough, usual), 1, _MOST_NETWORKS))
+        steps = math.ceil(effort * usual / networks)
         *aligning, calibrating = (
             int(share * steps) // CHUNK * CHUNK for share in (*_ALIGN_AT, _CALIBRATE_AT)
         )
         # A model that is adapted can guide from the start, before it has learned any misalignment.
         aligning = {0, aligning[-1]} if adapting else {at for at in aligning if at >= _LEAST_PILOT_STEPS}
         peak_rate = _ADAPTING_RATE if adapting else np.clip((_MOST_STEPS / steps) ** (1 / 3), 0.5, 3)
-        return cls(steps, tuple(sorted(aligning)) * align, calibrating or steps, float(peak_rate))
+        return cls(networks, steps, tuple(sorted(aligning)) * align, calibrating or steps, float(peak_rate))
+
+    @property
+    def scoring(self) -> list[int]:
+        """The steps after which the held-out patients are scored."""
+        count = min(_SCORED_TIMES, self.calibrating // _LEAST_PILOT_STEPS)
+        earlier = (self.calibrating * each // count // CHUNK * CHUNK for each in range(1, count))
+        return [*earlier, self.calibrating]
 
     def rate(self, step: int) -> float:
         """It dips before the network is consulted, so that the noise of fast learning has died down."""

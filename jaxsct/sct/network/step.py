@@ -14,17 +14,21 @@ from jaxsct.core.loop import Info
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.network.crops import Variety, Window, vary
 from jaxsct.sct.network.gate import Network
+from jaxsct.sct.network.resnet import Pretrained
 from jaxsct.sct.patient import BONE_HU
 
 if TYPE_CHECKING:
     import optax
 
-_MUON_RATE, _ADAM_RATE, _DECAY = 0.008, 0.008, 0.03
+_RATE, _DECAY = 0.007, 0.03
+_PRETRAINED = 0.2
+"""The share of that rate at which pretrained layers learn. At 1 they forget all that they knew."""
 _LIKELIHOOD_HU = 5.0
 """The weight of the log-likelihood, which gives each class its width and the tails their shape."""
 _MEAN_ERROR = 0.25
 """The weight of the mean's absolute error. Without it the mean of a doubtful voxel lies between tissues."""
 _BONE_SHARE = 0.12
+_WIDEST = 128
 
 
 def bone_weight(share: float) -> Float[np.ndarray, ""]:
@@ -66,7 +70,7 @@ class NetworkStep:
 
         def loss(parameters: Any) -> Array:
             network = state.network.with_trainable(parameters)
-            maps = network.scan(crops.image, crops.inside)
+            maps = network.scan(crops.image, crops.inside, training=True)
             predictive = network.read(maps, jnp.asarray(which), crops.x.ravel(), crops.y.ravel())
             losses = _class_crps(predictive, ct) + _MEAN_ERROR * jnp.abs(predictive.mean() - ct)
             return (weights * (losses - _LIKELIHOOD_HU * predictive.log_prob(ct))).sum() / (weights.sum() + 1)
@@ -91,19 +95,29 @@ def _optimiser() -> "optax.GradientTransformation":
     """Muon for the hidden layers, which learns several times faster here than Adam; Adam for the rest."""
     import optax  # prediction does without it
 
+    def of_pretrained(part: Any) -> Any:
+        return jax.tree.map("pretrained {}".format, part) if isinstance(part, Pretrained) else part
+
     def kinds(parameters: Any) -> Any:
         trunk, (emission, gate) = jax.tree.map(lambda leaf: "muon" if leaf.ndim == 2 else "adam", parameters)
         emission, gate = jax.tree.map(lambda _: "adam", (emission, gate))
+        trunk = jax.tree.map(of_pretrained, trunk, is_leaf=lambda part: isinstance(part, Pretrained))
         return trunk, (emission, eqx.tree_at(lambda each: each.hidden, gate, ("muon",) * len(gate.hidden)))
 
-    muon = optax.chain(
-        optax.trace(0.95, nesterov=True),
-        optax.stateless_with_tree_map(lambda update, _: _orthogonalised(jnp.asarray(update))),
-        optax.add_decayed_weights(_DECAY),
-        optax.scale(_MUON_RATE),
-    )
-    adam = optax.chain(optax.scale_by_adam(b2=0.98), optax.scale(_ADAM_RATE))
-    return optax.chain(optax.clip_by_global_norm(100.0), optax.partition({"muon": muon, "adam": adam}, kinds))
+    def muon(rate: float, decay: float) -> optax.GradientTransformation:
+        return optax.chain(
+            optax.trace(0.95, nesterov=True),
+            optax.stateless_with_tree_map(lambda update, _: _orthogonalised(jnp.asarray(update))),
+            optax.add_decayed_weights(decay),
+            optax.scale(rate),
+        )
+
+    def adam(rate: float) -> optax.GradientTransformation:
+        return optax.chain(optax.scale_by_adam(b2=0.98), optax.scale(rate))
+
+    parts = {"muon": muon(_RATE, _DECAY), "adam": adam(_RATE)}
+    parts |= {"pretrained muon": muon(_PRETRAINED * _RATE, 0), "pretrained adam": adam(_PRETRAINED * _RATE)}
+    return optax.chain(optax.clip_by_global_norm(100.0), optax.partition(parts, kinds))
 
 
 def _orthogonalised(update: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
@@ -114,10 +128,14 @@ def _orthogonalised(update: Float[Array, "inputs outputs"]) -> Float[Array, "inp
     """
     if len(update) < update.shape[1]:
         return _orthogonalised(update.T).T * (update.shape[1] / len(update)) ** 0.5
-    update /= jnp.linalg.norm(update) + 1e-12
-    gram = matmul(update.T, update)
-    product = identity = jnp.eye(len(gram), dtype=gram.dtype)
-    for _ in range(5):
+    if (width := update.shape[1]) > _WIDEST:
+        return jnp.concatenate([*map(_orthogonalised, jnp.split(update, [width // 2], 1))], 1)
+
+    def improve(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        product, gram = state
         factor = 3.4445 * identity - 4.775 * gram + 2.0315 * matmul(gram, gram)
-        product, gram = matmul(product, factor), matmul(matmul(factor, gram), factor)
-    return update @ product
+        return matmul(product, factor), matmul(matmul(factor, gram), factor)
+
+    gram, identity = matmul(update.T, update), jnp.eye(width, dtype=update.dtype)
+    size = jnp.trace(gram) + 1e-24
+    return update @ jax.lax.fori_loop(0, 5, improve, (identity * jax.lax.rsqrt(size), gram / size))[0]

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxsct.sct.network.winograd import directly
+
 _WIDTHS = 40, 64, 96, 128
 COARSEST_CELLS = 2 ** (len(_WIDTHS) - 1)
 """An image's sides must be multiples of so many cells."""
@@ -31,13 +33,9 @@ class Convolution(eqx.Module):
         self.biases = np.zeros(outputs, np.float32)
 
     def __call__(self, image: Image) -> Image:
-        if (side := math.isqrt(len(self.weights) // image.shape[-1])) == 1:
+        if len(self.weights) == image.shape[-1]:
             return image @ self.weights + self.biases
-        kernel = jnp.reshape(self.weights, (side, side, image.shape[-1], -1))
-        layout, stored = ("NHWC", "HWIO", "NHWC"), jax.lax.optimization_barrier
-        # Without the barriers, XLA computes the activations again inside the gradient's slow transposes.
-        result = jax.lax.conv_general_dilated(stored(image[None]), kernel, (1, 1), "SAME", None, None, layout)
-        return stored(result)[0] + self.biases
+        return directly(image[None], self.weights)[0] + self.biases
 
 
 class UNet(eqx.Module):
@@ -67,28 +65,28 @@ class UNet(eqx.Module):
     def __call__(self, image: Image, inside: Inside) -> Image:
         cells = _blocks(image, self.cell).swapaxes(1, 2)
         inside = inside[:: self.cell, :: self.cell]
-        state, skipped = _activate(self.stem(cells.reshape(*cells.shape[:2], -1))) * inside, []
+        state, skipped = activate(self.stem(cells.reshape(*cells.shape[:2], -1))) * inside, []
         for enter, first, second in self.down:
             skipped.append((state, inside))
             blocks, inside = _blocks(state, 2), inside[::2, ::2]
             state = (blocks[:, 0, :, 0] + blocks[:, 0, :, 1] + blocks[:, 1, :, 0] + blocks[:, 1, :, 1]) / 4
-            state = _activate(enter(_normalised(state))) * inside
-            state += second(_activate(first(_normalised(state))) * inside) * inside
+            state = activate(enter(normalised(state))) * inside
+            state += second(activate(first(normalised(state))) * inside) * inside
         for (narrow, mix), (beside, inside) in zip(self.up, reversed(skipped), strict=True):
-            state = (_blocks(beside, 2) + narrow(_normalised(state))[:, None, :, None]).reshape(beside.shape)
-            state = (state + _activate(mix(_normalised(state * inside)))) * inside
-        return _normalised(state)
+            state = (_blocks(beside, 2) + narrow(normalised(state))[:, None, :, None]).reshape(beside.shape)
+            state = (state + activate(mix(normalised(state * inside)))) * inside
+        return normalised(state)
 
 
 def _blocks(image: Image, side: int) -> Float[Array, "x side y side features"]:
     return image.reshape(image.shape[0] // side, side, image.shape[1] // side, side, -1)
 
 
-def _activate(values: Array) -> Array:
+def activate(values: Array) -> Array:
     """A hard swish: nearly as cheap as a ReLU, and more accurate here."""
     return values * jnp.clip(values / 3 + 0.5, 0, 1)
 
 
-def _normalised(image: Image) -> Image:
+def normalised(image: Image) -> Image:
     """Each place by itself, so that crops and whole slices are treated alike."""
     return image * jax.lax.rsqrt((image**2).mean(-1, keepdims=True) + 0.1)

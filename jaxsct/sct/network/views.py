@@ -14,12 +14,20 @@ from jaxsct.sct.scan import Scan
 
 _NEIGHBOURS_MM = -6.5, -3.2, 0.0, 3.2, 6.5
 _FINEST_PIXEL_MM = 0.9
-_CELL_MM = 3.0
+_CELL_MM, _COARSEST_CELL_MM = 3.0, 5.0
+_FEWEST_SLICES, _SHORTEST_MM = 10, 40.0
+PLANES = (0, 1, 2), (2, 1, 0), (1, 2, 0)
+"""The order of z, x and y in which the slices are axial, coronal and sagittal, with the head up."""
 
 
 def slicing_axis(shape: Sequence[int]) -> int:
     """Slices are axial, unless the scan is a single plane of another direction."""
     return 2 if shape[2] == 1 or 1 not in shape else list(shape).index(1)
+
+
+def count_planes(size: Int[np.ndarray, "3"], spacing: Float[np.ndarray, "3"]) -> int:
+    """A thin slab shows too little in its other planes."""
+    return 3 if size.min() >= _FEWEST_SLICES and (size * spacing).min() >= _SHORTEST_MM else 1
 
 
 class Slices(NamedTuple):
@@ -38,6 +46,16 @@ class Slices(NamedTuple):
         spacing = np.array([scan.spacing[axis], *np.delete(scan.spacing, axis)], np.float32)
         return cls(np.moveaxis(scan.mr, axis + 1, 0).astype(np.float16, "C"), spacing, np.array(axis))
 
+    @property
+    def size(self) -> Int[np.ndarray, "3"]:
+        return np.delete(np.array(self.mr.shape, np.int32), 1)
+
+    def turned(self, plane: int) -> "Slices":
+        """As the slices of another of the `PLANES`."""
+        order = list(PLANES[plane])
+        mr = self.mr.swapaxes(0, 1).transpose(0, *np.add(order, 1)).swapaxes(0, 1)
+        return Slices(mr, self.spacing[order], np.array(0))
+
     def places(self, sites: Int[np.ndarray, " voxels"]) -> Int[np.ndarray, "3 voxels"]:
         """The z, x and y of flat indices of the scan."""
         index = list(np.unravel_index(sites, np.moveaxis(self.mr[:, 0], 0, int(self.axis)).shape))
@@ -55,9 +73,15 @@ class View:
     """The slices that are seen with each, itself in the middle."""
 
     @classmethod
-    def suiting(cls, spacings: Float[np.ndarray, "patients 3"], planar: bool) -> Self:
+    def suiting(
+        cls, spacings: Float[np.ndarray, "patients 3"], planar: bool, cell: int | None = None
+    ) -> Self:
+        """For a trunk whose `cell` is fixed, coarse scans are enlarged, or its cells would hide the bones."""
         pixel_mm = max(float(np.median(spacings[:, 1:].min(1))), _FINEST_PIXEL_MM)
-        return cls(pixel_mm, max(round(_CELL_MM / pixel_mm), 1), (0.0,) if planar else _NEIGHBOURS_MM)
+        if cell:
+            pixel_mm = max(min(pixel_mm, _COARSEST_CELL_MM / cell), pixel_mm / cell)
+        cell = cell or max(round(_CELL_MM / pixel_mm), 1)
+        return cls(pixel_mm, cell, (0.0,) if planar else _NEIGHBOURS_MM)
 
     def neighbours(self, z: ArrayLike, slices: ArrayLike, thickness_mm: ArrayLike) -> Int[Array, "*z seen"]:
         """The indices of the slices that are seen with `z`. They are NumPy's or JAX's, as `z` is."""
@@ -94,15 +118,16 @@ def as_image(mr: Float[Array, "seen channels x y"], inside: Array) -> tuple[Imag
 
 
 def bilinear(
-    images: Float[Array, "images x y features"], which: ArrayLike, x: Array, y: Array
+    images: Float[Array | np.ndarray, "images x y features"], which: ArrayLike, x: Array, y: Array
 ) -> Float[Array, "*points features"]:
     """The values at fractional indices in the images that `which` names; level beyond the edges."""
     _, rows, columns, features = images.shape
     (top, bottom, down), (left, right, along) = _either_side(x, rows), _either_side(y, columns)
-    table, lines = images.reshape(-1, features), []
+    table, lines = jnp.reshape(images, (-1, features)), []
     for row in (top, bottom):
         first, second = (
-            table.take((which * rows + row) * columns + each, 0, mode="clip") for each in (left, right)
+            table.take((which * rows + row) * columns + each, 0, mode="clip").astype("f4")
+            for each in (left, right)
         )
         lines.append(first + (second - first) * along[..., None])
     return lines[0] + (lines[1] - lines[0]) * down[..., None]

@@ -16,6 +16,8 @@ Tails = Float[np.ndarray | Array, "bands+1 2"]
 
 The last row is for bone: where that is likelier than the row's upper tail, the interval reaches into it.
 """
+Scales = Float[np.ndarray | Array, " bands"]
+"""The factors that bring the distribution's SD to the size of the errors."""
 
 
 def nominal_tails() -> Tails:

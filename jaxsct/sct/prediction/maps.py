@@ -11,7 +11,7 @@ from jaxsct.core.tracing import array_module
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
 from jaxsct.sct.patient import AIR_HU, BONE_HU, OUTPUT_RANGE_HU
-from jaxsct.sct.prediction.intervals import Tails, interval
+from jaxsct.sct.prediction.intervals import Scales, Tails, band, interval
 from jaxsct.sct.prediction.sampling import tabulate
 
 _BISECTIONS = 8
@@ -22,6 +22,14 @@ OUTSIDE |= {"air": 1.0, "soft": 0.0, "bone": 0.0}
 _DOUBT = "sd", "upper"
 
 Map = Float[Array | np.ndarray, "*voxels"]
+
+
+class Witnessed(Predictive):
+    """A prediction that was fused from the axial, the coronal and the sagittal reading."""
+
+    readings: Float[Array, "3 voxels"]
+    """The mean of each, in HU."""
+    shares: Float[Array, "3 voxels"]
 
 
 class Maps(NamedTuple):
@@ -39,6 +47,8 @@ class Maps(NamedTuple):
     """The probabilities of the three tissues."""
     table: Int8[Array | np.ndarray, "*voxels knots"] | None = None
     """For a `Sampler`."""
+    planes: Float[Array | np.ndarray, "*voxels 2 3"] | None = None
+    """For the guard: what was `Witnessed`."""
 
     @property
     def estimate(self) -> Map:
@@ -58,9 +68,13 @@ class Maps(NamedTuple):
 
 
 @eqx.filter_jit
-def summarise(distribution: Predictive, tails: Tails, wanted: frozenset[str]) -> Maps:
-    """The `wanted` are any of median, interval, probabilities and table."""
+def summarise(
+    distribution: Predictive, tails: Tails, sd_scales: Scales | None, wanted: frozenset[str]
+) -> Maps:
+    """The `wanted` are any of median, interval, probabilities, planes and table."""
     maps = Maps(jnp.clip(distribution.mean(), *OUTPUT_RANGE_HU), distribution.sd())
+    if sd_scales is not None:
+        maps = maps._replace(sd=maps.sd * jnp.asarray(sd_scales)[band(maps.mean)])
     if "median" in wanted:
         maps = maps._replace(median=jnp.clip(distribution.quantile(0.5, _BISECTIONS), *OUTPUT_RANGE_HU))
     if "interval" in wanted:
@@ -69,4 +83,8 @@ def summarise(distribution: Predictive, tails: Tails, wanted: frozenset[str]) ->
     if "probabilities" in wanted:
         air, not_bone = (jnp.clip(distribution.cdf(hu), 0, 1) for hu in (CAVITY_HU, BONE_HU))
         maps = maps._replace(air=air, soft=jnp.maximum(not_bone - air, 0), bone=1 - not_bone)
+    if "planes" in wanted and isinstance(distribution, Witnessed):
+        maps = maps._replace(
+            planes=jnp.stack([distribution.readings.T, distribution.shares.T], 1).astype("f2")
+        )
     return maps._replace(table=tabulate(distribution)) if "table" in wanted else maps

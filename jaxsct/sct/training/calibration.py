@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from scipy.special import ndtri
 
 from jaxsct.mixtures import Predictive
@@ -23,7 +23,7 @@ from jaxsct.sct.metrics.scores import error_scores
 from jaxsct.sct.metrics.voxel_sums import Errors
 from jaxsct.sct.patient import BONE_HU
 from jaxsct.sct.prediction.estimator import Estimator
-from jaxsct.sct.prediction.intervals import TAIL, Tails, band, nominal_tails
+from jaxsct.sct.prediction.intervals import TAIL, Scales, Tails, band, nominal_tails
 from jaxsct.sct.record import SCORES
 from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.coherence import Coherence
@@ -31,7 +31,7 @@ from jaxsct.sct.training.samples import Sample, TrainingPatient
 
 _PRIOR_VOXELS = 500
 """A band with few voxels keeps near to the nominal levels."""
-_PRIOR_PATIENTS = 0.1
+_PRIOR_PATIENTS, _PRIOR_SD_PATIENTS = 0.1, 1
 _VOXELS_A_PATIENT = 2**15
 _VOXELS = 2**20
 _RAREST = 1e-4
@@ -47,6 +47,7 @@ class Calibration(NamedTuple):
     """What a fitted method's predictions of some patients showed, and what follows from that."""
 
     tails: Tails
+    sd_scales: Scales
     coherence: tuple[Coherence, ...]
     scores: Float[np.ndarray, "patients scores"]
     """Each patient's `record.SCORES`."""
@@ -57,22 +58,30 @@ class Calibration(NamedTuple):
     held_out: bool
     alignments: tuple[Alignment, ...]
     """Of all the CTs that the method was trained on, or that were left out."""
+    curve: tuple[tuple[int, float], ...] = ()
+    """What `TrainingSet.held_out_error` gave as the training went on."""
 
     @classmethod
     def of(
         cls,
         observed: Sequence[Sequence[np.ndarray]],
+        sd_scales: Scales | None,
         patients: Sequence[TrainingPatient],
         held_out: bool,
         alignments: tuple[Alignment, ...],
     ) -> Self:
         """From what `observe` gave for each patient."""
-        voxels, *coherence = zip(*observed, strict=True)
+        voxels, central, *places = zip(*observed, strict=True)
+        sd_scales = choose_sd_scales(voxels) if sd_scales is None else sd_scales
+        for each in *voxels, *central:
+            each[:, -1] *= sd_scales[each[:, 0].astype(int)]
+        coherence = map(_coherence, central, *places)
         cts, means, sds = zip(*(each[:, 4:].T for each in voxels), strict=True)
         scores = (error_scores(Errors.of(ct, mean, np.inf)) for ct, mean in zip(cts, means, strict=True))
         return cls(
             choose_tails(np.concatenate(voxels), len(patients)),
-            (Coherence._make(map(np.concatenate, coherence)),),
+            sd_scales,
+            (Coherence._make(map(np.concatenate, zip(*coherence, strict=True))),),
             np.array([[each[name] for name in SCORES] for each in scores]),
             [*map(sd_in_body, means, sds)],
             tuple(str(each.name) for each in patients),
@@ -92,43 +101,53 @@ class Calibration(NamedTuple):
         return dict(zip(self.names, rows, strict=True))
 
 
-def observe(fitted: Estimator, sample: Sample, patients: int) -> list[np.ndarray]:
-    """What is `Observed` of one of so many calibration patients, and then the fields of their `Coherence`."""
-    stride = -(-len(sample.ct) // min(_VOXELS_A_PATIENT, -(-_VOXELS // patients)))
-    spread = _observe(fitted, sample, np.s_[::stride])
-    return [spread[1], *_coherence(fitted, sample, patients, spread)]
+def observe(fitted: Estimator, sample: Sample, patients: int, middle: bool = True) -> list[np.ndarray]:
+    """Of one of so many calibration patients: voxels all over, and those of the middle with their places."""
+    count, half = len(sample.ct), _VOXELS // patients * (middle and sample.grid is not None)
+    spread = np.arange(0, count, -(-count // min(_VOXELS_A_PATIENT, -(-_VOXELS // patients))))
+    together = np.arange(max(count // 2 - half, 0), min(count // 2 + half, count))
+    observed = _observe(fitted, sample, some := np.union1d(spread, together))
+    spread, central = (observed[np.searchsorted(some, each)] for each in (spread, together))
+    return [
+        spread,
+        central,
+        sample.inputs.sites[together],
+        np.empty(0) if sample.grid is None else sample.grid,
+    ]
 
 
-def _coherence(
-    fitted: Estimator, sample: Sample, patients: int, seen: tuple[np.ndarray, np.ndarray]
-) -> Coherence:
-    """Of the errors in the middle of the patient, or of all that was `seen`, if that is every voxel."""
-    if sample.grid is None:
+def _coherence(observed: np.ndarray, sites: np.ndarray, grid: np.ndarray) -> Coherence:
+    if not len(sites):
         return Coherence.none()
-    middle, half = len(sample.ct) // 2, _VOXELS // patients
-    is_whole = len(seen[0]) == len(sample.ct)
-    sites, observed = (
-        seen if is_whole else _observe(fitted, sample, np.s_[max(middle - half, 0) : middle + half])
-    )
     below, above, _, *hu = observed.T[1:]
     scores = ndtri(np.where(below < 1, below, 1 - above).clip(_RAREST, 1 - _RAREST))
-    volumes = np.full((4, int(sample.grid[0].prod())), np.nan, np.float32)
+    volumes = np.full((4, int(grid[0].prod())), np.nan, np.float32)
     volumes[:, sites] = scores, *hu
-    scores, ct, mean, sd = volumes.reshape(4, *sample.grid[0].astype(int))
-    return Coherence.of(scores, ct, mean, sd, sample.grid[1])
+    scores, ct, mean, sd = volumes.reshape(4, *grid[0].astype(int))
+    return Coherence.of(scores, ct, mean, sd, grid[1])
 
 
-def _observe(fitted: Estimator, sample: Sample, some: slice) -> tuple[np.ndarray, np.ndarray]:
-    """The sites that were observed, and what was."""
+def _observe(fitted: Estimator, sample: Sample, some: Int[np.ndarray, " voxels"]) -> np.ndarray:
     inputs, ct = sample.inputs, sample.ct
     if inputs.local is None or inputs.local.lattice is None:  # voxels without neighbours can be skipped
         sites, local, ct = jax.tree.map(lambda rows: rows[some], (inputs.sites, inputs.local, ct))
-        inputs = inputs._replace(sites=sites, local=local)
+        inputs, some = inputs._replace(sites=sites, local=local), np.arange(len(some))
     found = [
         (_tail_probabilities(distribution, np.resize(ct[rows], distribution.probabilities.shape[1])), rows)
         for rows, distribution in fitted.distributions(inputs)
     ]
-    return inputs.sites, np.concatenate([np.asarray(padded)[: len(ct[rows])] for padded, rows in found])
+    return np.concatenate([np.asarray(padded)[: len(ct[rows])] for padded, rows in found])[some]
+
+
+def choose_sd_scales(voxels: Sequence[Observed]) -> Scales:
+    """In each band, the root mean square of the errors over that of the SDs. A few outliers decide it."""
+    bands, *_, ct, mean, sd = np.concatenate(voxels).T
+    counts, errors, variances = (
+        np.bincount(bands.astype(int), each, len(nominal_tails()) - 1)
+        for each in (None, (ct - mean) ** 2, sd**2)
+    )
+    trust = len(voxels) / (len(voxels) + _PRIOR_SD_PATIENTS) * counts / (counts + _PRIOR_VOXELS)
+    return (((errors + 1) / (variances + 1)) ** (trust / 2)).astype(np.float32)
 
 
 def choose_tails(observed: Observed, patients: int) -> Tails:

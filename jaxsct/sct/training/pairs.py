@@ -21,6 +21,7 @@ from jaxsct.sct.scan import Scan
 from jaxsct.sct.training.spill_cache import SpillCache
 
 DEFAULT_MARGIN_MM = 3.0
+_DARK = 0.12
 
 
 class Pair(NamedTuple):
@@ -75,8 +76,12 @@ class Pair(NamedTuple):
         return max(settings.voxels // self.cohort_size, 1)
 
     def air_outside(self) -> Bool[np.ndarray, "x y z"]:
-        """The voxels beyond the mask in which both scans show air. An MR of exactly 0 has been blanked."""
-        return ~self.mask & (self.scan.depth < 0) & (self.ct < -900) & self.scan.mr.any(0)
+        """The voxels beyond the mask in which both scans show air. An MR of exactly 0 has been blanked.
+
+        The MR's outline may close over a gap, such as that between two legs.
+        """
+        dark = (self.scan.depth < 0) | (self.scan.mr.max(0) < _DARK)
+        return ~self.mask & dark & (self.ct < -900) & self.scan.mr.any(0)
 
     def some_slices(self, count: int) -> Bool[np.ndarray, "x y z"]:
         """The usable voxels of about so many axial slices, evenly spread; all those of a single plane."""

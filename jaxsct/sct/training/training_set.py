@@ -8,15 +8,18 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsct.core.cluster import gather
-from jaxsct.core.progress import Progress
+from jaxsct.core.progress import Milestone, Progress
 from jaxsct.core.workers import one_ahead
 from jaxsct.sct.prediction.estimator import Estimator
+from jaxsct.sct.prediction.intervals import Scales
 from jaxsct.sct.training import alignment
 from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.calibration import Calibration, observe
 from jaxsct.sct.training.checkpoint import Checkpointer
 from jaxsct.sct.training.samples import Recipe, Sample, TrainingPatient
 from jaxsct.sct.training.spill_cache import DEFAULT_BUDGET_BYTES, SpillCache
+
+_SCORED_PATIENTS = 4
 
 Work = Callable[[int, Sample], Sequence[np.ndarray]]
 """From a patient's index and sample to some arrays."""
@@ -33,7 +36,7 @@ class TrainingSet:
     progress: Progress
     checkpoint: Checkpointer
     start: Any = None
-    """What the user gave to start from: a fitted method to adapt, or the maker of a part of their own."""
+    """A fitted method to adapt, the maker of a part of the user's own, or the method's `beginning`."""
     cache_bytes: int = DEFAULT_BUDGET_BYTES
     alignments: tuple[Alignment, ...] = ()
     """What the last alignment did with each CT of the whole fit."""
@@ -132,8 +135,26 @@ class TrainingSet:
         figures, knots = zip(*gather(found), strict=True)
         return [np.stack(figures), *knots]
 
-    def calibrate(self, fitted: Estimator) -> Calibration:
-        """The levels at which a fitted method's 90% intervals hold 90% of these patients' CTs as given."""
+    def calibrate(self, fitted: Estimator, sd_scales: Scales | None = None) -> Calibration:
+        """The levels at which a fitted method's 90% intervals hold 90% of these patients' CTs as given.
+
+        Its SDs are scaled to their errors, unless `sd_scales` has those of another calibration.
+        """
+        return Calibration.of(self._observe(fitted), sd_scales, self.patients, self.held_out, self.alignments)
+
+    def held_out_error(self, fitted: Estimator, step: int, steps: int) -> list[tuple[int, float]]:
+        """Show and give the step and the MAE of a few patients whom `hold_out` keeps back, if any."""
+        if not (kept := self.hold_out()[1]).held_out:
+            return []
+
+        def errors() -> list[np.ndarray]:
+            few = kept.subset(range(len(kept))[:_SCORED_PATIENTS])
+            return [np.abs(each[:, 4] - each[:, 5]).mean() for each, *_ in few._observe(fitted, middle=False)]
+
+        error = round(float(np.mean(self.checkpoint.remember(f"Error {step}", errors))), 1)
+        self.progress(Milestone(f"Held-out MAE of {error} HU at step"), step, steps)
+        return [(step, error)]
+
+    def _observe(self, fitted: Estimator, middle: bool = True) -> list[list[np.ndarray]]:
         given = dataclasses.replace(self, patients=[each._replace(aligned=None) for each in self.patients])
-        observed = given.collect(lambda _, sample: observe(fitted, sample, len(self)))
-        return Calibration.of(observed, self.patients, self.held_out, self.alignments)
+        return given.collect(lambda _, sample: observe(fitted, sample, len(self), middle))
