@@ -12,7 +12,7 @@ import jaxsct
 from benchmarks.cohorts import split_heads
 from benchmarks.timing import options, print_table
 from jaxsct.io import read_cohort
-from jaxsct.sct import Model, Patient, Settings, quick_score, simulate_cohort, train
+from jaxsct.sct import Model, Patient, Settings, cross_validate, quick_score, score, simulate_cohort, train
 from jaxsct.sct.features.local import local_features, variance_floor
 from jaxsct.sct.fitting import read_samples, train_on
 from jaxsct.sct.options import Estimate, VoxelOptions
@@ -21,6 +21,7 @@ from jaxsct.sct.scan import Scan
 SCORES = "mae", "me", "mae_bone", "mae_dense_bone", "dice_bone", "coverage"
 HEADER = "Method", "MAE", "Mean error", "Bone MAE", "Dense bone MAE", "Bone Dice", "Coverage"
 LIMB_SCORES = "mae_below_skin", "mae_bone", "dice_bone", "bone_mass", "coverage", "coverage_bone"
+LIMB_SCORES += "invented_bone_ml", "lost_bone_ml", "stripes"
 THESIS = "gmm", "sgmm", "hmm", "hmrf"
 PARTITIONED = "partitioned-gmm", "partitioned-sgmm", "rgmm"
 Rows = Iterator[Sequence[object]]
@@ -54,8 +55,9 @@ def methods(
             yield "gmm, no masks", *scored(model, new, masks=False)
 
 
-def gated(training: Sequence[Patient], new: Sequence[Patient]) -> None:
+def gated(training: Sequence[Patient], new: Sequence[Patient], head: Patient) -> None:
     model = train(training)
+    print_table("A whole head", HEADER, whole_head(model, head))
     rows = [
         ("gated", *scored(model, new)),
         ("gated, median", *scored(model, new, "median")),
@@ -94,11 +96,18 @@ def precision(training: Sequence[Patient], new: Sequence[Patient]) -> Rows:
             yield dtype.__name__, f"{mae:.2f}", f"{np.diff(result.history).min():.1e}"
 
 
-def limbs(training: Sequence[Patient], new: Sequence[Patient]) -> Rows:
-    for name, settings in ("gated", Settings()), ("gated, CTs as given", Settings(align_training=False)):
-        model = train(training, settings)
-        found = [quick_score(model.predict(patient), patient) for patient in new]
-        yield name, *(f"{np.nanmean([each[score] for each in found]):.3g}" for score in LIMB_SCORES)
+def limbs(cohort: Sequence[Patient]) -> Rows:
+    """Each patient, by the model of the other two of three folds."""
+    comparison = cross_validate(cohort, [Settings()], folds=3, refit=False)
+    for index, patient in enumerate(cohort):
+        scores = score(synthetic := comparison.predict(0, index, patient), patient)
+        yield patient.name, *(f"{scores[name]:.3g}" for name in LIMB_SCORES), " ".join(synthetic.flags)
+
+
+def whole_head(model: Model, head: Patient) -> Rows:
+    for name, three_planes in ("Three planes", True), ("Axial slices", False):
+        estimator = dataclasses.replace(model.estimator, three_planes=three_planes)
+        yield name, *scored(dataclasses.replace(model, estimator=estimator), [head])
 
 
 def bent(patient: Patient, seed: int) -> Patient:
@@ -146,7 +155,7 @@ def field_folds(name: str, cohort: Sequence[Patient]) -> Rows:
 
 def main() -> None:
     sections = ["phantom", "folds", "gated", "thesis", "raw", "partitioned", "precision"]
-    sections += ["limbs", "misaligned", "adapted"]
+    sections += ["limbs", "eight", "effort", "misaligned", "adapted"]
     chosen = options(__doc__, sections)
     if "phantom" in chosen.sections:
         *training, first, second = simulate_cohort(6, size=64, seed=11)
@@ -162,7 +171,7 @@ def main() -> None:
         return
     training, new = split_heads(chosen.data)
     if "gated" in chosen.sections:
-        gated(training, new)
+        gated(training, new, read_cohort(chosen.data / "whole-head")[0])
     for section, names in ("thesis", THESIS), ("raw", THESIS), ("partitioned", PARTITIONED):
         if section in chosen.sections:
             features = "raw" if section == "raw" else "local"
@@ -172,9 +181,11 @@ def main() -> None:
     if "precision" in chosen.sections:
         print_table("Precision", ["Type", "MAE", "Least gain of a step"], precision(training, new))
     if "limbs" in chosen.sections:
-        cohort = list(read_cohort(chosen.data / "limbs"))
-        kept = [patient for index, patient in enumerate(cohort) if index % 4 != 3]
-        print_table("Limbs", ["Method", *LIMB_SCORES], limbs(kept, cohort[3::4]))
+        print_table("Limbs", ["Patient", *LIMB_SCORES, "Flags"], limbs(read_cohort(chosen.data / "limbs")))
+    if "eight" in chosen.sections:
+        print_table("Eight heads", HEADER, [("gated", *scored(train(training[::11][:8]), new))])
+    if "effort" in chosen.sections:
+        print_table("More effort", HEADER, [("4", *scored(train(training, Settings(effort=4)), new))])
     if "misaligned" in chosen.sections:
         print_table("Forty heads", ["Training CTs", *HEADER[1:]], misaligned(training, new))
     if "adapted" in chosen.sections:

@@ -22,6 +22,9 @@ OF_ANY_MR: Spoilings = {
     "Void's radius, mm": (spoiling.void, (14, 20, 28)),
     "Marker's radius, mm": (spoiling.marker, (7,)),
     "Cut off, mm": (spoiling.cut, (15, 25)),
+    "Cut at 45°, % of the body": (spoiling.oblique_cut, (5, 12)),
+    "Fat suppressed, %": (spoiling.fat_suppressed, (50, 80)),
+    "Contrast like a T2's, %": (spoiling.like_t2, (50, 100)),
     "Ghosts, %": (spoiling.ghosts, (10, 25)),
     "Dark band, mm": (spoiling.dark_band, (6, 16)),
 }
@@ -34,6 +37,9 @@ UNFORESEEN: Spoilings = {
     "Saturated, % of the body": (spoiling.clipped, (10, 40)),
     "Ringing, % of k-space kept": (spoiling.ringing, (50, 25)),
     "Stripes, %": (spoiling.stripes, (5, 15)),
+    "A jerk, mm": (spoiling.jerked, (3, 8)),
+    "A zipper, mm": (spoiling.zipper, (4, 12)),
+    "Histogram equalised, %": (spoiling.equalised, (50, 100)),
 }
 """These played no part in the design of the guard or in the choice of its limits."""
 HEADER = "Spoiling", "Strength", "Flagged", "Wrong without a flag", "Largest rise without a flag, %"

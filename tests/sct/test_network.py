@@ -178,24 +178,24 @@ def test_the_loss_is_the_crps_with_the_error_of_the_mean_and_the_likelihood():
 
 
 def test_the_rate_rises_dips_where_the_network_is_consulted_and_fades():
-    plan = Schedule.of(None, 90, align=True, adapting=False)
+    plan = Schedule.of(None, 90, align=True)
     assert (plan.steps, plan.aligning, plan.calibrating) == (5400, (740, 1820, 3020), 4320)
     assert plan.rate(400) == 1 and max(map(plan.rate, (0, 739, 1819, 3019, 4319, 5399))) < 0.01
-    adapting = Schedule.of(None, 4, align=True, adapting=True)
-    assert (adapting.steps, adapting.aligning[0], adapting.rate(300)) == (1200, 0, 0.4)
+    adapting = Schedule.of(None, 4, align=True, adapted=2)
+    assert (*adapting[:2], adapting.aligning[0], adapting.rate(300)) == (2, 1200, 0, 0.4)
 
 
 @pytest.mark.parametrize(
     ("patients", "effort", "plan"),
-    [(90, 4, (1, 21600)), (8, 1, (1, 2700)), (8, 3, (3, 2700)), (8, 8, (4, 5400)), (35, 4, (2, 10800))],
+    [(90, 2, (1, 10800)), (90, 4, (2, 10800)), (2, 1, (1, 1800)), (18, 1, (2, 2700)), (8, 4, (4, 5400))],
 )
 def test_effort_buys_steps_while_the_cohort_can_fill_them_and_then_networks(patients, effort, plan):
-    assert Schedule.of(None, patients, align=True, adapting=False, effort=effort)[:2] == plan
+    assert Schedule.of(None, patients, align=True, effort=effort)[:2] == plan
 
 
 def test_several_networks_are_averaged_and_the_held_out_error_is_shown_and_kept(tmp_path):
     seen = []
-    with mock.patch("jaxsct.sct.network.schedule._STEPS_A_PATIENT", 40):
+    with mock.patch.multiple("jaxsct.sct.network.schedule", _STEPS_A_PATIENT=20, _MOST_STEPS=480):
         settings = Settings(classes=6, effort=2, align_training=False)
         model = run_training(TRAINING, settings, gate=Plain, progress=lambda *each: seen.append(each)).model
     steps, errors = zip(*model.record.curve, strict=True)
@@ -204,19 +204,21 @@ def test_several_networks_are_averaged_and_the_held_out_error_is_shown_and_kept(
         (f"Held-out MAE of {error} HU at step", step, 480) for step, error in model.record.curve
     ]
     plane = replace(NEW, mr=NEW.mr[:, :, 16:17], mask=NEW.mask[:, :, 16:17], ct=None)
-    first, second = (
-        replace(model, estimator=replace(model.estimator, network=each, others=())).predict(plane).estimate
-        for each in model.estimator.networks
-    )
     write_model(tmp_path / "model", model)
-    assert np.abs(first - second).max() > 20
-    np.testing.assert_allclose(
-        read_model(tmp_path / "model", Plain).predict(plane).estimate, (first + second) / 2, atol=0.1
-    )
+    first, second = model.estimator.networks
+
+    def read_by(plain, mirrored):
+        estimator = replace(model.estimator, network=plain, others=(mirrored,))
+        return replace(model, estimator=estimator).predict(plane).estimate
+
+    both = read_model(tmp_path / "model", Plain).predict(plane).estimate
+    alone = read_by(first, first), read_by(second, second)
+    assert np.abs(np.subtract(*alone)).max() > 20
+    np.testing.assert_allclose(both + read_by(second, first), np.add(*alone), atol=0.2)
 
 
 def test_an_accelerator_gets_the_effort_that_its_speed_affords(monkeypatch):
-    clock = SimpleNamespace(monotonic=iter([0, 80 * 540 / 4.4 / 1800]).__next__)  # 4.4 times the usual steps
+    clock = SimpleNamespace(monotonic=iter([0, 80 * 540 / 4.4 / 3600]).__next__)  # 4.4 times the usual steps
     monkeypatch.setattr(course, "time", clock)
     monkeypatch.setattr("jaxsct.sct.methods.gated._accelerated", lambda: True)
     monkeypatch.setattr(

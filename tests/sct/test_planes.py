@@ -97,7 +97,7 @@ def test_crops_are_cut_from_all_three_planes_of_a_volume_with_the_head_up():
     z, x, y = np.indices((30, 30, 30))
     slices, rng = as_slices(z + 2 * x + 4 * y), np.random.default_rng(0)
     target = Target.of(slices.mr[:, 0], z >= 0, np.empty((0, 4)), rng)
-    windows = [cut_window(slices, target, PLANAR, Sizes(8, 16), rng) for _ in range(200)]
+    windows = [cut_window(slices, target, PLANAR, Sizes(8, 16, 1), rng) for _ in range(200)]
     slopes = [tuple(np.nanmean(np.diff(each.ct, axis=axis)) for axis in (0, 1)) for each in windows]
     assert [slopes.count(each) / 200 for each in [(2, 4), (2, 1), (4, 1)]] == pytest.approx(
         [0.5, 0.25, 0.25], abs=0.1

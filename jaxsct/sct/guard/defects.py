@@ -49,14 +49,14 @@ def voids(view: View) -> Iterator[Reading]:
 
 
 def bands(view: View) -> Iterator[Reading]:
-    """Along each axis, how much darker, in percent, most of a slice's tissue is than that on both sides."""
+    """Along each axis, how much darker, in percent, nearly all of a slice is than those on both sides."""
     for axis in range(3):
         sizes = np.where(np.arange(3) == axis, 2 * np.ceil(_BAND_MM / 2 / view.spacing).astype(int) + 1, 1)
         usual = ndimage.grey_closing(view.brightness, sizes)
-        tissue = np.moveaxis((usual > _TISSUE_LEVEL) & (view.depth > -_BAND_MM), axis, 0)
+        tissue = np.moveaxis((usual > _TISSUE_LEVEL) & (view.depth > 0), axis, 0)
         dips, areas = np.moveaxis(1 - view.brightness / (usual + 1e-3), axis, 0), tissue.sum((1, 2))
         wide = np.flatnonzero(areas > areas.max() / 3)
-        value, index = max(((np.percentile(dips[at][tissue[at]], 25), at) for at in wide), default=(0, 0))
+        value, index = max(((np.percentile(dips[at][tissue[at]], 10), at) for at in wide), default=(0, 0))
         darkest = np.moveaxis(tissue & (np.arange(len(tissue)) == index)[:, None, None], 0, axis)
         yield view.share(darkest)._replace(value=100 * max(float(value), 0))
 

@@ -100,12 +100,12 @@ class GatedNetwork(Method):
     @classmethod
     def train(cls, cohort: TrainingSet) -> tuple[Self, Calibration]:
         facts, settings = cohort.concatenate(_describe), cohort.settings
-        network, adapting = _start(cohort, facts[1], 0), isinstance(cohort.start, cls)
-        course = Course.of(cohort, network.view, adapting, settings.effort or 1, *facts)
+        network, adapted = _start(cohort, facts[1], 0), len(getattr(cohort.start, "networks", ()))
+        course = Course.of(cohort, network.view, adapted, settings.effort or 1, *facts)
         if _accelerated() and not (settings.effort or settings.max_steps):
             timed = functools.partial(course.affordable_effort, network, cohort)
             (effort,) = cohort.checkpoint.remember("Effort", lambda: [np.array(timed())])
-            course = Course.of(cohort, network.view, adapting, effort.item(), *facts)
+            course = Course.of(cohort, network.view, adapted, effort.item(), *facts)
         plan, curve, unseeing, fitted = course.plan, [], [], []
         for member in range(plan.networks):
             course = course._replace(member=member)
@@ -174,7 +174,7 @@ def _start(cohort: TrainingSet, spacings: np.ndarray, member: int) -> Network:
     """A network of the model to adapt; or a new one, with a pretrained trunk, the user's own or a U-Net."""
     start, settings, channels = cohort.start, cohort.settings, len(cohort.patients[0].channels)
     if isinstance(start, GatedNetwork):
-        return start.networks[member % len(start.networks)]
+        return start.networks[member]
     pretrained, planar = isinstance(start, Weights), all(each.planar for each in cohort.patients)
     view = View.suiting(spacings, planar, CELL if pretrained else None)
     seen, key = channels * len(view.neighbours_mm), jax.random.key(settings.seed + member)

@@ -21,7 +21,6 @@ from jaxsct.sct.training.checkpoint import Checkpointer
 from jaxsct.sct.training.samples import Sample
 from jaxsct.sct.training.training_set import TrainingSet
 
-_CROPS = 8
 _ACCELERATED_SECONDS, _MOST_EFFORT = 540, 8
 
 
@@ -46,18 +45,17 @@ class Course(NamedTuple):
         cls,
         cohort: TrainingSet,
         view: View,
-        adapting: bool,
+        adapted: int,
         effort: float,
         shapes: Int[np.ndarray, "patients 3"],
         spacings: Float[np.ndarray, "patients 3"],
         bone_maps: Float[np.ndarray, "patients places"],
         bone_shares: Float[np.ndarray, " patients"],
     ) -> Self:
-        settings, sizes = cohort.settings, Sizes.suiting(view, shapes, spacings)
-        align = settings.align_training
-        plan = Schedule.of(settings.max_steps, len(cohort), align=align, adapting=adapting, effort=effort)
-        suited = Variety.suiting(bone_maps), bone_weight(bone_shares.mean())
-        return cls(plan, view, sizes, np.sqrt(shapes.prod(1)), *suited)
+        settings, variety = cohort.settings, Variety.suiting(bone_maps)
+        align, sizes = settings.align_training, Sizes.suiting(view, shapes, spacings, variety)
+        plan = Schedule.of(settings.max_steps, len(cohort), align=align, adapted=adapted, effort=effort)
+        return cls(plan, view, sizes, np.sqrt(shapes.prod(1)), variety, bone_weight(bone_shares.mean()))
 
     def begin(self, network: Network, cohort: TrainingSet) -> Result[Training]:
         """Where the checkpoint left off, or else the start."""
@@ -101,7 +99,7 @@ class Course(NamedTuple):
         for step in range(done, min(done + CHUNK, self.plan.steps)):
             number = self.member * self.plan.steps + step
             rng = np.random.default_rng([cohort.settings.seed, number])
-            chosen = rng.choice(drawn, _CROPS, p=self.odds[drawn] / self.odds[drawn].sum())
+            chosen = rng.choice(drawn, self.sizes.crops, p=self.odds[drawn] / self.odds[drawn].sum())
             seed, rate = rng.integers(2**32, size=2, dtype=np.uint32), np.array(self.plan.rate(step), "f4")
             yield Lesson(
                 self._windows(cohort.subset(chosen), number), seed, rate, self.variety, self.bone_weight

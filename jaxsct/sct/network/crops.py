@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxsct.sct.network.unet import Image, Inside
+from jaxsct.sct.network.unet import COARSEST_CELLS, Image, Inside
 from jaxsct.sct.network.views import PLANES, Slices, View, as_image, bilinear, count_planes
 from jaxsct.sct.patient import BONE_HU
 
-_CROP_CELLS, _CROP_PIXELS = 32, 96
-"""At most. Many small crops teach more than a few large ones."""
+_NARROW, _WIDE = (8, 32, 96), (4, 48, 144)
+"""The crops of a step, and their most cells and pixels a side."""
 _PLANE_SHARES = 0.5, 0.25, 0.25
 _BLANKED_CROPS, _BLANK_SCORED_MM = 0.06, 20.0
-_SCORED_ROWS = 24
+_SCORED_ROWS, _MOST_APART = 24, 4
 _CENTRES = 2048
 _MAP_SIDE = 10
 _SCARCE_PATIENTS = 10
@@ -86,17 +86,18 @@ class Window(NamedTuple):
 class Sizes(NamedTuple):
     crop: int
     window: int
+    crops: int
 
     @classmethod
-    def suiting(cls, view: View, shapes: Int[np.ndarray, "patients 3"], spacings: np.ndarray) -> "Sizes":
-        """No larger than the largest slice needs."""
-        crop = min(
-            _CROP_CELLS * view.cell,
-            _CROP_PIXELS,
-            view.padded((shapes * spacings)[:, 1:].max() / view.pixel_mm - 2 * view.cell),
-        )
+    def suiting(
+        cls, view: View, shapes: Int[np.ndarray, "patients 3"], spacings: np.ndarray, variety: Variety
+    ) -> "Sizes":
+        """Small crops teach faster, but where bone may lie anywhere, only a wide one tells it from a mass."""
+        (crops, cells, pixels), unit = _WIDE if variety.pose > 0.5 else _NARROW, COARSEST_CELLS * view.cell
+        whole = view.padded((shapes * spacings)[:, 1:].max() / view.pixel_mm - 2 * view.cell)
+        crop = min(cells * view.cell, pixels // unit * unit, whole)
         scales = view.pixel_mm / spacings[shapes > 1]
-        return cls(crop, math.ceil(crop * _WINDOW * (scales / _strides(scales)).max() / 8 - 0.1) * 8)
+        return cls(crop, math.ceil(crop * _WINDOW * (scales / _strides(scales)).max() / 8 - 0.1) * 8, crops)
 
 
 def cut_window(slices: Slices, target: Target, view: View, sizes: Sizes, rng: np.random.Generator) -> Window:
@@ -157,7 +158,7 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
         x, y = jnp.clip(x, left + 0.5, right - 0.5), jnp.clip(y, front + 0.5, back - 0.5)
         planes = jnp.asarray(window.mr, "f4").reshape(1, -1, *window.ct.shape).transpose(0, 2, 3, 1)
         mr = bilinear(planes, 0, x, y).transpose(2, 0, 1).reshape(seen, channels, side, side)
-        apart = max(round(side / _SCORED_ROWS), 1)
+        apart = min(max(side // _SCORED_ROWS, 1), _MOST_APART)
         rows, columns = (
             np.arange(side // apart) * apart + (each * apart).astype(int) for each in uniform[:2]
         )

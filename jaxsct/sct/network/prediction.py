@@ -1,6 +1,7 @@
 """The network's prediction of whole slices. No slice is cut into tiles, so there are no seams."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsct.core.cluster import on_local_devices
 from jaxsct.core.tracing import network_jit
@@ -22,7 +23,7 @@ from jaxsct.sct.network.views import PLANES, Slices, View, count_planes
 from jaxsct.sct.prediction.estimator import as_volumes
 from jaxsct.volumes.filters import Mask
 
-_CPU_PIXELS, _ACCELERATOR_PIXELS = 2**18, 2**22
+_CPU_PIXELS, _ACCELERATOR_PIXELS = 2**17, 2**22
 """Of the slices that go through the trunk together."""
 _CELLS_A_COMPILATION = 500_000
 """On a CPU, the trunk takes about as long to read so many cells as to compile."""
@@ -36,13 +37,17 @@ class Slab(NamedTuple):
     spacing: Float[Array | np.ndarray, "3"]
 
 
+def readers(networks: Sequence[Network]) -> list[Network]:
+    """Of the axial slices. Every second reads the mirror image, so a single network reads twice."""
+    return list(networks) * (2 if len(networks) == 1 else 1)
+
+
 def scan_slab(
-    network: Network, slab: Slab, shape: tuple[int, ...], mirrored: bool, early: bool = False
+    network: Network, slab: Slab, shape: tuple[int, ...], mirrored: ArrayLike, early: bool = False
 ) -> Maps:
-    """What the trunk finds in the slices as they are, and then in their mirror images."""
     mr, size, spacing = jnp.asarray(slab.mr, "f4"), jnp.asarray(slab.size[1:]), jnp.asarray(slab.spacing[1:])
-    if mirrored:
-        mr = jnp.concatenate([mr, mr.take(size[0] - 1 - jnp.arange(mr.shape[3]), 3, mode="clip")])
+    rows = jnp.arange(mr.shape[3])
+    mr = mr.take(jnp.where(mirrored, size[0] - 1 - rows, rows), 3, mode="clip")
     images, inside = jax.vmap(lambda planes: network.view.frame(planes, size, spacing, shape))(mr)
     if early and isinstance(network.trunk, ResNet):
         return Maps(images, network.trunk.encode(images, inside)[1][0])
@@ -56,15 +61,13 @@ def read_slab(
     sides: Sides | None,
     places: Int[Array | np.ndarray, "voxels 3"],
 ) -> Predictive:
-    """The average of the networks and of the mirror images, which errs less than any of them."""
-    (z, x, y), view, count = jnp.transpose(places), networks[0].view, len(slab.mr)
-    images = [(z, x), (z + count, slab.size[1] - 1 - x)][: len(found[0].images) // count]
-    readings = [
-        network.read(maps, which, view.in_frame(row, slab.spacing[1]), view.in_frame(y, slab.spacing[2]))
-        for network, maps in zip(networks, found, strict=True)
-        for which, row in images
-    ]
-    reading = average(readings)
+    """The average of the `readers`, which errs less than any of them."""
+    (z, x, y), view = jnp.transpose(places), networks[0].view
+    rows = (view.in_frame(each, slab.spacing[1]) for each in itertools.cycle([x, slab.size[1] - 1 - x]))
+    y = view.in_frame(y, slab.spacing[2])
+    reading = average(
+        [each.read(maps, z, x, y) for each, maps, x in zip(networks, found, rows, strict=False)]
+    )
     return fuse(reading, sides, jnp.asarray(places), jnp.asarray(slab.spacing), view) if sides else reading
 
 
@@ -90,13 +93,13 @@ def predict_slices(
 ) -> Iterator[Chunk]:
     """The places must be in the order of z. With the planes' `shares`, a volume is read in all three."""
     if shares is None or count_planes(slices.size, slices.spacing) == 1:
-        return _read_slices(networks, slices, places.T, True)
+        return _read_slices(readers(networks), slices, places.T)
     wanted = np.zeros(slices.size, bool)
     wanted[*places] = True
     coronal, sagittal = (
         _read_side(networks[plane % len(networks)], slices, wanted, plane) for plane in (1, 2)
     )
-    return _read_slices(networks, slices, places.T, True, Sides(coronal, sagittal, shares))
+    return _read_slices(readers(networks), slices, places.T, Sides(coronal, sagittal, shares))
 
 
 def _read_side(
@@ -108,7 +111,7 @@ def _read_side(
     near = np.stack([wanted[max(each - reach + 1, 0) : each + reach].any(0) for each in kept])
     places, turned = np.argwhere(near).astype(np.int32), slices.turned(plane)
     places[:, 0] = kept[places[:, 0]]
-    chunks = _read_slices([network], turned._replace(mr=turned.mr.copy()), places, False)
+    chunks = _read_slices([network], turned._replace(mr=turned.mr.copy()), places)
     return as_volumes(chunks, _tissues, np.flatnonzero(near), near.shape).transpose(*np.argsort(order), 3)
 
 
@@ -117,8 +120,8 @@ def early_features(
 ) -> Float[np.ndarray, "voxels features"]:
     """Those that still describe the MR, more than the CT. The places must be in the order of z."""
     network, rows = on_local_devices(network, split=False), []
-    for _, slab, shape, parts in _slabs(network.view, slices, places, 1):
-        found = _scan_slab(network, slab, shape, False, early=True)
+    for _, slab, shape, parts in _slabs(network.view, slices, places):
+        found = _scan_slab(network, slab, shape, np.array(False), early=True)
         for own, chunk in parts:
             rows.append(np.asarray(_features(network.view, found, slab, chunk))[: own.stop - own.start])
     return np.concatenate(rows)
@@ -128,13 +131,15 @@ def _read_slices(
     networks: Sequence[Network],
     slices: Slices,
     places: Int[np.ndarray, "voxels 3"],
-    mirrored: bool,
     sides: Sides | None = None,
 ) -> Iterator[Chunk]:
     networks = on_local_devices(networks, split=False)
     gates = [dataclasses.replace(network, trunk=None) for network in networks]  # fewer arrays for each call
-    for own, slab, shape, parts in _slabs(networks[0].view, slices, places, 1 + mirrored):
-        found, tables = [_scan_slab(network, slab, shape, mirrored) for network in networks], None
+    for own, slab, shape, parts in _slabs(networks[0].view, slices, places):
+        found = [
+            _scan_slab(each, slab, shape, np.array(index % 2 > 0)) for index, each in enumerate(networks)
+        ]
+        tables = None
         if sides:
             (count, _, _, x, y), (_, along_x, along_y) = slab.mr.shape, strides(slices.spacing)
             coarse = x // along_x + 2, y // along_y + 2
@@ -146,14 +151,14 @@ def _read_slices(
 
 
 def _slabs(
-    view: View, slices: Slices, places: Int[np.ndarray, "voxels 3"], copies: int
+    view: View, slices: Slices, places: Int[np.ndarray, "voxels 3"]
 ) -> Iterator[tuple[Int[np.ndarray, " z"], Slab, tuple[int, int], Iterator[tuple[slice, Any]]]]:
     """A few at a time, the slices that have any of the places; their frame; and those places in chunks."""
     size, spacing = slices.size, slices.spacing
     shape = frame_shape(view, size[1:], spacing[1:], len(slices.mr))
     padded = np.maximum(np.ceil(shape / spacing[1:] * view.pixel_mm / 32 - 0.5).astype(int) * 32, size[1:])
     pixels = _CPU_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_PIXELS
-    count = int(np.clip(pixels // copies // math.prod(shape), 1, 32)) * jax.local_device_count()
+    count = int(np.clip(pixels // math.prod(shape), 1, 32)) * jax.local_device_count()
     count = 1 if len(slices.mr) == 1 else count
     wanted, starts = np.unique(places[:, 0], return_index=True)
     starts = np.append(starts, len(places))

@@ -30,12 +30,15 @@ class Schedule(NamedTuple):
     """A short fit does best with larger steps."""
 
     @classmethod
-    def of(cls, steps: int | None, patients: int, *, align: bool, adapting: bool, effort: float = 1) -> Self:
-        """Longer training on few patients only learns those patients, so further networks get the work."""
-        enough = _STEPS_A_PATIENT * (patients + (not adapting))
-        usual = steps or min(enough, _MOST_STEPS)
-        networks = int(np.clip(effort * usual / max(enough, usual), 1, _MOST_NETWORKS))
-        steps = math.ceil(effort * usual / networks)
+    def of(
+        cls, steps: int | None, patients: int, *, align: bool, adapted: int = 0, effort: float = 1
+    ) -> Self:
+        """`adapted` counts the networks of a model to start from."""
+        usual = steps or min(_STEPS_A_PATIENT * (patients if adapted else 2 * patients + 2), _MOST_STEPS)
+        # Longer training on few patients only learns those patients, so further networks get the work.
+        enough = steps or max(_STEPS_A_PATIENT * (patients + 1), _MOST_STEPS) / 2
+        networks = adapted or int(np.clip(round(effort * usual / enough), 1, _MOST_NETWORKS))
+        steps, adapting = math.ceil(effort * usual / (1 if adapted else networks)), adapted > 0
         *aligning, calibrating = (
             int(share * steps) // CHUNK * CHUNK for share in (*_ALIGN_AT, _CALIBRATE_AT)
         )
