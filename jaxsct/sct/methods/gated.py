@@ -59,8 +59,8 @@ class GatedNetwork(Method):
     name = "gated"
     Options = NetworkOptions
     brief = {"max_steps": 240, "align_training": False, "weights": "none"}  # noqa: RUF012
-    # Well inside the noise and the blur that it trains with.
-    tolerates = {"noise": 8.0, "background": 10.0, "ghosts": 7.0, "blur": 1.2}  # noqa: RUF012
+    # Well inside the noise and the blur that it trains with; and muscle between fat, which is no band.
+    tolerates = {"noise": 8.0, "background": 10.0, "ghosts": 7.0, "blur": 1.2, "bands": 50.0}  # noqa: RUF012
     parts = (Network, View, UNet, Convolution, ResNet, Block, Pretrained, Familiarity)
     aligns_itself = adapts = True
 

@@ -37,7 +37,7 @@ class Fusion(NamedTuple):
     @classmethod
     def of(cls, view: View) -> "Fusion":
         """A network that was trained on single planes is blinder, since most slices are new to it."""
-        return cls(0.5, 1.2, 0.6) if len(view.neighbours_mm) > 1 else cls(2.0, 1.0, 1.2)
+        return cls(0.5, 1.2, 0.3) if len(view.neighbours_mm) > 1 else cls(2.0, 1.0, 1.2)
 
 
 class Sides(NamedTuple):
