@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 NETWORK_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # in that library, a U-Net's step takes 1.7 times as long
     "xla_disable_hlo_passes": "cse_barrier_expander",  # which would remove the barriers before they act
-    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
 }
 
 

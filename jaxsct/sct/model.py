@@ -193,4 +193,5 @@ class Model(eqx.Module):
         if maps.planes is None:
             return flags
         body = prepared.region & (scan.depth > _SKIN_MM)
-        return *disputes(*map(scan.from_file, (maps.estimate, maps.planes)), body, scan.affine), *flags
+        estimate, planes = map(scan.from_file, (maps.estimate, maps.planes))
+        return *disputes(estimate, planes, body, scan.affine), *flags

@@ -99,7 +99,7 @@ def ends(view: View) -> Iterator[Reading]:
 
 def unseen(view: View) -> Iterator[Reading]:
     """On each side, how much the mask holds behind the cut, in percent of the body."""
-    scan, behind = view.scan, dict.fromkeys(SIDES, 0.0)
+    scan, behind = view.scan, {}
     blank, to_voxels = view.whole_mask & ~scan.mr.any(0), np.linalg.inv(scan.affine)
     for cut in scan.cuts:
         outwards = cut.facets.sum(0) / np.linalg.norm(cut.facets.sum(0))
@@ -109,7 +109,7 @@ def unseen(view: View) -> Iterator[Reading]:
         voxels = rays @ to_voxels[:3, :3].T + to_voxels[:3, 3]
         depth_mm = ndimage.map_coordinates(blank, voxels.T, order=0, mode="grid-constant").sum(0).mean()
         behind[cut.side] = 1e4 * cut.area_cm2 * depth_mm / (np.sum(scan.depth > 0) * scan.spacing.prod())
-    return (cut._replace(value=behind[cut.subject]) for cut in cut_areas(view))
+    return (cut._replace(value=behind.get(cut.subject, 0.0)) for cut in cut_areas(view))
 
 
 def motions(view: View) -> Iterator[Reading]:

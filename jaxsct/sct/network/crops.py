@@ -191,7 +191,7 @@ def _turn(window: Window, uniform: Array, variety: Variety) -> Float[Array, "2 2
     zoom, stretch = (0.07 + 0.13 * variety.scarcity) * zoom, (0.04 + 0.06 * variety.scarcity) * stretch
     sizes = jnp.array([jnp.where(mirror < 0, -1, 1) * jnp.exp(zoom + stretch), jnp.exp(zoom - stretch)])
     cosine, sine = jnp.cos(angle), jnp.sin(angle)
-    return window.scale[:, None] * jnp.array([[cosine, -sine], [sine, cosine]]) * sizes
+    return jnp.array([[cosine, -sine], [sine, cosine]]) * window.scale[:, None] * sizes
 
 
 def _blank(uniform: Array, mm: np.ndarray) -> Float[Array, "x y"]:

@@ -61,7 +61,7 @@ def kept_slices(slices: Slices) -> list[Int[np.ndarray, " slices"]]:
 
 def plane_shares(slices: Slices, view: View) -> Shares:
     """A plane counts for less where the MR's edges lie in it."""
-    kept, step_mm = kept_slices(slices), strides(slices.spacing) * slices.spacing
+    kept, step_mm = kept_slices(slices), np.multiply(strides(slices.spacing), slices.spacing)
     if count_planes(slices.size, slices.spacing) == 1:
         return np.broadcast_to(np.array([1, 0, 0], np.float16), (*map(len, kept), 3))
     image = np.sqrt(slices.mr[:, :, kept[1][:, None], kept[2]].mean(1, np.float32))

@@ -183,4 +183,4 @@ def _padded(array: Array | np.ndarray, *shape: int) -> np.ndarray:
     return np.pad(array, [(0, side - own) for side, own in zip(shape, array.shape, strict=True)])
 
 
-_scan_slab, _read_slab, _tissues = map(network_jit, (scan_slab, read_slab, tissues))
+_scan_slab, _read_slab, _tissues = network_jit(scan_slab), network_jit(read_slab), network_jit(tissues)

@@ -115,7 +115,7 @@ def _optimiser() -> "optax.GradientTransformation":
     def adam(rate: float) -> optax.GradientTransformation:
         return optax.chain(optax.scale_by_adam(b2=0.98), optax.scale(rate))
 
-    parts = {"muon": muon(_RATE, _DECAY), "adam": adam(_RATE)}
+    parts: Any = {"muon": muon(_RATE, _DECAY), "adam": adam(_RATE)}
     parts |= {"pretrained muon": muon(_PRETRAINED * _RATE, 0), "pretrained adam": adam(_PRETRAINED * _RATE)}
     return optax.chain(optax.clip_by_global_norm(100.0), optax.partition(parts, kinds))
 

@@ -106,7 +106,7 @@ class View:
             mr = lower + (upper - lower) * share.reshape(-1, *[1] * (1 - axis))
         return as_image(mr, inside)
 
-    def in_frame(self, index: Array, spacing: Array) -> Array:
+    def in_frame(self, index: Array, spacing: Array | np.ndarray) -> Array:
         """Where a voxel's index along x or y lies in the frame."""
         return index * (spacing / self.pixel_mm) + self.cell
 

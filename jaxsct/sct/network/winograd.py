@@ -63,7 +63,7 @@ def _tiles(images: Images, transform: np.ndarray) -> Tiles:
 
 def _joined(products: Tiles, transform: np.ndarray, shape: tuple[int, ...]) -> Images:
     (count, x, y, _), features = shape, products.shape[-1]
-    tiles = (transform @ products.reshape(_SEEN**2, -1)).reshape(
+    tiles = jnp.matmul(transform, products.reshape(_SEEN**2, -1)).reshape(
         _TILE, _TILE, count, -(-x // _TILE), -1, features
     )
     return tiles.transpose(2, 3, 0, 4, 1, 5).reshape(count, x + -x % _TILE, -1, features)[:, :x, :y]

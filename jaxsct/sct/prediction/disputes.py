@@ -35,7 +35,8 @@ def disputes(
             continue
         unseen = np.array([~within(each > borne_out, _FAR_MM, spacing) for each in amounts])
         doubted &= (unseen & (shares > _BLIND)).any(0)
-        pieces = ndimage.label(within(doubted, _JOINED_MM, spacing), output=None)[0]  # pyright: ignore
+        pieces = np.zeros(body.shape, np.int32)
+        ndimage.label(within(doubted, _JOINED_MM, spacing), output=pieces)
         drawn = doubted & (sign * estimate > claimed)
         whole_ml, drawn_ml = (
             np.bincount(pieces[each], minlength=pieces.max() + 1) * spacing.prod() / 1000

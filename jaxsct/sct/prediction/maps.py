@@ -74,7 +74,7 @@ def summarise(
     """The `wanted` are any of median, interval, probabilities, planes and table."""
     maps = Maps(jnp.clip(distribution.mean(), *OUTPUT_RANGE_HU), distribution.sd())
     if sd_scales is not None:
-        maps = maps._replace(sd=maps.sd * jnp.asarray(sd_scales)[band(maps.mean)])
+        maps = maps._replace(sd=maps.sd * jnp.asarray(sd_scales)[band(distribution.mean())])
     if "median" in wanted:
         maps = maps._replace(median=jnp.clip(distribution.quantile(0.5, _BISECTIONS), *OUTPUT_RANGE_HU))
     if "interval" in wanted:
