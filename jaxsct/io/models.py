@@ -95,9 +95,8 @@ def read_model(path: str | os.PathLike[str], *classes: type) -> Model:
         layout = json.loads(metadata["layout"])
         if version == "1":
             _upgrade_version_1(layout, tensors)
-        if version == "2":  # its largest face in one slice is a cut's whole area, unless that slants
-            for limit in layout["guard"]["limits"]:
-                limit[0] = "cut areas" if limit[0] == "cuts" else limit[0]
+        if version == "2":  # `ends` and `bands` find what this check did
+            layout["guard"]["limits"] = [each for each in layout["guard"]["limits"] if each[0] != "cuts"]
         return _build(
             layout, tensors, _Classes(path, [GatedPerceptron, *map(method_named, METHODS), *classes])
         )

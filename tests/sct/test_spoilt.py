@@ -154,6 +154,12 @@ def test_a_mask_that_goes_on_behind_an_oblique_cut_is_flagged(cohort, new):
     assert flags_of(["unseen"], cohort[:1], replace(cut, mask=cut.mask & cut.mr.any(-1))) == []
 
 
+def test_a_mask_may_go_on_over_a_face_that_was_removed(cohort, new):
+    _, y, z = np.moveaxis(positions(new.mask.shape, new.affine), -1, 0)
+    face = (y > 20) & (z < np.median(z[new.mask])) & (z > np.percentile(z[new.mask], 10))
+    assert flags_of(["unseen"], cohort[:1], replace(new, mr=new.mr * ~face[..., None])) == []
+
+
 def test_muscle_between_fat_is_no_dark_band():
     def limb(middle):
         mr = np.full((60, 60), 100.0)

@@ -98,17 +98,20 @@ def ends(view: View) -> Iterator[Reading]:
 
 
 def unseen(view: View) -> Iterator[Reading]:
-    """On each side, how much the mask holds behind the cut, in percent of the body."""
+    """On each side, how much the mask holds behind the cut that ends the data, in percent of the body."""
     scan, behind = view.scan, {}
-    blank, to_voxels = view.whole_mask & ~scan.mr.any(0), np.linalg.inv(scan.affine)
+    blank = view.whole_mask & ~scan.mr.any(0)
+    origin, to_voxels = scan.affine[:3, 3], np.linalg.inv(scan.affine[:3, :3]).T
+    measured = np.argwhere(view.brightness > 0) @ view.affine[:3, :3].T + view.affine[:3, 3]
     for cut in scan.cuts:
-        outwards = cut.facets.sum(0) / np.linalg.norm(cut.facets.sum(0))
-        rays = (
-            cut.points[:: len(cut.points) // 500 + 1, None] + np.arange(0.5, _BEHIND_MM)[:, None] * outwards
+        outwards = cut.facets[np.linalg.norm(cut.facets, axis=1).argmax()]
+        outwards, points = outwards / np.linalg.norm(outwards), cut.points[:: len(cut.points) // 500 + 1]
+        last = points @ outwards > (measured @ outwards).max() - _WALL_MM
+        voxels = (points[:, None] + np.arange(0.5, _BEHIND_MM)[:, None] * outwards - origin) @ to_voxels
+        depths_mm = ndimage.map_coordinates(blank, voxels.T, order=0, mode="grid-constant").sum(0) * last
+        behind[cut.side] = (
+            1e4 * cut.area_cm2 * depths_mm.mean() / np.sum(scan.depth > 0) / scan.spacing.prod()
         )
-        voxels = rays @ to_voxels[:3, :3].T + to_voxels[:3, 3]
-        depth_mm = ndimage.map_coordinates(blank, voxels.T, order=0, mode="grid-constant").sum(0).mean()
-        behind[cut.side] = 1e4 * cut.area_cm2 * depth_mm / (np.sum(scan.depth > 0) * scan.spacing.prod())
     return (cut._replace(value=behind.get(cut.subject, 0.0)) for cut in cut_areas(view))
 
 

@@ -56,16 +56,14 @@ def _tiles(images: Images, transform: np.ndarray) -> Tiles:
     i, j, image, x, y = np.ix_(*map(range, (_SEEN, _SEEN, count)), *(range(0, each, _TILE) for each in sides))
     places = np.ravel_multi_index((image, x + i, y + j), padded.shape[:3]).ravel().astype(np.int32)
     tiles = padded.reshape(-1, features).at[places].get(mode="promise_in_bounds")
-    return (transform @ jax.lax.optimization_barrier(tiles).reshape(_SEEN**2, -1)).reshape(
-        _SEEN**2, -1, features
-    )
+    values = jnp.matmul(transform, jax.lax.optimization_barrier(tiles).reshape(_SEEN**2, -1))
+    return values.reshape(_SEEN**2, -1, features)
 
 
 def _joined(products: Tiles, transform: np.ndarray, shape: tuple[int, ...]) -> Images:
     (count, x, y, _), features = shape, products.shape[-1]
-    tiles = jnp.matmul(transform, products.reshape(_SEEN**2, -1)).reshape(
-        _TILE, _TILE, count, -(-x // _TILE), -1, features
-    )
+    tiles = jnp.matmul(transform, products.reshape(_SEEN**2, -1))
+    tiles = tiles.reshape(_TILE, _TILE, count, -(-x // _TILE), -1, features)
     return tiles.transpose(2, 3, 0, 4, 1, 5).reshape(count, x + -x % _TILE, -1, features)[:, :x, :y]
 
 
