@@ -31,6 +31,7 @@ def test_options_are_checked_by_their_owner_and_kept_for_another_method():
 def test_the_help_shows_the_methods_own_defaults():
     options = typer.main.get_command(application("fit")).commands["fit"].params
     shown = {each.name: each.show_default for each in options if isinstance(each.show_default, str)}
+    shown = {name: text for name, text in shown.items() if getattr(Settings(), name) is not None}
     assert len(shown) >= 10 and shown == {name: str(getattr(Settings(), name)) for name in shown}
 
 

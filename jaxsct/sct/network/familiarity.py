@@ -19,7 +19,7 @@ _SLICES, _PROBES = 8, 8192
 _RIND_MM = 14.0
 _RIDGE, _LEAST_RIDGE = 0.3, 0.002
 """Patients are too few to show every way in which they vary, so some of the voxels' scatter is added."""
-_FEWEST_PATIENTS, _ORDINARY, _LEAST_LIMIT = 3, 0.997, 1.3
+_FEWEST_PATIENTS, _ORDINARY, _LEAST_LIMIT = 3, 0.99, 1.0
 
 Probes = Int[np.ndarray, "probes 4"]
 """The z, x and y of some voxels of the body, and whether each lies below its rind."""
@@ -63,7 +63,7 @@ class Familiarity(eqx.Module):
 
         apart = np.log([norm(np.delete(means, out, 0)).distance(means[[out]]) + 1e-6 for out in range(count)])
         usual = apart.mean() + stdtrit(count - 1, _ORDINARY) * apart.std(ddof=1) * (1 + 1 / count) ** 0.5
-        return cls(norm(means), float(max(np.exp(usual), np.exp(apart.max()), _LEAST_LIMIT)))
+        return cls(norm(means), float(max(np.exp(usual), _LEAST_LIMIT)))
 
     def flags(self, network: Network, scan: Scan) -> tuple[Finding, ...]:
         distance = self.usual.distance(portrait(network, Slices.of(scan), probes(scan))[0][None]).item()
