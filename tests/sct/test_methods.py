@@ -17,7 +17,7 @@ from jaxsct.io import read_model, write_model
 from jaxsct.io.models import CheckpointFile
 from jaxsct.mixtures.predictive import Normal, Predictive
 from jaxsct.sct import METHODS, Method, Patient, Settings, cross_validate, quick_score, simulate_cohort, train
-from jaxsct.sct.prediction.intervals import band
+from jaxsct.sct.prediction.intervals import sd_factor
 
 *TRAINING, NEW = simulate_cohort(4, size=32, seed=3)
 
@@ -73,7 +73,7 @@ def test_the_maps_summarise_the_predictive_distribution():
     mean, median = (fitted("gmm").predict(NEW, estimate=each) for each in ("mean", "median"))
     same = np.isclose(mean.estimate[*voxels], np.clip(distribution.mean(), -1024, 3071), atol=0.01)
     assert same.mean() > 0.995 and (mean.estimate[*voxels][~same] == -1000).all()  # open air
-    scales = fitted("gmm").sd_scales[band(distribution.mean())]
+    scales = sd_factor(distribution.mean(), fitted("gmm").sd_scales)
     np.testing.assert_allclose(mean.sd[*voxels], distribution.sd() * scales, atol=0.05)
     np.testing.assert_allclose(
         np.median(np.abs(distribution.cdf(median.estimate[*voxels]) - 0.5)), 0, atol=1e-3
@@ -201,7 +201,7 @@ class Level(Method):
 
 @pytest.mark.parametrize("noise_hu", [100, 600])
 def test_the_sd_is_brought_to_the_size_of_the_errors(noise_hu):
-    cts = np.random.default_rng(0).normal(1000, noise_hu, (20, *NEW.ct.shape))
+    cts = np.random.default_rng(0).normal(1200, noise_hu, (20, *NEW.ct.shape))
     model = train([dataclasses.replace(NEW, ct=ct) for ct in cts], Settings(Level, align_training=False))
     assert np.median(model.predict(NEW).sd[NEW.mask]) == pytest.approx(noise_hu, rel=0.07)
 

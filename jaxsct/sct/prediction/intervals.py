@@ -5,11 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxsct.core.tracing import array_module
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.patient import BONE_HU
 
 TAIL = 0.05
 _BAND_EDGES_HU = (-900.0, -500.0, -200.0, -30.0, 80.0, 200.0, 700.0)
+_BAND_MIDDLES_HU = np.array([-1000, -700, -350, -115, 25, 140, 450, 1100], np.float32)
 
 Tails = Float[np.ndarray | Array, "bands+1 2"]
 """The probability that the model's distribution has below the lower bound, and above the upper.
@@ -26,6 +28,11 @@ def nominal_tails() -> Tails:
 
 def band(mean: Float[Array, " voxels"]) -> Int[Array, " voxels"]:
     return (mean > np.array(_BAND_EDGES_HU, np.float32)[:, None]).sum(0)
+
+
+def sd_factor(mean: Float[Array | np.ndarray, " voxels"], scales: Scales) -> Float[Array, " voxels"]:
+    """It runs smoothly from band to band, so that the SD has no steps and a true derivative."""
+    return array_module(mean, scales).interp(mean, _BAND_MIDDLES_HU, scales)
 
 
 def interval(distribution: Predictive, tails: Tails, bisections: int) -> Float[Array, "2 voxels"]:

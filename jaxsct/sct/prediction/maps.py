@@ -11,7 +11,7 @@ from jaxsct.core.tracing import array_module
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
 from jaxsct.sct.patient import AIR_HU, BONE_HU, OUTPUT_RANGE_HU
-from jaxsct.sct.prediction.intervals import Scales, Tails, band, interval
+from jaxsct.sct.prediction.intervals import Scales, Tails, interval, sd_factor
 from jaxsct.sct.prediction.sampling import tabulate
 
 _BISECTIONS = 8
@@ -74,7 +74,7 @@ def summarise(
     """The `wanted` are any of median, interval, probabilities, planes and table."""
     maps = Maps(jnp.clip(distribution.mean(), *OUTPUT_RANGE_HU), distribution.sd())
     if sd_scales is not None:
-        maps = maps._replace(sd=maps.sd * jnp.asarray(sd_scales)[band(distribution.mean())])
+        maps = maps._replace(sd=maps.sd * sd_factor(maps.mean, sd_scales))
     if "median" in wanted:
         maps = maps._replace(median=jnp.clip(distribution.quantile(0.5, _BISECTIONS), *OUTPUT_RANGE_HU))
     if "interval" in wanted:

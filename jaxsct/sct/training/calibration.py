@@ -23,7 +23,7 @@ from jaxsct.sct.metrics.scores import error_scores
 from jaxsct.sct.metrics.voxel_sums import Errors
 from jaxsct.sct.patient import BONE_HU
 from jaxsct.sct.prediction.estimator import Estimator
-from jaxsct.sct.prediction.intervals import TAIL, Scales, Tails, band, nominal_tails
+from jaxsct.sct.prediction.intervals import TAIL, Scales, Tails, band, nominal_tails, sd_factor
 from jaxsct.sct.record import SCORES
 from jaxsct.sct.training.alignment import Alignment
 from jaxsct.sct.training.coherence import Coherence
@@ -74,7 +74,7 @@ class Calibration(NamedTuple):
         voxels, central, *places = zip(*observed, strict=True)
         sd_scales = choose_sd_scales(voxels) if sd_scales is None else sd_scales
         for each in *voxels, *central:
-            each[:, -1] *= sd_scales[each[:, 0].astype(int)]
+            each[:, -1] *= sd_factor(each[:, -2], sd_scales)
         coherence = map(_coherence, central, *places)
         cts, means, sds = zip(*(each[:, 4:].T for each in voxels), strict=True)
         scores = (error_scores(Errors.of(ct, mean, np.inf)) for ct, mean in zip(cts, means, strict=True))
