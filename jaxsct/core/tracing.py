@@ -18,6 +18,9 @@ NETWORK_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
 }
 
+stored = jax.lax.optimization_barrier
+"""Or XLA computes the values again in each place that uses them, and often one at a time."""
+
 
 def is_concrete(*trees: Any) -> bool:
     """False if any array is being traced by `jit`, `vmap` or `grad`."""
@@ -45,10 +48,12 @@ def transposed(linear: Callable[[Any], Any], x: Any, y: Any) -> Any:
 def network_jit(function: Callable[..., Value]) -> Callable[..., Value]:
     """`eqx.filter_jit`, with the compiler's options that suit a convolutional network on a CPU."""
 
+    plain = eqx.filter_jit(function)
+    tuned = eqx.filter_jit(function, compiler_options=NETWORK_OPTIONS)  # pyright: ignore[reportCallIssue]
+
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Value:
         outermost = is_concrete(arguments, keywords)  # JAX refuses options inside another `jit`
-        options = dict(NETWORK_OPTIONS) if outermost and jax.default_backend() == "cpu" else None
-        return eqx.filter_jit(function, compiler_options=options)(*arguments, **keywords)  # pyright: ignore[reportCallIssue]
+        return (tuned if outermost and jax.default_backend() == "cpu" else plain)(*arguments, **keywords)
 
     return call

@@ -43,11 +43,13 @@ def side_by_side(
     *,
     spread: bool = False,
     most_threads: int = THREADS,
+    lazily: bool = False,
 ) -> Iterator[Value]:
     """`map(solve, tasks)`, on the caller's JAX device or, with `spread`, each on the next free local one.
 
     A task takes its own number of steps and may have its own shapes, so under `shard_map` all would wait
     for the slowest. One with few `entries` cannot keep a device busy, and shares it with others.
+    `lazily`, each thread keeps only one task ahead of the caller.
     """
     import jax  # here, so that files can be read while JAX loads
 
@@ -68,7 +70,7 @@ def side_by_side(
         finally:
             places.put(device)
 
-    with closing(_started(run, zip(tasks), places.qsize())) as calls:
+    with closing(_started(run, zip(tasks), places.qsize(), places.qsize() if lazily else None)) as calls:
         yield from (call.result() for call in calls)
 
 

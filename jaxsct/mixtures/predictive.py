@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsct.core.blocks import matmul
 from jaxsct.core.checks import check_range
 from jaxsct.mixtures.emissions.truncated import LOG_ROOT_TAU, truncated_normal
 from jaxsct.mixtures.probabilities import normalise
@@ -126,7 +127,7 @@ class Predictive(eqx.Module):
         """The probability of a value at or below this one."""
         terms = self.probabilities * self.laws.cdf(jnp.asarray(value))
         # XLA does not vectorise the error function inside a sum, which then takes eight times as long.
-        return jax.lax.scan(lambda total, term: (total + term, None), jnp.zeros_like(terms[0]), terms)[0]
+        return matmul(jnp.ones(len(terms), terms.dtype), terms)
 
     @jax.jit
     def log_prob(self, value: Float[ArrayLike, "#voxels"]) -> PerVoxel:

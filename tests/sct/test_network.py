@@ -78,6 +78,15 @@ def test_crops_are_mirrored_stretched_and_turned():
     assert 0.05 < little.mean() < 0.1 and 1.4 < much.mean() < 1.75
 
 
+def test_folds_of_skin_are_drawn_only_where_bone_may_lie_anywhere_and_leave_the_ct_alone():
+    def folded(pose):
+        mr, ct = varied(0 * X + 1, 0 * X - 100, pose)
+        assert set(np.unique(ct)) <= {-100, 0}  # the second where a pixel is not scored
+        return np.mean((mr.min((1, 2)) > 1e-3) & (mr.min((1, 2)) < 0.35 * np.median(mr, (1, 2))))
+
+    assert folded(1) - folded(0) > 0.1 and folded(0) < 0.05
+
+
 def test_the_ct_of_a_crop_lies_on_its_mr():
     disc = np.float32(np.hypot(X - 19, Y - 14) < 5)
     mr, ct = varied(0.1 + disc, 1000 * disc, pose=1)
@@ -178,19 +187,26 @@ def test_the_loss_is_the_crps_with_the_error_of_the_mean_and_the_likelihood():
 
 
 def test_the_rate_rises_dips_where_the_network_is_consulted_and_fades():
-    plan = Schedule.of(None, 90, align=True)
+    plan = Schedule.of(None, [1] * 90, align=True)
     assert (plan.steps, plan.aligning, plan.calibrating) == (5400, (740, 1820, 3020), 4320)
     assert plan.rate(400) == 1 and max(map(plan.rate, (0, 739, 1819, 3019, 4319, 5399))) < 0.01
-    adapting = Schedule.of(None, 4, align=True, adapted=2)
+    adapting = Schedule.of(None, [1] * 4, align=True, adapted=2)
     assert (*adapting[:2], adapting.aligning[0], adapting.rate(300)) == (2, 1200, 0, 0.4)
 
 
 @pytest.mark.parametrize(
-    ("patients", "effort", "plan"),
-    [(90, 2, (1, 10800)), (90, 4, (2, 10800)), (2, 1, (1, 1800)), (18, 1, (2, 2700)), (8, 4, (4, 5400))],
+    ("planes", "patients", "effort", "plan"),
+    [
+        (1, 90, 2, (1, 10800)),
+        (1, 90, 4, (2, 10800)),
+        (1, 2, 1, (1, 1800)),
+        (1, 18, 1, (2, 2700)),
+        (3, 18, 1, (1, 5400)),
+        (1, 8, 4, (4, 5400)),
+    ],
 )
-def test_effort_buys_steps_while_the_cohort_can_fill_them_and_then_networks(patients, effort, plan):
-    assert Schedule.of(None, patients, align=True, effort=effort)[:2] == plan
+def test_effort_buys_steps_while_the_cohort_can_fill_them_and_then_networks(planes, patients, effort, plan):
+    assert Schedule.of(None, [planes] * patients, align=True, effort=effort)[:2] == plan
 
 
 def test_several_networks_are_averaged_and_the_held_out_error_is_shown_and_kept(tmp_path):

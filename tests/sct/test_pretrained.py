@@ -91,6 +91,23 @@ def test_a_block_is_the_residual_block_of_its_weights(name, inputs):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("seen", [1, 5])
+def test_the_stem_takes_neighbouring_slices_as_the_colours_of_a_picture(seen):
+    weights, images = (
+        Weights("", narrow_resnet()),
+        np.random.default_rng(1).random((1, 32, 32, seen, 2), "f4"),
+    )
+    slices = images.mean(-1)
+    colours = [slices[..., part].mean(-1) for part in ([[0]] * 3 if seen == 1 else [[0, 1], [2], [3, 4]])]
+    kernel, biases = weights.layer("conv1", 7, 7, 3, WIDTHS[0])
+    # The stem's cells begin one pixel after the plain convolution's.
+    shifted = np.pad(np.stack(colours, -1), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    expected = jax.nn.relu(plainly(shifted, kernel.transpose(3, 2, 0, 1), 2) + biases)[:, 1:, 1:]
+    trunk = ResNet(weights, 2, 2 * seen, np.random.default_rng(0))
+    found = jax.jit(lambda: trunk.encode(images.reshape(1, 32, 32, -1), np.ones((1, 32, 32, 1), "f4"))[0])()
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_the_width_of_the_padding_changes_nothing_and_forward_derivatives_work():
     trunk = ResNet(Weights("", narrow_resnet()), 1, 5, np.random.default_rng(0))
     inside = np.pad(np.ones((1, 20, 26, 1), "f4"), [(0, 0), (4, 40), (4, 34), (0, 0)])

@@ -16,7 +16,7 @@ from jaxsct.sct.network.crops import Sizes, Variety, Window, cut_window
 from jaxsct.sct.network.gate import Network
 from jaxsct.sct.network.schedule import CHUNK, Schedule
 from jaxsct.sct.network.step import Lesson, NetworkStep, Training, bone_weight
-from jaxsct.sct.network.views import View
+from jaxsct.sct.network.views import View, count_planes
 from jaxsct.sct.training.checkpoint import Checkpointer
 from jaxsct.sct.training.samples import Sample
 from jaxsct.sct.training.training_set import TrainingSet
@@ -54,7 +54,8 @@ class Course(NamedTuple):
     ) -> Self:
         settings, variety = cohort.settings, Variety.suiting(bone_maps)
         align, sizes = settings.align_training, Sizes.suiting(view, shapes, spacings, variety)
-        plan = Schedule.of(settings.max_steps, len(cohort), align=align, adapted=adapted, effort=effort)
+        planes = [*map(count_planes, shapes, spacings)]
+        plan = Schedule.of(settings.max_steps, planes, align=align, adapted=adapted, effort=effort)
         return cls(plan, view, sizes, np.sqrt(shapes.prod(1)), variety, bone_weight(bone_shares.mean()))
 
     def begin(self, network: Network, cohort: TrainingSet) -> Result[Training]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxsct.core.tracing import stored
 from jaxsct.sct.network.unet import COARSEST_CELLS, Image, Inside
 from jaxsct.sct.network.views import PLANES, Slices, View, as_image, bilinear, count_planes
 from jaxsct.sct.patient import BONE_HU
@@ -16,6 +17,7 @@ _NARROW, _WIDE = (8, 32, 96), (4, 48, 144)
 """The crops of a step, and their most cells and pixels a side."""
 _PLANE_SHARES = 0.5, 0.25, 0.25
 _BLANKED_CROPS, _BLANK_SCORED_MM = 0.06, 20.0
+_FOLDED_CROPS = 0.25
 _SCORED_ROWS, _MOST_APART = 24, 4
 _CENTRES = 2048
 _MAP_SIDE = 10
@@ -179,9 +181,11 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
 
     mr, inside, blank, x, y, ct, weights = jax.vmap(cut)(windows, uniform[0])
     mr = jax.vmap(_shade, (0, 0, 0, None, None))(mr, uniform[1], normal, mm, variety)
+    mr *= stored(jax.vmap(_fold, (0, None, None))(uniform[1, :, 2:], mm, variety))[:, None, None]
     mr = jax.lax.cond(uniform[1, 0, 1] < _DEGRADED_STEPS, degrade, lambda mr: mr, mr)
-    image, inside = jax.vmap(as_image)(mr * ~blank[:, None, None], inside)
-    return jax.lax.optimization_barrier(Crop(image, inside, x, y, ct, weights))
+    mr = stored(jnp.moveaxis(mr.reshape(crops, -1, side, side) * ~blank[:, None], 1, -1))
+    image, inside = as_image(mr, inside)
+    return stored(Crop(image, inside, x, y, ct, weights))
 
 
 def _turn(window: Window, uniform: Array, variety: Variety) -> Float[Array, "2 2"]:
@@ -199,6 +203,16 @@ def _blank(uniform: Array, mm: np.ndarray) -> Float[Array, "x y"]:
     angle = 2 * math.pi * uniform[0]
     beyond = mm[:, None] * jnp.cos(angle) + mm * jnp.sin(angle) - 0.6 * mm[-1] * uniform[1]
     return jnp.where(uniform[2] < _BLANKED_CROPS, beyond, -1)
+
+
+def _fold(uniform: Array, mm: np.ndarray, variety: Variety) -> Float[Array, "x y"]:
+    """A dark arc, as where skin lies on skin. Where bone may lie anywhere, that is taken for a cortex."""
+    chosen, angle, offset, bend, width, depth, middle, length = uniform
+    cosine, sine = jnp.cos(2 * math.pi * angle), jnp.sin(2 * math.pi * angle)
+    along = mm[:, None] * sine - mm * cosine - mm[-1] * (middle - 0.5)
+    across = mm[:, None] * cosine + mm * sine - 0.7 * mm[-1] * offset + (bend - 0.5) * along**2 / 50
+    line = jnp.exp(-((across / (1 + 2.5 * width**2)) ** 2) - (along / (25 + 75 * length)) ** 4)
+    return 1 - jnp.where(chosen < _FOLDED_CROPS * variety.pose, 0.6 + 0.4 * depth, 0) * line
 
 
 def _shade(mr: Array, uniform: Array, normal: Array, mm: np.ndarray, variety: Variety) -> Array:

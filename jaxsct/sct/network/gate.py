@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxsct.core.tracing import stored
 from jaxsct.mixtures import GatedMixture, LinearGaussian, Predictive, ResidualGate
 from jaxsct.mixtures.predictive import Normal
 from jaxsct.sct.network.resnet import ResNet
@@ -62,7 +63,7 @@ class Network(eqx.Module):
         middle = np.s_[..., seen // 2 * channels : (seen // 2 + 1) * channels]
         own, steps = bilinear(images, which, x, y), np.array(_AROUND, np.float32)
         around = bilinear(images[middle], which[:, None], x[:, None] + steps[:, 0], y[:, None] + steps[:, 1])
-        detail = 3 * (around - own[middle][:, None]).reshape(len(x), -1)
+        detail = stored(3 * (around - own[middle][:, None]).reshape(len(x), -1))
         features = jnp.concatenate([found, own, detail], 1)
         logits = jax.vmap(self.mixture.gate)(features).T
         return Predictive.from_logits(logits, self.mixture.emission.conditional(features.T))

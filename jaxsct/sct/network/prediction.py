@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,64 +11,82 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxsct.core.cluster import on_local_devices
-from jaxsct.core.tracing import network_jit
+from jaxsct.core.tracing import network_jit, stored
+from jaxsct.core.workers import side_by_side
 from jaxsct.mixtures import Predictive
-from jaxsct.sct.features.inputs import Chunk, chunk_size, chunks
+from jaxsct.sct.features.inputs import Chunk
 from jaxsct.sct.network.gate import Maps, Network, average
 from jaxsct.sct.network.planes import Shares, Sides, fuse, kept_slices, strides, tissues
 from jaxsct.sct.network.resnet import ResNet
 from jaxsct.sct.network.unet import COARSEST_CELLS
 from jaxsct.sct.network.views import PLANES, Slices, View, count_planes
+from jaxsct.sct.network.winograd import Images
 from jaxsct.sct.prediction.estimator import as_volumes
 from jaxsct.volumes.filters import Mask
 
-_CPU_PIXELS, _ACCELERATOR_PIXELS = 2**17, 2**22
-"""Of the slices that go through the trunk together."""
+_ON_A_CPU, _ON_AN_ACCELERATOR = (2**18, 2**13), (2**22, 2**16)
+"""The pixels that go through the trunk together, and the voxels that go through the gate."""
+_SIDES = 4, 6, 7, 8, 10, 12, 15, 18, 22
+"""Of the frames, in the trunk's coarsest cells."""
 _CELLS_A_COMPILATION = 500_000
 """On a CPU, the trunk takes about as long to read so many cells as to compile."""
 
 
-class Slab(NamedTuple):
-    """Some slices of a scan, which is padded beyond its `size`."""
+class Extent(NamedTuple):
+    """Of a scan, along z, x and y. Its arrays may be padded beyond it."""
 
-    mr: Float[Array | np.ndarray, "z seen channels x y"]
     size: Int[Array | np.ndarray, "3"]
     spacing: Float[Array | np.ndarray, "3"]
 
 
-def readers(networks: Sequence[Network]) -> list[Network]:
-    """Of the axial slices. Every second reads the mirror image, so a single network reads twice."""
-    return list(networks) * (2 if len(networks) == 1 else 1)
+class Slab(NamedTuple):
+    """A few slices of a scan, and the voxels that are wanted of them."""
+
+    z: Int[np.ndarray, " z"]
+    mr: Float[np.ndarray, "z seen channels x y"]
+    shape: tuple[int, int]
+    """Of their frames."""
+    chunks: list[tuple[slice, Int[np.ndarray, "voxels 3"]]]
+    """Rows of the wanted voxels, and their places in the slab. The last chunk is padded."""
 
 
-def scan_slab(
-    network: Network, slab: Slab, shape: tuple[int, ...], mirrored: ArrayLike, early: bool = False
-) -> Maps:
-    mr, size, spacing = jnp.asarray(slab.mr, "f4"), jnp.asarray(slab.size[1:]), jnp.asarray(slab.spacing[1:])
-    rows = jnp.arange(mr.shape[3])
-    mr = mr.take(jnp.where(mirrored, size[0] - 1 - rows, rows), 3, mode="clip")
-    images, inside = jax.vmap(lambda planes: network.view.frame(planes, size, spacing, shape))(mr)
-    if early and isinstance(network.trunk, ResNet):
-        return Maps(images, network.trunk.encode(images, inside)[1][0])
-    return network.scan(images, inside)
+def readers(networks: Sequence[Network], planes: int) -> list[Network]:
+    """Of the axial slices. Every second reads the mirror image, so one that has no witness reads twice."""
+    return list(networks) * (2 if len(networks) == planes == 1 else 1)
 
 
+@network_jit
+def framed(
+    view: View,
+    mr: Float[ArrayLike, "z seen channels x y"],
+    extent: Extent,
+    shape: tuple[int, ...],
+    mirrored: ArrayLike,
+) -> tuple[Images, Images]:
+    *_, rows, columns = jnp.shape(mr)
+    size, spacing, x = jnp.asarray(extent.size[1:]), jnp.asarray(extent.spacing[1:]), jnp.arange(rows)
+    mr = jnp.take(mr, jnp.where(mirrored, size[0] - 1 - x, x), 3, mode="clip").astype("f4")
+    return view.frame(
+        stored(jnp.moveaxis(mr.reshape(len(mr), -1, rows, columns), 1, -1)), size, spacing, shape
+    )
+
+
+@network_jit
 def read_slab(
     networks: Sequence[Network],
     found: Sequence[Maps],
-    slab: Slab,
+    extent: Extent,
     sides: Sides | None,
     places: Int[Array | np.ndarray, "voxels 3"],
 ) -> Predictive:
     """The average of the `readers`, which errs less than any of them."""
     (z, x, y), view = jnp.transpose(places), networks[0].view
-    rows = (view.in_frame(each, slab.spacing[1]) for each in itertools.cycle([x, slab.size[1] - 1 - x]))
-    y = view.in_frame(y, slab.spacing[2])
+    rows = (view.in_frame(each, extent.spacing[1]) for each in itertools.cycle([x, extent.size[1] - 1 - x]))
+    y = view.in_frame(y, extent.spacing[2])
     reading = average(
         [each.read(maps, z, x, y) for each, maps, x in zip(networks, found, rows, strict=False)]
     )
-    return fuse(reading, sides, jnp.asarray(places), jnp.asarray(slab.spacing), view) if sides else reading
+    return fuse(reading, sides, jnp.asarray(places), jnp.asarray(extent.spacing), view) if sides else reading
 
 
 def frame_shape(view: View, size: np.ndarray, spacing: np.ndarray, slices: int) -> tuple[int, int]:
@@ -80,7 +98,7 @@ def frame_shape(view: View, size: np.ndarray, spacing: np.ndarray, slices: int) 
     exact = np.array([view.padded(pixels) // unit for pixels in size * spacing / view.pixel_mm])
     units = exact if exact.max() > 1.6 * exact.min() and exact.max() > 12 else np.full(2, exact.max())
     rows, columns = (
-        unit * round(4 * 1.5 ** math.ceil(math.log(max(each / 4, 1), 1.5) - 1e-6) + 0.49) for each in units
+        unit * min((side for side in _SIDES if side >= each), default=each) for each in units.tolist()
     )
     wasted_cells = slices * (rows * columns - exact.prod() * unit**2) / view.cell**2
     if wasted_cells > _CELLS_A_COMPILATION and jax.default_backend() == "cpu":
@@ -93,13 +111,13 @@ def predict_slices(
 ) -> Iterator[Chunk]:
     """The places must be in the order of z. With the planes' `shares`, a volume is read in all three."""
     if shares is None or count_planes(slices.size, slices.spacing) == 1:
-        return _read_slices(readers(networks), slices, places.T)
+        return _read_slices(readers(networks, 1), slices, places.T)
     wanted = np.zeros(slices.size, bool)
     wanted[*places] = True
-    coronal, sagittal = (
-        _read_side(networks[plane % len(networks)], slices, wanted, plane) for plane in (1, 2)
+    coronal, sagittal = side_by_side(
+        lambda plane: _read_side(networks[plane % len(networks)], slices, wanted, plane), (1, 2), 1
     )
-    return _read_slices(readers(networks), slices, places.T, Sides(coronal, sagittal, shares))
+    return _read_slices(readers(networks, 3), slices, places.T, Sides(coronal, sagittal, shares))
 
 
 def _read_side(
@@ -119,12 +137,14 @@ def early_features(
     network: Network, slices: Slices, places: Int[np.ndarray, "voxels 3"]
 ) -> Float[np.ndarray, "voxels features"]:
     """Those that still describe the MR, more than the CT. The places must be in the order of z."""
-    network, rows = on_local_devices(network, split=False), []
-    for _, slab, shape, parts in _slabs(network.view, slices, places):
-        found = _scan_slab(network, slab, shape, np.array(False), early=True)
-        for own, chunk in parts:
-            rows.append(np.asarray(_features(network.view, found, slab, chunk))[: own.stop - own.start])
-    return np.concatenate(rows)
+    network, extent = jax.device_put((network, Extent(slices.size, slices.spacing)))
+
+    def read(slab: Slab) -> list[np.ndarray]:
+        found = _scan_early(network, *framed(network.view, slab.mr, extent, slab.shape, np.array(False)))
+        parts = ((rows, _features(network.view, found, extent, chunk)) for rows, chunk in slab.chunks)
+        return [np.asarray(features)[: rows.stop - rows.start] for rows, features in parts]
+
+    return np.concatenate([*_over_slabs(read, network.view, slices, places)])
 
 
 def _read_slices(
@@ -133,54 +153,71 @@ def _read_slices(
     places: Int[np.ndarray, "voxels 3"],
     sides: Sides | None = None,
 ) -> Iterator[Chunk]:
-    networks = on_local_devices(networks, split=False)
+    networks, extent = jax.device_put((networks, Extent(slices.size, slices.spacing)))
     gates = [dataclasses.replace(network, trunk=None) for network in networks]  # fewer arrays for each call
-    for own, slab, shape, parts in _slabs(networks[0].view, slices, places):
-        found = [
-            _scan_slab(each, slab, shape, np.array(index % 2 > 0)) for index, each in enumerate(networks)
-        ]
-        tables = None
+    view, (_, along_x, along_y) = networks[0].view, strides(slices.spacing)
+
+    def read(slab: Slab) -> list[Chunk]:
+        frames = (framed(view, slab.mr, extent, slab.shape, np.array(at % 2 > 0)) for at in itertools.count())
+        found = [Maps(frame[0], _scan(each, *frame)) for each, frame in zip(networks, frames, strict=False)]
+        tables, (count, _, _, x, y) = None, slab.mr.shape
         if sides:
-            (count, _, _, x, y), (_, along_x, along_y) = slab.mr.shape, strides(slices.spacing)
             coarse = x // along_x + 2, y // along_y + 2
-            extents = zip(sides, [(x, coarse[1]), (coarse[0], y), coarse], strict=True)
-            tables = Sides._make(_padded(each[own], count, *sides, each.shape[3]) for each, sides in extents)
-            tables = on_local_devices(tables, split=False)
-        for rows, chunk in parts:
-            yield Chunk(rows, _read_slab(gates, found, slab, tables, chunk))
+            shapes = zip(sides, [(x, coarse[1]), (coarse[0], y), coarse], strict=True)
+            padded = (_padded(each[slab.z], count, *shape, each.shape[3]) for each, shape in shapes)
+            tables = jax.device_put(Sides._make(padded))
+        return [Chunk(rows, read_slab(gates, found, extent, tables, chunk)) for rows, chunk in slab.chunks]
+
+    return _over_slabs(read, view, slices, places)
 
 
-def _slabs(
-    view: View, slices: Slices, places: Int[np.ndarray, "voxels 3"]
-) -> Iterator[tuple[Int[np.ndarray, " z"], Slab, tuple[int, int], Iterator[tuple[slice, Any]]]]:
-    """A few at a time, the slices that have any of the places; their frame; and those places in chunks."""
+def _over_slabs(
+    read: Callable[[Slab], list[Any]], view: View, slices: Slices, places: Int[np.ndarray, "voxels 3"]
+) -> Iterator[Any]:
+    """What is read in the slices that have any of the places. Each core or device takes a slab of them."""
     size, spacing = slices.size, slices.spacing
     shape = frame_shape(view, size[1:], spacing[1:], len(slices.mr))
     padded = np.maximum(np.ceil(shape / spacing[1:] * view.pixel_mm / 32 - 0.5).astype(int) * 32, size[1:])
-    pixels = _CPU_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_PIXELS
-    count = int(np.clip(pixels // math.prod(shape), 1, 32)) * jax.local_device_count()
-    count = 1 if len(slices.mr) == 1 else count
+    pixels, voxels = _ON_A_CPU if jax.default_backend() == "cpu" else _ON_AN_ACCELERATOR
+    count = 1 if len(slices.mr) == 1 else int(np.clip(pixels // math.prod(shape), 1, 32))
     wanted, starts = np.unique(places[:, 0], return_index=True)
     starts = np.append(starts, len(places))
-    for first in range(0, len(wanted), count):
+
+    def work(first: int) -> list[Any]:
         own = wanted[first : first + count]
         seen = slices.mr[view.neighbours(own, len(slices.mr), spacing[0])]
-        mr = on_local_devices(_padded(seen, count, *seen.shape[1:3], *padded), split=count > 1)
         start, end = starts[first], starts[first + len(own)]
-        local = places[start:end].copy()
+        local = np.pad(places[start:end], [(0, (start - end) % voxels), (0, 0)], "edge")
         local[:, 0] = np.searchsorted(own, local[:, 0])
-        rows = [slice(at, min(at + chunk_size(), end)) for at in range(start, end, chunk_size())]
-        slab = Slab(mr, *on_local_devices((size, spacing), split=False))
-        yield own, slab, shape, zip(rows, chunks(local), strict=True)
+        rows = [slice(at, min(at + voxels, end)) for at in range(start, end, voxels)]
+        chunks = list(zip(rows, local.reshape(-1, voxels, 3), strict=True))
+        return jax.block_until_ready(
+            read(Slab(own, _padded(seen, count, *seen.shape[1:3], *padded), shape, chunks))
+        )
+
+    slabs = side_by_side(work, range(0, len(wanted), count), 8 * pixels, spread=True, lazily=True)
+    return itertools.chain.from_iterable(slabs)
 
 
 @network_jit
-def _features(view: View, found: Maps, slab: Slab, places: Int[Array, "voxels 3"]) -> Array:
-    return found.at(places[:, 0], *view.in_frame(places[:, 1:], slab.spacing[1:]).T)
+def _scan(network: Network, images: Images, inside: Images) -> Images:
+    return network.scan(images, inside).found
+
+
+@network_jit
+def _scan_early(network: Network, images: Images, inside: Images) -> Maps:
+    if isinstance(network.trunk, ResNet):
+        return Maps(images, network.trunk.encode(images, inside)[1][0])
+    return network.scan(images, inside)
+
+
+@network_jit
+def _features(view: View, found: Maps, extent: Extent, places: Int[Array, "voxels 3"]) -> Array:
+    return found.at(places[:, 0], *view.in_frame(places[:, 1:], extent.spacing[1:]).T)
 
 
 def _padded(array: Array | np.ndarray, *shape: int) -> np.ndarray:
     return np.pad(array, [(0, side - own) for side, own in zip(shape, array.shape, strict=True)])
 
 
-_scan_slab, _read_slab, _tissues = network_jit(scan_slab), network_jit(read_slab), network_jit(tissues)
+_tissues = network_jit(tissues)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxsct.core.tracing import stored
 from jaxsct.sct.network.unet import Convolution, activate, normalised
 from jaxsct.sct.network.weights import Weights
 from jaxsct.sct.network.winograd import Images, convolve, directly
@@ -16,11 +17,8 @@ CELL = 4
 """The pixels along a side of the first stage's cells."""
 _WIDTHS, _BLOCKS = (64, 128, 256), (2, 2, 1)
 _FOUND = 32
-_GREY_ROWS = 8 * 8
 
 Convolve = Callable[[Images, Array | np.ndarray], Images]
-_stored = jax.lax.optimization_barrier
-"""Or XLA computes the values again in each place that uses them."""
 
 
 class Pretrained(eqx.Module):
@@ -58,14 +56,14 @@ class Block(eqx.Module):
             state, first = self.shortcut(state[:, ::2, ::2]), self.first(_every_second_window(state))
         else:
             first = self.first(state, convolve)
-        return _stored(jax.nn.relu(state + self.second(jax.nn.relu(first) * inside, convolve)) * inside)
+        return stored(jax.nn.relu(state + self.second(jax.nn.relu(first) * inside, convolve)) * inside)
 
 
 class ResNet(eqx.Module):
     """It takes a stack of images. The padding stays zero, so its width does not affect the result."""
 
     stem: Pretrained
-    """Of the slice's mean channel, as a grey picture; and of all the inputs, for which it starts at zero."""
+    """Of the slices as a picture; and of all the inputs, for which it starts at zero."""
     stages: tuple[tuple[Block, ...], ...]
     up: tuple[tuple[Convolution, Convolution], ...]
     spread: Convolution
@@ -76,8 +74,9 @@ class ResNet(eqx.Module):
 
     def __init__(self, weights: Weights, channels: int, features: int, rng: np.random.Generator) -> None:
         colours, biases = weights.layer("conv1", 7, 7, 3, _WIDTHS[0])
-        grey = np.pad(colours.sum(2), [(0, 1), (0, 1), (0, 0)]).reshape(4, 2, 4, 2, -1).swapaxes(1, 2)
-        self.stem = Pretrained(np.pad(grey.reshape(_GREY_ROWS, -1), [(0, 4 * features), (0, 0)]), biases)
+        colours = colours.sum(2, keepdims=True) if features == channels else colours
+        kernel = np.pad(colours, [(0, 1), (0, 1), (0, 0), (0, 0)]).reshape(4, 2, 4, 2, -1).swapaxes(1, 2)
+        self.stem = Pretrained(np.pad(kernel.reshape(-1, len(biases)), [(0, 4 * features), (0, 0)]), biases)
         self.stages = tuple(
             tuple(
                 Block(weights, f"layer{stage + 1}.{block}", _WIDTHS[max(stage - 1 + block, 0)], width)
@@ -97,11 +96,12 @@ class ResNet(eqx.Module):
         self, images: Images, inside: Images, convolve: Convolve = convolve
     ) -> tuple[Images, list[Images]]:
         """What the stem finds, and then each stage."""
-        own = (images.shape[-1] - self.channels) // 2
-        grey = _gathered(images[..., own : own + self.channels].mean(-1, keepdims=True))
-        of_grey, of_all = jnp.split(self.stem.weights * jax.lax.stop_gradient(self.stem.gains), [_GREY_ROWS])
-        summed, inside = directly(grey, of_grey) + _gathered(images) @ of_all, inside[:, ::2, ::2]
-        fine = _stored(jax.nn.relu(summed + self.stem.biases) * inside)
+        weights = self.stem.weights * jax.lax.stop_gradient(self.stem.gains)
+        of_picture, of_all = jnp.split(weights, [len(weights) - 4 * images.shape[-1]])
+        cells, inside = stored(_gathered(images)), inside[:, ::2, ::2]
+        picture = cells @ np.kron(np.eye(4, dtype="f4"), _colours(images.shape[-1], self.channels))
+        summed = directly(picture, of_picture) + cells @ of_all
+        fine = stored(jax.nn.relu(summed + self.stem.biases) * inside)
         state, found = _pooled(fine), []
         for stage in self.stages:
             inside = inside[:, ::2, ::2]
@@ -114,18 +114,23 @@ class ResNet(eqx.Module):
         fine, (*skipped, state) = self.encode(images, inside, convolve)
         for (spread, mix), beside, cell in zip(self.up, skipped[::-1], (2 * CELL, CELL), strict=True):
             within = inside[:, ::cell, ::cell]
-            state = _stored((normalised(beside) + _scattered(spread(normalised(state)))) * within)
-            state = _stored(state + activate(convolve(normalised(state), mix.weights) + mix.biases))
+            state = stored((normalised(beside) + _scattered(spread(normalised(state)))) * within)
+            state = stored(state + activate(convolve(normalised(state), mix.weights) + mix.biases))
         found = self.beside(fine) / 3 + _scattered(self.spread(normalised(state)))
         return normalised(found * inside[:, ::2, ::2])
+
+
+def _colours(features: int, channels: int) -> Float[np.ndarray, "features colours"]:
+    """A slice is green, and those to its two sides are red and blue. A slice by itself is grey."""
+    sides = np.sign(np.arange(features) // channels - features // channels // 2)
+    chosen = sides[:, None] == np.unique(sides)
+    return (chosen / chosen.sum(0)).astype(np.float32)
 
 
 def _every_second_window(images: Images) -> Images:
     """At half the resolution, the features of the 3 × 3 places around each."""
     (_, x, y, _), padded = images.shape, jnp.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)])
-    return _stored(
-        jnp.concatenate([padded[:, i : i + x : 2, j : j + y : 2] for i, j in np.ndindex(3, 3)], -1)
-    )
+    return stored(jnp.concatenate([padded[:, i : i + x : 2, j : j + y : 2] for i, j in np.ndindex(3, 3)], -1))
 
 
 def _blocks(images: Images) -> Float[Array, "images x 2 y 2 features"]:
@@ -147,4 +152,4 @@ def _scattered(images: Images) -> Images:
 def _pooled(images: Images) -> Images:
     blocks = _blocks(images)
     rows = jnp.maximum(blocks[:, :, 0], blocks[:, :, 1])
-    return _stored(jnp.maximum(rows[:, :, :, 0], rows[:, :, :, 1]))
+    return stored(jnp.maximum(rows[:, :, :, 0], rows[:, :, :, 1]))

@@ -1,6 +1,7 @@
 """When a fit of the network aligns its CTs and calibrates, and how fast it learns at each step."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,12 +32,13 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of(
-        cls, steps: int | None, patients: int, *, align: bool, adapted: int = 0, effort: float = 1
+        cls, steps: int | None, planes: Sequence[int], *, align: bool, adapted: int = 0, effort: float = 1
     ) -> Self:
-        """`adapted` counts the networks of a model to start from."""
+        """`planes` counts those of each patient, and `adapted` the networks of a model to start from."""
+        patients = len(planes)
         usual = steps or min(_STEPS_A_PATIENT * (patients if adapted else 2 * patients + 2), _MOST_STEPS)
         # Longer training on few patients only learns those patients, so further networks get the work.
-        enough = steps or max(_STEPS_A_PATIENT * (patients + 1), _MOST_STEPS) / 2
+        enough = steps or max(_STEPS_A_PATIENT * (sum(planes) + 1), _MOST_STEPS) / 2
         networks = adapted or int(np.clip(round(effort * usual / enough), 1, _MOST_NETWORKS))
         steps, adapting = math.ceil(effort * usual / (1 if adapted else networks)), adapted > 0
         *aligning, calibrating = (

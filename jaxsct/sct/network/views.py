@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxsct.sct.network.unet import COARSEST_CELLS, Image, Inside
+from jaxsct.core.tracing import stored
+from jaxsct.sct.network.unet import COARSEST_CELLS
+from jaxsct.sct.network.winograd import Images
 from jaxsct.sct.scan import Scan
 
 _NEIGHBOURS_MM = -6.5, -3.2, 0.0, 3.2, 6.5
@@ -94,16 +96,16 @@ class View:
         return math.ceil((pixels / self.cell + 2) / COARSEST_CELLS) * COARSEST_CELLS * self.cell
 
     def frame(
-        self, mr: Float[Array, "seen channels x y"], size: Array, spacing: Array, shape: tuple[int, ...]
-    ) -> tuple[Image, Inside]:
-        """The first `size` voxels of the planes, in a frame of this shape with a margin of one cell."""
-        inside = jnp.ones((), bool)
+        self, mr: Float[Array, "z x y seen"], size: Array, spacing: Array, shape: tuple[int, ...]
+    ) -> tuple[Images, Images]:
+        """The first `size` voxels of the slices, in frames of this shape with a margin of one cell."""
+        inside = jnp.ones(len(mr), bool)
         for axis, side in enumerate(shape):
             index = (jnp.arange(side, dtype=mr.dtype) - self.cell) * (self.pixel_mm / spacing[axis])
             inside = inside[..., None] & (index > -0.5) & (index < size[axis] - 0.5)
             below, above, share = _either_side(index, size[axis])
-            lower, upper = (mr.take(each, axis + 2, mode="clip") for each in (below, above))
-            mr = lower + (upper - lower) * share.reshape(-1, *[1] * (1 - axis))
+            lower, upper = (mr.take(each, axis + 1, mode="clip") for each in (below, above))
+            mr = stored(lower + (upper - lower) * share.reshape(-1, *[1] * (2 - axis)))
         return as_image(mr, inside)
 
     def in_frame(self, index: Array, spacing: Array | np.ndarray) -> Array:
@@ -111,10 +113,10 @@ class View:
         return index * (spacing / self.pixel_mm) + self.cell
 
 
-def as_image(mr: Float[Array, "seen channels x y"], inside: Array) -> tuple[Image, Inside]:
+def as_image(mr: Float[Array, "images x y seen"], inside: Array) -> tuple[Images, Images]:
     """A square root spreads the dark values, in which bone and air differ."""
-    image, inside = 3 * jnp.sqrt(jnp.maximum(mr, 0) + 1e-4) - 2, inside[..., None].astype(mr.dtype)
-    return image.reshape(-1, *mr.shape[2:]).transpose(1, 2, 0) * inside, inside
+    inside = inside[..., None].astype(mr.dtype)
+    return (3 * jnp.sqrt(jnp.maximum(mr, 0) + 1e-4) - 2) * inside, inside
 
 
 def bilinear(
@@ -130,7 +132,7 @@ def bilinear(
             for each in (left, right)
         )
         lines.append(first + (second - first) * along[..., None])
-    return lines[0] + (lines[1] - lines[0]) * down[..., None]
+    return stored(lines[0] + (lines[1] - lines[0]) * down[..., None])
 
 
 def _either_side(index: Array, size: ArrayLike) -> tuple[Array, Array, Array]:

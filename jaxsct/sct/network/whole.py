@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from jaxsct.core.tracing import array_module
 from jaxsct.sct.network.gate import Network
 from jaxsct.sct.network.planes import Shares, Sides, kept_slices, plane_shares, strides, tissues
-from jaxsct.sct.network.prediction import Slab, frame_shape, predict_slices, read_slab, readers, scan_slab
+from jaxsct.sct.network.prediction import Extent, frame_shape, framed, predict_slices, read_slab, readers
 from jaxsct.sct.network.views import PLANES, Slices, View, count_planes
 from jaxsct.sct.patient import stack_volumes
 from jaxsct.sct.prediction.estimator import Batch, Summary, as_volumes
@@ -90,11 +90,12 @@ def predict_whole(networks: Sequence[Network], patient: Batch, summary: Summary)
         @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
         def summarised(seen: tuple[Array, Sides | None]) -> PyTree:
             own, sides = jax.tree.map(lambda each: each[None], seen)
-            slab = Slab(own, size, spacing)
+            extent, shape = Extent(size, spacing), layout.frames[plane]
             found = [
-                scan_slab(each, slab, layout.frames[plane], at % 2 > 0) for at, each in enumerate(networks)
+                each.scan(*framed(each.view, own, extent, shape, at % 2 > 0))
+                for at, each in enumerate(networks)
             ]
-            return summary(read_slab(networks, found, slab, sides, pixels))
+            return summary(read_slab(networks, found, extent, sides, pixels))
 
         rows = jax.lax.map(
             summarised, (planes[networks[0].view.neighbours(chosen, size[0], spacing[0])], sides)
@@ -105,9 +106,8 @@ def predict_whole(networks: Sequence[Network], patient: Batch, summary: Summary)
         read(plane, [networks[plane % len(networks)]], tissues).transpose(*np.argsort(PLANES[plane]), 3)
         for plane in range(1, len(layout.frames))
     ]
-    volumes = read(
-        0, readers(networks), summary, Sides(tables[0], tables[1], layout.shares) if tables else None
-    )
+    sides = Sides(tables[0], tables[1], layout.shares) if tables else None
+    volumes = read(0, readers(networks, len(layout.frames)), summary, sides)
     index = jnp.moveaxis(jnp.indices(shape), 0, -1) - layout.axes[:, 3]
     z, x, y = jnp.moveaxis(jnp.clip(index @ layout.axes[:, :3], 0, layout.size - 1), -1, 0)
     return jax.tree.map(lambda volume: volume[z, x, y], volumes)

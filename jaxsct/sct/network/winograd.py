@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxsct.core.tracing import stored
+
 Images = Float[Array, "images x y features"]
 Weights = Float[Array | np.ndarray, "window*inputs outputs"]
 Tiles = Float[Array, "36 tiles features"]
@@ -45,7 +47,7 @@ def directly(images: Images, weights: Weights) -> Images:
     """With a square window of any size."""
     side = math.isqrt(len(weights) // images.shape[-1])
     kernel = jnp.reshape(weights, (side, side, images.shape[-1], -1))
-    layout, stored = ("NHWC", "HWIO", "NHWC"), jax.lax.optimization_barrier
+    layout = "NHWC", "HWIO", "NHWC"
     # Without the barriers, XLA computes the activations again inside the gradient's slow transposes.
     return stored(jax.lax.conv_general_dilated(stored(images), kernel, (1, 1), "SAME", None, None, layout))
 
@@ -56,7 +58,7 @@ def _tiles(images: Images, transform: np.ndarray) -> Tiles:
     i, j, image, x, y = np.ix_(*map(range, (_SEEN, _SEEN, count)), *(range(0, each, _TILE) for each in sides))
     places = np.ravel_multi_index((image, x + i, y + j), padded.shape[:3]).ravel().astype(np.int32)
     tiles = padded.reshape(-1, features).at[places].get(mode="promise_in_bounds")
-    values = jnp.matmul(transform, jax.lax.optimization_barrier(tiles).reshape(_SEEN**2, -1))
+    values = jnp.matmul(transform, stored(tiles).reshape(_SEEN**2, -1))
     return values.reshape(_SEEN**2, -1, features)
 
 

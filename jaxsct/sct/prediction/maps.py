@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int8
 
-from jaxsct.core.tracing import array_module
+from jaxsct.core.tracing import array_module, network_jit
 from jaxsct.mixtures import Predictive
 from jaxsct.sct.metrics.voxel_sums import CAVITY_HU
 from jaxsct.sct.patient import AIR_HU, BONE_HU, OUTPUT_RANGE_HU
@@ -67,7 +66,7 @@ class Maps(NamedTuple):
         return self._replace(**filled)
 
 
-@eqx.filter_jit
+@network_jit
 def summarise(
     distribution: Predictive, tails: Tails, sd_scales: Scales | None, wanted: frozenset[str]
 ) -> Maps:
