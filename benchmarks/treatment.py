@@ -14,6 +14,8 @@ from jaxsct.sct import score, train
 from jaxsct.sct.metrics import summarise
 from jaxsct.workflows.planned_dose import PlannedDoses
 
+HELD_OUT = {"heads": (3, 4), "limbs": (2, 3)}
+"""The first validation patient, and the step to the next."""
 RANGE = "range_coverage", "range_width_mm", "sampled_range_coverage", "sampled_range_width_mm"
 
 
@@ -24,16 +26,18 @@ def main() -> None:
     parser.add_argument("--only", choices=["heads", "limbs", "dose"])
     given = parser.parse_args()
     for name in {None: ["heads", "limbs"], "heads": ["heads"]}.get(given.only, ["limbs"]):
-        cohort = read_cohort(given.data / name)
+        cohort, (first, step) = read_cohort(given.data / name), HELD_OUT[name]
         if path := getattr(given, name):
             model = read_model(path)
         else:
-            model = train([cohort[index] for index in range(len(cohort)) if index % 4 != 3])
+            model = train([cohort[index] for index in range(len(cohort)) if index % step != first])
         if given.only != "dose":
-            means, _ = summarise([score(model.predict(each, samples=100), each) for each in cohort[3::4]])
+            means, _ = summarise(
+                [score(model.predict(each, samples=100), each) for each in cohort[first::step]]
+            )
             print_table(f"Range: {name}", RANGE, [[means[each] for each in RANGE]])
         if name == "limbs" and given.only != "limbs":
-            pairs = [(model.predict(each), each) for each in cohort[3::4]]
+            pairs = [(model.predict(each), each) for each in cohort[first::step]]
             for particle in "photon", "proton":
                 with tempfile.TemporaryDirectory() as folder:
                     doses = PlannedDoses(particle, Path(folder), silently)

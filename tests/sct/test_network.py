@@ -19,6 +19,7 @@ from jaxsct.sct import Settings, TrainingSet, quick_score, run_training, simulat
 from jaxsct.sct.methods.gated import GatedNetwork
 from jaxsct.sct.network import course
 from jaxsct.sct.network.crops import Variety, Window, vary
+from jaxsct.sct.network.decoys import with_decoys
 from jaxsct.sct.network.gate import Network
 from jaxsct.sct.network.schedule import Schedule
 from jaxsct.sct.network.step import Lesson, NetworkStep
@@ -78,13 +79,23 @@ def test_crops_are_mirrored_stretched_and_turned():
     assert 0.05 < little.mean() < 0.1 and 1.4 < much.mean() < 1.75
 
 
-def test_folds_of_skin_are_drawn_only_where_bone_may_lie_anywhere_and_leave_the_ct_alone():
-    def folded(pose):
-        mr, ct = varied(0 * X + 1, 0 * X - 100, pose)
-        assert set(np.unique(ct)) <= {-100, 0}  # the second where a pixel is not scored
-        return np.mean((mr.min((1, 2)) > 1e-3) & (mr.min((1, 2)) < 0.35 * np.median(mr, (1, 2))))
+def test_decoys_come_only_where_bone_may_lie_anywhere():
+    halves = np.float32(X > 15)
+    alike, unlike = (varied(1 - 0.6 * halves, 130 * halves - 90, pose)[1] for pose in (0, 1))
+    assert set(np.unique(alike)) == {-90, 0, 40}  # 0 where a pixel is not scored
+    assert 0.05 < np.mean(~np.isin(unlike, [-90, 0, 40]).all((1, 2))) < 0.5
 
-    assert folded(1) - folded(0) > 0.1 and folded(0) < 0.05
+
+def test_a_decoy_is_a_tissue_of_the_crop_with_its_own_hu_or_a_dark_arc_and_spares_bone():
+    x, y = np.meshgrid(mm := np.arange(-63, 64, 2, dtype="f4"), mm, indexing="ij")
+    bone, fat, muscle = np.hypot(x - 30, y) < 9, x < -10, (x > 0) & (np.hypot(x - 30, y) > 15)
+    mr, ct = np.select([bone, fat], [0.1, 1], 0.4).astype("f4"), np.select([bone, fat], [900.0, -90], 40)
+    decoyed = jax.vmap(lambda key: with_decoys(mr[None, None], ct, key, mm, (0.0,), jnp.ones(())))
+    seen, change = map(np.squeeze, jax.device_get(jax.jit(decoyed)(jax.random.split(jax.random.key(0), 200))))
+    assert not change[:, bone].any() and (ct + change)[:, ~bone].max() < 100
+    assert np.median(seen[(change < -110) & muscle]) > 0.85 > 0.55 > np.median(seen[(change > 110) & fat])
+    folded = (seen / mr).min((1, 2))[~change.any((1, 2))] < 0.5
+    assert 0.15 < folded.mean() < 0.35
 
 
 def test_the_ct_of_a_crop_lies_on_its_mr():

@@ -50,12 +50,6 @@ def test_two_planes_outvote_one_unless_they_are_blind_and_disagreement_widens():
     assert fused(SOFT, SOFT, BONE).sd() > 4 * fused(SOFT, SOFT, SOFT).sd()
 
 
-def test_planes_that_agree_change_nothing_and_bone_that_they_place_apart_is_not_thinned():
-    unsure = np.float32([0.05, 0.15, 0.5, 0.1, 0.2])
-    assert fused(unsure, unsure, unsure).mean() == pytest.approx(reading(unsure).mean(), abs=10)
-    assert fused(SOFT, BONE, BONE / 2 + SOFT / 2).mean() > 750
-
-
 def as_slices(volume, spacing=(1.5, 1.5, 1.5)):
     """Of a volume with the axes z, x and y."""
     return Slices(volume[:, None].astype(np.float16), np.float32(spacing), np.array(0))

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxsct.core.tracing import stored
+from jaxsct.sct.network.decoys import with_decoys
 from jaxsct.sct.network.unet import COARSEST_CELLS, Image, Inside
 from jaxsct.sct.network.views import PLANES, Slices, View, as_image, bilinear, count_planes
 from jaxsct.sct.patient import BONE_HU
@@ -17,7 +18,6 @@ _NARROW, _WIDE = (8, 32, 96), (4, 48, 144)
 """The crops of a step, and their most cells and pixels a side."""
 _PLANE_SHARES = 0.5, 0.25, 0.25
 _BLANKED_CROPS, _BLANK_SCORED_MM = 0.06, 20.0
-_FOLDED_CROPS = 0.25
 _SCORED_ROWS, _MOST_APART = 24, 4
 _CENTRES = 2048
 _MAP_SIDE = 10
@@ -146,13 +146,13 @@ class Crop(NamedTuple):
 def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Variety) -> Crop:
     """A random crop of each window."""
     crops, seen, channels = windows.mr.shape[:3]
-    keys = jax.random.split(key, 3)  # the faster Philox does not compile for several devices
+    keys = jax.random.split(key, 4)  # the faster Philox does not compile for several devices
     uniform = jax.random.uniform(keys[0], (3, crops, 10), "f4")
     normal = jax.random.normal(keys[1], (crops, 5, channels, 1, 1), "f4")
     normal = 0.97 * normal[:, :, :1] + 0.25 * normal * (channels > 1)  # echoes keep nearly their ratios
     mm = (np.arange(side, dtype=np.float32) - (side - 1) / 2) * np.float32(view.pixel_mm)
 
-    def cut(window: Window, uniform: Array) -> tuple[Array, ...]:
+    def cut(window: Window, uniform: Array, key: PRNGKeyArray) -> tuple[Array, ...]:
         turn, steps = _turn(window, uniform, variety), mm / np.float32(view.pixel_mm)
         x, y = (len(window.ct) / 2 + steps[:, None] * along[0] + steps * along[1] for along in turn)
         (left, right), (front, back) = window.bounds - 0.5
@@ -171,7 +171,14 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
         moved = jnp.asarray(scored, "f4") + jnp.array([[d, -b], [-c, a]]) @ (voxels - places) / (
             a * d - b * c
         )
-        ct, blank_mm = jnp.asarray(window.ct, "f4")[*voxels.astype(int)], _blank(uniform[7:], mm)
+        hu, blank_mm = jnp.asarray(window.ct, "f4"), _blank(uniform[7:], mm)
+
+        def decoyed() -> tuple[Array, Array]:
+            ct = hu[jnp.rint(x).astype(int), jnp.rint(y).astype(int)]
+            return with_decoys(mr, ct, key, mm, view.neighbours_mm, jnp.asarray(variety.pose))
+
+        mr, change = jax.lax.cond(variety.pose > 0, decoyed, lambda: (mr, jnp.zeros_like(x)))
+        ct = hu[*voxels.astype(int)] + change[scored]
         known = inside[scored] & jnp.isfinite(ct) & (blank_mm[scored] < _BLANK_SCORED_MM)
         return mr, inside, blank_mm > 0, *moved, jnp.where(known, ct, 0), known.astype("f4")
 
@@ -179,9 +186,10 @@ def vary(windows: Window, key: PRNGKeyArray, view: View, side: int, variety: Var
         noise = jax.random.normal(keys[2], (2, *mr.shape[1:]), "f4")
         return jax.vmap(lambda mr, uniform: _degrade(mr, uniform, noise, mm, variety))(mr, uniform[2])
 
-    mr, inside, blank, x, y, ct, weights = jax.vmap(cut)(windows, uniform[0])
+    mr, inside, blank, x, y, ct, weights = jax.vmap(cut)(
+        windows, uniform[0], jax.random.split(keys[3], crops)
+    )
     mr = jax.vmap(_shade, (0, 0, 0, None, None))(mr, uniform[1], normal, mm, variety)
-    mr *= stored(jax.vmap(_fold, (0, None, None))(uniform[1, :, 2:], mm, variety))[:, None, None]
     mr = jax.lax.cond(uniform[1, 0, 1] < _DEGRADED_STEPS, degrade, lambda mr: mr, mr)
     mr = stored(jnp.moveaxis(mr.reshape(crops, -1, side, side) * ~blank[:, None], 1, -1))
     image, inside = as_image(mr, inside)
@@ -203,16 +211,6 @@ def _blank(uniform: Array, mm: np.ndarray) -> Float[Array, "x y"]:
     angle = 2 * math.pi * uniform[0]
     beyond = mm[:, None] * jnp.cos(angle) + mm * jnp.sin(angle) - 0.6 * mm[-1] * uniform[1]
     return jnp.where(uniform[2] < _BLANKED_CROPS, beyond, -1)
-
-
-def _fold(uniform: Array, mm: np.ndarray, variety: Variety) -> Float[Array, "x y"]:
-    """A dark arc, as where skin lies on skin. Where bone may lie anywhere, that is taken for a cortex."""
-    chosen, angle, offset, bend, width, depth, middle, length = uniform
-    cosine, sine = jnp.cos(2 * math.pi * angle), jnp.sin(2 * math.pi * angle)
-    along = mm[:, None] * sine - mm * cosine - mm[-1] * (middle - 0.5)
-    across = mm[:, None] * cosine + mm * sine - 0.7 * mm[-1] * offset + (bend - 0.5) * along**2 / 50
-    line = jnp.exp(-((across / (1 + 2.5 * width**2)) ** 2) - (along / (25 + 75 * length)) ** 4)
-    return 1 - jnp.where(chosen < _FOLDED_CROPS * variety.pose, 0.6 + 0.4 * depth, 0) * line
 
 
 def _shade(mr: Array, uniform: Array, normal: Array, mm: np.ndarray, variety: Variety) -> Array:

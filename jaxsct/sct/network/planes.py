@@ -30,15 +30,15 @@ Shares = Float[Array | np.ndarray, "*z coarse_x coarse_y 3"]
 class Fusion(NamedTuple):
     sight: float
     """The power of the share of the MR's edges that a plane cuts across, by which it is weighted."""
-    axial: float
-    """A further weight of the axial reading, since the others are read only every few mm."""
+    certainty: float
+    """The power of the planes' product. It is 1 if they are all one witness, and would be 3 for three."""
     bone: float
-    """The most that is added to the log odds of bone, since a product thins what the planes place apart."""
+    """This is added to the log odds of bone, since a product thins whatever any plane places otherwise."""
 
     @classmethod
     def of(cls, view: View) -> "Fusion":
         """A network that was trained on single planes is blinder, since most slices are new to it."""
-        return cls(0.5, 2.0, 1.0) if len(view.neighbours_mm) > 1 else cls(2.0, 1.0, 1.2)
+        return cls(0.5, 1.2, 0.3) if len(view.neighbours_mm) > 1 else cls(2.0, 1.0, 1.2)
 
 
 class Sides(NamedTuple):
@@ -71,8 +71,7 @@ def plane_shares(slices: Slices, view: View) -> Shares:
         jumps = np.diff(image, axis=normal, prepend=image.take([0], normal), append=image.take([-1], normal))
         either_side = np.delete(jumps, 0, normal) ** 2 + np.delete(jumps, -1, normal) ** 2
         edges[plane] = smooth(either_side / step_mm[normal], _EDGE_MM, step_mm) + 1e-4
-    sight, axial, _ = Fusion.of(view)
-    weights = np.moveaxis(1 - edges / edges.sum(0), 0, -1) ** sight * np.array([axial, 1, 1], np.float32)
+    weights = np.moveaxis(1 - edges / edges.sum(0), 0, -1) ** Fusion.of(view).sight
     return (weights / weights.sum(-1, keepdims=True)).astype(np.float16)
 
 
@@ -96,9 +95,8 @@ def fuse(
     members, classes = _memberships(axial), axial.probabilities + 1e-8
     own = (members * classes).sum(1) + 1e-12
     readings, weights = jnp.stack([own, *(each + 1e-4 for each in others)]), shares[:, None]
-    logs = stored((weights * jnp.log(readings)).sum(0))
-    apart = jnp.sqrt(jnp.maximum(1 - jnp.exp(logs).sum(0), 1e-6))  # Hellinger's distance, for three
-    agreed = jax.nn.softmax(logs + Fusion.of(view).bone * apart * _IS_BONE[:, None], 0)
+    _, certainty, bone = Fusion.of(view)
+    agreed = jax.nn.softmax(certainty * (weights * jnp.log(readings)).sum(0) + bone * _IS_BONE[:, None], 0)
     wanted = (1 - _DOUBT) * agreed + _DOUBT * (weights * readings).sum(0)
     classes *= (members * (wanted / own)[:, None]).sum(0)
     return Witnessed(classes / classes.sum(0), axial.laws, (readings * KNOTS_HU[:, None]).sum(1), shares)
