@@ -4,19 +4,29 @@
 """
 
 import argparse
+import dataclasses
 import tempfile
 from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
 
 from benchmarks.timing import print_table
 from jaxsct.core.progress import silently
 from jaxsct.io import read_cohort, read_model
-from jaxsct.sct import score, train
+from jaxsct.sct import Patient, SyntheticCT, score, train
 from jaxsct.sct.metrics import summarise
 from jaxsct.workflows.planned_dose import PlannedDoses
 
 HELD_OUT = {"heads": (3, 4), "limbs": (2, 3)}
 """The first validation patient, and the step to the next."""
 RANGE = "range_coverage", "range_width_mm", "sampled_range_coverage", "sampled_range_width_mm"
+
+
+def below_both_skins(synthetic: SyntheticCT, patient: Patient) -> Patient:
+    """With a mask two pixels inside both the CT's body and the MR's, which lay differently."""
+    both = patient.mask & ndimage.binary_fill_holes(synthetic.estimate > -400)
+    return dataclasses.replace(patient, mask=ndimage.binary_erosion(both, np.ones((5, 5, 1))))
 
 
 def main() -> None:
@@ -32,10 +42,15 @@ def main() -> None:
         else:
             model = train([cohort[index] for index in range(len(cohort)) if index % step != first])
         if given.only != "dose":
-            means, _ = summarise(
-                [score(model.predict(each, samples=100), each) for each in cohort[first::step]]
-            )
-            print_table(f"Range: {name}", RANGE, [[means[each] for each in RANGE]])
+            scores = {"The mask's edge": [], "Below both skins": []}
+            for each in cohort[first::step]:
+                synthetic = model.predict(each, samples=100)
+                for found, scored in zip(
+                    scores.values(), (each, below_both_skins(synthetic, each)), strict=True
+                ):
+                    found.append(score(synthetic, scored))
+            rows = [[start, *map(summarise(found)[0].get, RANGE)] for start, found in scores.items()]
+            print_table(f"Range: {name}", ["Rays from", *RANGE], rows)
         if name == "limbs" and given.only != "limbs":
             pairs = [(model.predict(each), each) for each in cohort[first::step]]
             for particle in "photon", "proton":
