@@ -22,7 +22,7 @@ def matmul(left: ArrayLike, right: ArrayLike) -> Array:
     if not jnp.issubdtype(product.dtype, jnp.floating):
         return product
     # This changes no value. It keeps jaxlib 0.10.2 from fusing the product with a reduction that follows,
-    # which on a CPU gives wrong sums over long, narrow arrays (jax-ml/jax issue 39103).
+    # which on a CPU gives wrong sums over long, narrow arrays.
     return jax.lax.reduce_precision(product, jnp.finfo(product.dtype).nexp, jnp.finfo(product.dtype).nmant)
 
 
