@@ -8,14 +8,13 @@ import dataclasses
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from scipy import ndimage
-
 from benchmarks.timing import print_table
 from jaxsct.core.progress import silently
 from jaxsct.io import read_cohort, read_model
-from jaxsct.sct import Patient, SyntheticCT, score, train
+from jaxsct.sct import Patient, score, train
 from jaxsct.sct.metrics import summarise
+from jaxsct.sct.metrics.scores import SKIN_MM
+from jaxsct.sct.scan import Scan
 from jaxsct.workflows.planned_dose import PlannedDoses
 
 HELD_OUT = {"heads": (3, 4), "limbs": (2, 3)}
@@ -23,10 +22,10 @@ HELD_OUT = {"heads": (3, 4), "limbs": (2, 3)}
 RANGE = "range_coverage", "range_width_mm", "sampled_range_coverage", "sampled_range_width_mm"
 
 
-def below_both_skins(synthetic: SyntheticCT, patient: Patient) -> Patient:
-    """With a mask two pixels inside both the CT's body and the MR's, which lay differently."""
-    both = patient.mask & ndimage.binary_fill_holes(synthetic.estimate > -400)
-    return dataclasses.replace(patient, mask=ndimage.binary_erosion(both, np.ones((5, 5, 1))))
+def below_skin(patient: Patient) -> Patient:
+    """With the mask of the MAE below the skin."""
+    scan = Scan.of(patient)
+    return dataclasses.replace(patient, mask=patient.mask & scan.to_file(scan.depth >= SKIN_MM))
 
 
 def main() -> None:
@@ -42,14 +41,13 @@ def main() -> None:
         else:
             model = train([cohort[index] for index in range(len(cohort)) if index % step != first])
         if given.only != "dose":
-            scores = {"The mask's edge": [], "Below both skins": []}
+            at_edge, below = [], []
             for each in cohort[first::step]:
                 synthetic = model.predict(each, samples=100)
-                for found, scored in zip(
-                    scores.values(), (each, below_both_skins(synthetic, each)), strict=True
-                ):
-                    found.append(score(synthetic, scored))
-            rows = [[start, *map(summarise(found)[0].get, RANGE)] for start, found in scores.items()]
+                at_edge.append(score(synthetic, each))
+                below.append(score(synthetic, below_skin(each)))
+            starts = ("The mask's edge", at_edge), ("Below the skin", below)
+            rows = [[start, *map(summarise(scores)[0].get, RANGE)] for start, scores in starts]
             print_table(f"Range: {name}", ["Rays from", *RANGE], rows)
         if name == "limbs" and given.only != "limbs":
             pairs = [(model.predict(each), each) for each in cohort[first::step]]

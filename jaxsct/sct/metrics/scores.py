@@ -37,7 +37,7 @@ TISSUES = {
 }
 """By true CT: above the first value, up to and including the second."""
 _CEILING_HU = {2023: 3000.0, 2025: 3071.0}
-_SKIN_MM = 2.0
+SKIN_MM = 2.0
 _THINNEST_MM = 12.0
 
 _Sums = TypeVar("_Sums", Errors, Spread)
@@ -195,7 +195,7 @@ def _below_skin(
         scan = Scan.of(patient)
     except InputError:  # an MR that is blank or not finite has no skin
         return {"mae_below_skin": math.nan}
-    deep = voxels & scan.to_file(scan.depth >= _SKIN_MM)
+    deep = voxels & scan.to_file(scan.depth >= SKIN_MM)
     total = np.abs(np.subtract(*_values(deep, truth, synthetic.estimate))).sum(dtype=float)
     upright = map(scan.from_file, (truth, synthetic.estimate, deep))
     scores = anatomy_scores(*upright, spacing=scan.spacing) if anatomy else {}
